@@ -8,4 +8,4 @@ learn_other_labels: no
 precision: 0.7
 calls_per_hour: 60  # they come in long spells
 # Generated clutter imitates these very classes, and would be taught as their absence.
-augmentation: {clutter: 0, mixed_in: 0.5, empty: 0.3}
+augmentation: {clutter: 0, decoys: 0, mixed_in: 0.5, empty: 0.3, bandwidth: 0.1}

@@ -17,9 +17,9 @@ from tinamou.model.bundle import Bundle, BundleError, ModelClass, Pooling
 from tinamou.model.classifier import run_network
 from tinamou.model.frontends import Waveform
 from tinamou.model.network import Network
-from tinamou.model.packing import check_destination, write_bundle
 from tinamou.model.timing import noise_segment
 from tinamou_tools.evaluation.species_list import Wanted, fold, read_lines, read_species
+from tinamou_tools.packing import check_destination, write_bundle
 
 FRONT_END = Waveform(length_s=3)
 MAX_CLASSES = 1000  # each is stored for every segment, and sent in every message

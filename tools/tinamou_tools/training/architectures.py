@@ -27,9 +27,9 @@ _SERIES = {
 _LEAN = {
     "lean-small": ((8, 5, 2, 1), (16, 3, 2, 1), (24, 3, 2, 1), (24, 3, 1, 1), (32, 3, 2, 1), (32, 3, 1, 1)),
     "lean": ((16, 5, 2, 1), (32, 3, 2, 1), (48, 3, 2, 1), (48, 3, 1, 1), (64, 3, 2, 1), (64, 3, 1, 1)),
-    "lean-pooled": ((12, 5, 2, 1), (16, 3, 1, 2), (32, 3, 1, 2), (48, 3, 1, 1), (64, 3, 1, 2)),
+    "lean-mil": ((12, 5, 2, 1), (16, 3, 1, 2), (32, 3, 1, 2), (48, 3, 1, 1), (64, 3, 1, 2)),
 }
-_LEAN["lean-song"] = _LEAN["lean-mil"] = _LEAN["lean-pooled"]
+_LEAN["lean-song"] = _LEAN["lean-mil"]
 _SONG_STEPS = 7  # 2.2 s: enough for a phrase of several kinds of note
 DEEP_MIL = "deep-mil"
 _IMAGE_NETWORKS = {"DEN": "DenseNet121", "MOB": "MobileNetV2"}

@@ -22,7 +22,7 @@ class Band(Struct, frozen=True, kw_only=True):
     low_hz: Annotated[float, Meta(ge=0, le=24_000)] | None = None
     high_hz: Annotated[float, Meta(ge=0, le=24_000)] | None = None
     bands: Literal[32, 64, 96, 128] | None = None  # the architecture's own number, if left out
-    fft_size: Literal[1024, 1536, 2048] | None = None
+    fft_size: Literal[1024, 2048] | None = None
     average: Literal["log", "power"] | None = None
     coefficients: Literal[15, 30, 60, 120] | None = None  # deep-mil's MFCCs: its only setting, 60 if left out
 

@@ -15,7 +15,6 @@ from tinamou.errors import UsageError
 from tinamou.model.bundle import Bundle, ModelClass
 from tinamou.model.classifier import Ensemble
 from tinamou.model.frontends import Waveform
-from tinamou.model.packing import check_destination, write_bundle
 from tinamou_tools.evaluation.metrics import Summary, summarise
 from tinamou_tools.evaluation.originals import float_folder
 from tinamou_tools.evaluation.pictures import f1_by_epoch
@@ -25,6 +24,7 @@ from tinamou_tools.labels.classes import ClassEntry
 from tinamou_tools.labels.dataset import Dataset
 from tinamou_tools.labels.duplicates import fingerprint
 from tinamou_tools.labels.model import LabelledRecording
+from tinamou_tools.packing import check_destination, write_bundle
 from tinamou_tools.training import checkpoint
 from tinamou_tools.training.account import caveats, describe, provenance_of
 from tinamou_tools.training.architectures import build

@@ -13,8 +13,8 @@ from tinamou.model.bundle import Bundle, ModelClass
 from tinamou.model.classifier import pool, run_network
 from tinamou.model.frontends import FRAMES, Mel, Mfcc
 from tinamou.model.network import Network
-from tinamou.model.packing import write_bundle
 from tinamou_tools.labels.model import LabelledRecording
+from tinamou_tools.packing import write_bundle
 from tinamou_tools.training.account import judges_of
 from tinamou_tools.training.architectures import Model, build
 from tinamou_tools.training.bags import BagLessons, Instances
