@@ -28,7 +28,7 @@ def peak_mb(folder, minutes):
         soundfile.write(data / f"minute{index:04}.wav", sound, RATE)
     (data / "labels.csv").write_text("\n".join(rows))
     (folder / "recipe.yaml").write_text("steps: 30\nfolds: 2\n")
-    arguments = "train", data, "--out", folder / "bundle", "--recipe", folder / "recipe.yaml"
+    arguments = "train", data, "--output", folder / "bundle", "--recipe", folder / "recipe.yaml"
     process = subprocess.Popen([sys.executable, "-m", "tinamou_tools", *arguments], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:

@@ -1,16 +1,15 @@
 """`tinamou analyze`."""
 
-import re
 import sys
-from datetime import timedelta, timezone, tzinfo
+from datetime import timedelta
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from tinamou.cli.options import Channel, Zone, model_option, output_option, parse_zone
 from tinamou.errors import UsageError
-from tinamou.system.times import named_zone
 
 app = typer.Typer()
 
@@ -24,37 +23,21 @@ class Format(StrEnum):
 @app.command()
 def analyze(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH...", help="WAV, FLAC, Ogg or MP3 files, or folders of them.")
+        list[Path], typer.Argument(metavar="PATH", help="WAV, FLAC, Ogg or MP3 files, or folders of them.")
     ],
-    model: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="BUNDLE",
-            help="A bundle's folder or a shipped name. Repeat it for an ensemble.  [default: europe20]",
-        ),
-    ] = None,
+    model: Annotated[list[str] | None, model_option(" [default: europe20]")] = None,
     everything: Annotated[
         bool, typer.Option("--all", help="Every class of every segment, not only detections.")
     ] = False,
-    table: Annotated[
-        Format, typer.Option("--format", case_sensitive=False, help="The kind of table.")
-    ] = Format.csv,
+    table: Annotated[Format, typer.Option("--format", help="The kind of table.")] = Format.csv,
     output: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="Write here, and resume if interrupted. For several Audacity tracks, a folder.",
+        output_option(
+            "FILE", "Write here; an interrupted run resumes. For several Audacity tracks, a folder."
         ),
     ] = None,
-    channel: Annotated[int, typer.Option(min=1, metavar="N", help="The channel to score.")] = 1,
-    zone: Annotated[
-        str | None,
-        typer.Option(
-            "--timezone",
-            metavar="ZONE",
-            help="The zone of times in file names, such as Europe/Madrid or UTC-3.",
-        ),
-    ] = None,
+    channel: Channel = 1,
+    zone: Zone = None,
     jobs: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Recordings at a time.  [default: one for each core]"),
@@ -96,14 +79,3 @@ def analyze(
         file=sys.stderr,
     )
     raise typer.Exit(1 if summary.skipped else 0)
-
-
-def parse_zone(text: str) -> tzinfo:
-    wanted = text.strip().lower().replace(" ", "_")
-    if offset := re.fullmatch(r"(?:utc|gmt)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?", wanted):
-        east = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
-        return timezone(east if offset[1] == "+" else -east)
-    try:
-        return named_zone(text)
-    except ValueError as fault:
-        raise UsageError(f"--timezone: {fault} An offset such as UTC-3 also works.") from None

@@ -5,13 +5,12 @@ from typing import Annotated
 
 import typer
 
-from tinamou.cli.analyze import parse_zone
+from tinamou.cli.options import Json, Zone, parse_zone
 from tinamou.errors import UsageError
 
 app = typer.Typer()
 
 Config = Annotated[Path, typer.Option("--config", metavar="FILE", help="The sensor's settings.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 
 
 @app.command()
@@ -21,15 +20,10 @@ def run(
         list[Path] | None,
         typer.Option("--input", metavar="PATH...", help="Replay these recordings or folders, and exit."),
     ] = None,
-    zone: Annotated[
-        str | None,
-        typer.Option(
-            "--timezone", metavar="ZONE", help="The zone of times in file names.  [default: the site's]"
-        ),
-    ] = None,
+    zone: Zone = None,
     more: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="[PATH]...")] = None,
 ) -> None:
-    """Listen, score, store and publish, until SIGTERM or Ctrl-C.
+    """Listen, score, store and publish, until it is stopped.
 
     With --input, recordings take the microphone's place, and what the store has already scored is skipped.
     The exit status is then 0 when all is delivered, 1 when a recording could not be read, and 75 when
@@ -55,8 +49,9 @@ def run(
 
 @app.command()
 def check(config: Config, json: Json = False) -> None:
-    """Pass or fail, with the remedy, for settings, microphone, model, speed, disk, clock and broker.
+    """Say whether this sensor is ready to be left.
 
+    It gives pass or fail, with the remedy, for settings, microphone, model, speed, disk, clock and broker.
     It is safe beside a running daemon. The exit status is 0 when all pass, 78 for bad settings, and else 1.
 
     \b
@@ -72,7 +67,7 @@ def check(config: Config, json: Json = False) -> None:
 
 @app.command()
 def status(config: Config, json: Json = False) -> None:
-    """Show what this sensor is doing, its problems, and what it has heard in its last day.
+    """Show what this sensor is doing, and what it heard in a day.
 
     \b
     Example:

@@ -10,7 +10,7 @@ import soundfile
 from rigs.commands import tinamou
 from rigs.whistles import HIGH_HZ, LOW_HZ, STEP_S, recording, sound, whistle_bundle
 from tinamou.audio.recordings import read_segments
-from tinamou.cli.analyze import parse_zone
+from tinamou.cli.options import parse_zone
 from tinamou.errors import TinamouError, UsageError
 from tinamou.model.bundle import DEFAULT_MODEL, Pooling
 from tinamou.model.classifier import load_ensemble

@@ -72,8 +72,8 @@ def test_a_stock_image_becomes_a_sensor_and_outlasts_its_mishaps(tmp_path):
 
     config.write_text(SETTINGS)
     for command in (
-        ("kit", "--out", kit),
-        ("card", "--kit", kit, "--config", config, "--image", stock / "stock.img", "--out", image),
+        ("kit", "--output", kit),
+        ("card", "--kit", kit, "--config", config, "--image", stock / "stock.img", "--output", image),
     ):
         assert (done := tools(*command)).returncode == 0, done.stderr
     assert boot_partition_holds(image, PASSWORD)

@@ -34,7 +34,7 @@ def stock(tmp_path_factory):
 def test_a_download_becomes_a_ready_image_with_a_sound_boot_partition(card, stock, tmp_path):
     (packed := tmp_path / "lite.img.xz").write_bytes(lzma.compress(stock.read_bytes(), preset=0))
     for _ in range(2):
-        card("--image", packed, "--out", out := tmp_path / "ready.img", settings=SETTINGS)
+        card("--image", packed, "--output", out := tmp_path / "ready.img", settings=SETTINGS)
     assert {"::/tinamou/kit.tar", "::/tinamou/models/europe20/model.tflite"} <= set(
         mtools("mdir", out, "-/b").split()
     )
@@ -48,17 +48,17 @@ def test_a_download_becomes_a_ready_image_with_a_sound_boot_partition(card, stoc
 
 
 def test_nothing_but_an_unused_image_of_its_own_is_ever_replaced(card, stock, tmp_path):
-    card("--image", stock, "--out", used := tmp_path / "used.img", settings=SETTINGS)
+    card("--image", stock, "--output", used := tmp_path / "used.img", settings=SETTINGS)
     mtools("mmd", used, "::tinamou/results")
     mtools("mcopy", used, "-", "::tinamou/results/oak.scores", input="a month")
     (notes := tmp_path / "notes.txt").write_text("mine")
     for out in (used, notes, stock):
         before = out.read_bytes()
         with pytest.raises(TinamouError, match="may hold results"):
-            card("--image", stock, "--out", out, settings=SETTINGS)
+            card("--image", stock, "--output", out, settings=SETTINGS)
         assert out.read_bytes() == before
     with pytest.raises(TinamouError, match="has run"):
-        card("--image", used, "--out", tmp_path / "clone.img", settings=SETTINGS)
+        card("--image", used, "--output", tmp_path / "clone.img", settings=SETTINGS)
 
 
 @pytest.mark.parametrize(
@@ -69,5 +69,5 @@ def test_a_bad_download_leaves_no_image(card, stock, tmp_path, name, length, wor
     data = stock.read_bytes()
     (tmp_path / name).write_bytes((lzma.compress(data, preset=0) if "xz" in name else data)[:length])
     with pytest.raises(TinamouError, match=words):
-        card("--image", tmp_path / name, "--out", tmp_path / "out/ready.img", settings=SETTINGS)
+        card("--image", tmp_path / name, "--output", tmp_path / "out/ready.img", settings=SETTINGS)
     assert not list((tmp_path / "out").iterdir())

@@ -132,13 +132,13 @@ def test_a_model_of_another_kind_is_refused(custom, width, bias, cause):
 
 
 def test_birdnet_itself_needs_a_list(tmp_path):
-    with pytest.raises(UsageError, match=r"6522 classes.*--species"):
+    with pytest.raises(UsageError, match=r"6522 classes.*--classes"):
         import_birdnet(birdnet_model(), tmp_path, species=None, labels=None, threshold=0.25)
 
 
 def test_analyze_gives_birdnets_own_confidences(data, tmp_path):
     model, species = birdnet_model(), data / "nips4b/classes.csv"
-    assert tools("import-birdnet", model, "--species", species, "--out", tmp_path).returncode == 0
+    assert tools("import-birdnet", model, "--classes", species, "--output", tmp_path).returncode == 0
     clip = data / "nips4b/train/nips4b_birds_trainfile004.flac"
     rows = list(csv.DictReader(tinamou("analyze", clip, "--all", "--model", tmp_path).stdout.splitlines()))
 

@@ -102,7 +102,7 @@ def test_suggest_overwrites_nothing_and_goes_on_past_a_bad_recording(tmp_path):
     mine.parent.mkdir(parents=True)
     mine.write_text("my work")
 
-    done = tools("suggest", tmp_path / "b", tmp_path / "field", "--out", tmp_path / "tables")
+    done = tools("suggest", tmp_path / "b", tmp_path / "field", "--output", tmp_path / "tables")
     assert (done.returncode, "bad.wav" in done.stderr, mine.read_text()) == (1, True, "my work")
     assert "1 candidate(s) in 1 table(s)" in done.stdout
 

@@ -29,7 +29,7 @@ def out(tmp_path_factory):
     (folder / "fleet.csv").write_text("sensor,site,ended\ns1,Fig,\ns2,Oak,\ns3,Elm,yes\n")
     options = f"--host localhost --listen 127.0.0.1 --port {free_port()} --staff-port {free_port()}"
     options += f" --user {PLAN.user}"
-    done = tools("broker", "--fleet", "fleet.csv", "--out", "set up", *options.split(), cwd=folder)
+    done = tools("broker", "--fleet", "fleet.csv", "--output", "set up", *options.split(), cwd=folder)
     assert done.returncode == 0, done.stderr
     return folder / "set up"
 

@@ -43,7 +43,7 @@ def test_the_bundle_is_int8_throughout(trained):
 
 
 def test_convert_makes_the_same_bundle_from_the_checkpoint(trained, voices, tmp_path):
-    done = tools("convert", trained.with_suffix(".float"), voices, "--out", tmp_path / "again")
+    done = tools("convert", trained.with_suffix(".float"), voices, "--output", tmp_path / "again")
     assert done.returncode == 0, done.stderr
     again, first = load_bundle(tmp_path / "again").manifest, load_bundle(trained).manifest
     assert again.classes == first.classes

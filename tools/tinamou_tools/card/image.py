@@ -29,7 +29,7 @@ def write_image(stock: Path, out: Path, kit: Kit, plan: Plan) -> None:
     if out.exists() and not (out.is_file() and not out.samefile(stock) and _is_unused_card(out)):
         raise TinamouError(
             f"{out} exists, and is not an unused image from this command, so it may hold results. "
-            "Give --out a new file."
+            "Give --output a new file."
         )
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:

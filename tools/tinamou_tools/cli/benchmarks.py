@@ -1,12 +1,12 @@
 """`tinamou-tools import-birdnet` and `bench`."""
 
-import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from tinamou.cli.app import print_json
+from tinamou.cli.options import Json, output_option
 from tinamou.errors import UsageError
 
 app = typer.Typer()
@@ -17,8 +17,8 @@ def import_birdnet(
     model: Annotated[
         Path, typer.Argument(metavar="MODEL", help="BirdNET's .tflite file, or a custom classifier's.")
     ],
-    out: Annotated[Path, typer.Option(metavar="BUNDLE", help="The folder to make.")],
-    species: Annotated[
+    out: Annotated[Path, output_option("BUNDLE", "The bundle's folder.")],
+    classes: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="The species to keep. A small custom classifier needs no list."),
     ] = None,
@@ -34,13 +34,13 @@ def import_birdnet(
     \b
     Example:
       tinamou-tools import-birdnet BirdNET_GLOBAL_6K_V2.4_Model_FP32.tflite \\
-          --species species.txt --out birdnet-site
+          --classes species.txt --output birdnet-site
     """
     from tinamou_tools.evaluation import birdnet
 
     if not 0 < threshold <= 1:
         raise UsageError(f"--threshold is {threshold:g}. Give a score above 0 and up to 1, such as 0.25.")
-    bundle = birdnet.import_birdnet(model, out, species=species, labels=labels, threshold=threshold)
+    bundle = birdnet.import_birdnet(model, out, species=classes, labels=labels, threshold=threshold)
     print(f"Wrote {bundle.folder} with {len(bundle.manifest.classes)} classes.")
     print(f"Its licence is {birdnet.LICENCE}.")
 
@@ -52,9 +52,9 @@ def bench(
         typer.Argument(metavar="BUNDLE", help="Folders or shipped names.  [default: the shipped models]"),
     ] = None,
     rounds: Annotated[int, typer.Option(min=1, metavar="N", help="Turns for each bundle.")] = 15,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Json = False,
 ) -> None:
-    """Time bundles side by side on one thread, and measure their memory.
+    """Measure the speed and memory of bundles, on one thread.
 
     \b
     Example:
@@ -66,8 +66,7 @@ def bench(
     results = bench.bench(bundles or shipped_names(), rounds)
     processor = bench.processor_name()
     if as_json:
-        report = {"v": 1, "processor": processor, "rounds": rounds, "bundles": list(map(asdict, results))}
-        print(json.dumps(report, indent=2))
+        print_json({"v": 1, "processor": processor, "rounds": rounds, "bundles": results})
     else:
         print(
             f"Milliseconds of processor time for 10 s of sound: the median of {rounds} rounds on {processor}."

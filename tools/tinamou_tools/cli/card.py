@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from tinamou.cli.options import model_option, output_option
 from tinamou.errors import TinamouError, UsageError
 
 app = typer.Typer()
@@ -16,28 +17,26 @@ class Suite(StrEnum):
     trixie = "trixie"
 
 
-class Architecture(StrEnum):
+class Processor(StrEnum):
     arm64 = "arm64"
     amd64 = "amd64"
 
 
 @app.command()
 def kit(
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The archive to write.")] = Path(
-        "tinamou-kit.tar"
-    ),
+    out: Annotated[Path, output_option("FILE", "The archive to write.")] = Path("tinamou-kit.tar"),
     release: Annotated[list[Suite] | None, typer.Option(help="Only this one.  [default: both]")] = None,
-    architecture: Annotated[Architecture, typer.Option(help="amd64 is for a PC.")] = Architecture.arm64,
+    processor: Annotated[Processor, typer.Option(help="amd64 is for a PC.")] = Processor.arm64,
 ) -> None:
     """Build the one archive that a Pi installs from. Once per release, on Debian, with a network.
 
     \b
     Example:
-      tinamou-tools kit --out tinamou-kit.tar
+      tinamou-tools kit --output tinamou-kit.tar
     """
     from tinamou_tools.card.kit import build_kit
 
-    build_kit(out, sorted({suite.value for suite in release or Suite}), architecture.value)
+    build_kit(out, sorted({suite.value for suite in release or Suite}), processor.value)
     typer.echo(f"Wrote {out}, {out.stat().st_size / 1e6:.0f} MB. Next: tinamou-tools card --help")
 
 
@@ -48,13 +47,11 @@ def card(
     ),
     boot: Annotated[Path | None, typer.Option(metavar="FOLDER", help="A flashed card's 'bootfs'.")] = None,
     image: Annotated[Path | None, typer.Option(metavar="FILE", help="A stock .img or .img.xz.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="With --image: the ready image.")] = None,
+    out: Annotated[Path | None, output_option("FILE", "With --image: the ready image.")] = None,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The sensor's settings.  [default: the card's own]")
     ] = None,
-    model: Annotated[
-        list[str] | None, typer.Option(metavar="BUNDLE", help="In place of the settings' models. Repeatable.")
-    ] = None,
+    model: Annotated[list[str] | None, model_option("It replaces the settings' models.")] = None,
     fleet: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Take the name, site and login from this fleet CSV.")
     ] = None,
@@ -74,10 +71,10 @@ def card(
     Examples:
       tinamou-tools card --boot /Volumes/bootfs --config tinamou.yaml
       tinamou-tools card --boot E:\\ --fleet fleet.csv --sensor camargue-01 --model europe20
-      tinamou-tools card --image raspios-lite.img.xz --out sensor.img --config tinamou.yaml
+      tinamou-tools card --image raspios-lite.img.xz --output sensor.img --config tinamou.yaml
     """
     if bool(boot) == bool(image) or bool(image) != bool(out):
-        raise UsageError("Give either --boot FOLDER, or --image FILE with --out FILE.")
+        raise UsageError("Give either --boot FOLDER, or --image FILE with --output FILE.")
     if bool(fleet) != bool(sensor):
         raise UsageError("--fleet and --sensor go together, as in: --fleet fleet.csv --sensor camargue-01")
 
@@ -94,9 +91,7 @@ def card(
     placement = read_fleet(fleet).current(sensor) if fleet and sensor else None
     plan, opened = make_plan(Request(config, model or (), placement, any_region, no_clock)), open_kit(kit)
     if not any(system.endswith("-arm64") for system in opened.systems):
-        raise TinamouError(
-            f"{kit} is for {opened.systems[0]}, not for a Pi. Build one with no --architecture."
-        )
+        raise TinamouError(f"{kit} is for {opened.systems[0]}, not for a Pi. Build one with no --processor.")
     if boot:
         write_boot(boot, opened, plan)
     elif image and out:

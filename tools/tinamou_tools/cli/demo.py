@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from tinamou.cli.options import model_option
 from tinamou.errors import require_extra
 
 app = typer.Typer()
@@ -16,11 +17,9 @@ def demo(
         list[Path] | None,
         typer.Argument(metavar="PATH", help="Recordings or folders.  [default: a synthetic soundscape]"),
     ] = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="BUNDLE", help="A bundle's folder or a shipped name.")
-    ] = None,
+    model: Annotated[list[str] | None, model_option(" [default: europe20]")] = None,
 ) -> None:
-    """Run a sensor, a broker and a station on this machine, and show the messages and the dashboard.
+    """Run a sensor, a broker and a station on this machine.
 
     It needs no sound card, and listens on loopback only. In a terminal the dashboard stays up until Ctrl-C.
     Otherwise it exits when the sound is done.
@@ -34,4 +33,4 @@ def demo(
     from tinamou.model.bundle import DEFAULT_MODEL
     from tinamou_tools.demo import run
 
-    raise typer.Exit(run.demo(paths or [], model or DEFAULT_MODEL))
+    raise typer.Exit(run.demo(paths or [], model or [DEFAULT_MODEL]))

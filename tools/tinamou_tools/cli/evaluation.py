@@ -1,4 +1,4 @@
-"""`evaluate`."""
+"""`tinamou-tools evaluate`."""
 
 import sys
 from pathlib import Path
@@ -6,34 +6,34 @@ from typing import Annotated
 
 import typer
 
+from tinamou.cli.app import print_json
+from tinamou.cli.options import Json
 from tinamou.errors import require_extra
-from tinamou_tools.cli import labels
-from tinamou_tools.labels.options import GroupBy, Unlabelled
+from tinamou_tools.cli.label_options import Data, read_labels, with_label_options
+from tinamou_tools.cli.labels import Bundle, MoreModels
+from tinamou_tools.labels.options import LabelOptions
 
 app = typer.Typer()
 
 
 @app.command()
+@with_label_options
 def evaluate(
-    bundle: labels.BundleArgument,
-    data: Annotated[list[Path], typer.Argument(metavar="DATA...", help="Folders of recordings and labels.")],
-    models: labels.ModelsOption = None,
-    as_json: labels.JsonOption = False,
+    options: LabelOptions,
+    bundle: Bundle,
+    data: Data,
+    models: MoreModels = None,
+    as_json: Json = False,
     report: Annotated[
         Path | None,
         typer.Option(metavar="FILE", dir_okay=False, help="Also write a report, as one HTML page."),
     ] = None,
-    label: labels.LabelOption = None,
-    label_column: labels.LabelColumnOption = None,
-    unlabelled: labels.UnlabelledOption = Unlabelled.AUTO,
-    group_by: labels.GroupByOption = GroupBy.AUTO,
-    group_pattern: labels.GroupPatternOption = None,
-    classes: labels.ClassesOption = None,
-    trust_candidates: labels.TrustCandidatesOption = False,
 ) -> None:
-    """Score a bundle against labelled recordings, as the sensor would hear them.
+    """Score a bundle against labelled recordings.
 
-    Example: tinamou-tools evaluate owls/ held-out/ --report held-out.html
+    \b
+    Example:
+      tinamou-tools evaluate owls/ held-out/ --report held-out.html
     """
     import msgspec
 
@@ -47,17 +47,15 @@ def evaluate(
         require_extra("train", "matplotlib", "jinja2")
     ensemble = load_ensemble([bundle, *(models or ())])
     bundles = [member.bundle for member in ensemble.members]
-    dataset = labels.read_labels(
-        data, label, label_column, unlabelled, group_by, group_pattern, classes, trust_candidates
-    )
+    dataset = read_labels(data, options)
     trained_on = count_trained_on(bundles, dataset.recordings)
     scored = score_recordings(ensemble, dataset.recordings, float_ensemble(bundles))
     summary = summarise(scored, RESAMPLES)
     warning = leak_warning(trained_on)
     if as_json:
-        labels.print_json(msgspec.to_builtins(summary) | {"trained_on": trained_on, "notes": dataset.notes})
+        print_json(msgspec.to_builtins(summary) | {"trained_on": trained_on, "notes": dataset.notes})
     else:
-        labels.print_lines(summary_lines(summary))
+        print(*summary_lines(summary), sep="\n", flush=True)
     if warning:
         print(warning, file=sys.stderr)
     if report:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tinamou.cli.options import output_option
 from tinamou.errors import TinamouError, UsageError, require_extra
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ def collect(
         Version, typer.Option(envvar="TINAMOU_MQTT_VERSION", help="What the broker speaks.")
     ] = Version.new,
 ) -> None:
-    """Store every window of a fleet once, and ask the sensors for any that are missing.
+    """Store a fleet's windows, and ask again for missing ones.
 
     \b
     Examples:
@@ -133,13 +134,15 @@ def dashboard(
         str,
         typer.Option(metavar="ADDRESS", envvar="TINAMOU_LISTEN", help="Any but loopback needs a password."),
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", envvar="TINAMOU_PORT")] = 8080,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", envvar="TINAMOU_PORT", help="0 picks a free one.")
+    ] = 8080,
     password_file: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Holds the pages' password.  [default: $TINAMOU_PASSWORD]"),
     ] = None,
 ) -> None:
-    """Serve read-only pages: which sensors need a visit, and what was heard where.
+    """Show which sensors need a visit, and what was heard.
 
     \b
     Example:
@@ -159,7 +162,7 @@ def dashboard(
 
 @app.command()
 def export(
-    output: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
+    output: Annotated[Path, output_option("FILE", "The file to write.")],
     form: Annotated[
         Format, typer.Option("--format", help="Tidy rows, detection histories or a Darwin Core Archive.")
     ] = Format.csv,
@@ -172,7 +175,9 @@ def export(
         Day, typer.Option("--to", formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="The last local day.")
     ] = None,
     sensor: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this. Repeatable.")] = None,
-    label: Annotated[list[str] | None, typer.Option(metavar="CLASS", help="Only this. Repeatable.")] = None,
+    names: Annotated[
+        list[str] | None, typer.Option("--class", metavar="NAME", help="Only this. Repeatable.")
+    ] = None,
     untimed: Annotated[
         bool, typer.Option("--untimed", help="csv: add the windows that have no true time.")
     ] = False,
@@ -181,7 +186,7 @@ def export(
     ] = 1,
     exact: Annotated[bool, typer.Option("--exact", help="dwca: exact coordinates, and site names.")] = False,
 ) -> None:
-    """Write the database as a file for analysis, with the effort behind every count.
+    """Write results for analysis, with the effort behind them.
 
     \b
     Examples:
@@ -196,7 +201,7 @@ def export(
 
     if untimed and form != Format.csv:
         raise UsageError(f"--format {form} is by date, so it has no place for --untimed. Use --format csv.")
-    wishes = selection.Wishes(first and first.date(), last and last.date(), sensor or (), label or ())
+    wishes = selection.Wishes(first and first.date(), last and last.date(), sensor or (), names or ())
     layout = run.Layout(form, untimed, occasion_days, exact)
     with Database(database) as opened:
         notes = run.export(opened, read_fleet(fleet) if fleet else None, wishes, layout, output)
@@ -209,7 +214,7 @@ def broker(
     host: Annotated[
         list[str], typer.Option(metavar="NAME", help="The name or address that sensors use. Repeatable.")
     ],
-    out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the set-up is to stay.")],
+    out: Annotated[Path, output_option("FOLDER", "Where the set-up is to stay.")],
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="For sensors.")] = 8883,
     staff_port: Annotated[
         int, typer.Option(min=1, max=65535, metavar="N", help="For staff and the collector.")
@@ -225,13 +230,13 @@ def broker(
         bool, typer.Option("--home-assistant", help="Let each sensor announce itself to Home Assistant.")
     ] = False,
 ) -> None:
-    """Write a Mosquitto set-up with TLS and an account for each sensor.
+    """Set up Mosquitto, with TLS and a login for each sensor.
 
     Run it again when the fleet changes. Certificates and passwords that are on cards stay valid.
 
     \b
     Example:
-      sudo tinamou-tools broker --fleet fleet.csv --host broker.example.org --out /srv/tinamou
+      sudo tinamou-tools broker --fleet fleet.csv --host broker.example.org --output /srv/tinamou
     """
     require_extra("station", "cryptography", "jinja2", "sqlalchemy")
     from tinamou_tools.fleet import read_fleet

@@ -1,4 +1,4 @@
-"""`train`, `convert`, `sweep` and `architectures`."""
+"""`tinamou-tools train`, `convert`, `sweep` and `architectures`."""
 
 import os
 from pathlib import Path
@@ -6,19 +6,18 @@ from typing import Annotated
 
 import typer
 
+from tinamou.cli.app import print_json
+from tinamou.cli.options import Json, output_option
 from tinamou.errors import require_extra
-from tinamou_tools.cli import labels
-from tinamou_tools.labels.options import GroupBy, Unlabelled
+from tinamou_tools.cli.label_options import Data, read_labels, with_label_options
+from tinamou_tools.labels.options import LabelOptions
 
 app = typer.Typer()
 
-Data = Annotated[
-    list[Path], typer.Argument(metavar="DATA...", help="Folders of recordings and their labels.")
-]
-BundleOut = Annotated[Path, typer.Option("--out", metavar="BUNDLE", help="The bundle's folder.")]
+BundleOut = Annotated[Path, output_option("BUNDLE", "The bundle's folder.")]
 RecipeOption = Annotated[
     Path | None,
-    typer.Option("--recipe", metavar="FILE", help="A YAML recipe, or 'paper' for the paper's own."),
+    typer.Option("--recipe", metavar="FILE", help="A YAML recipe, or a shipped one: paper or presence."),
 ]
 
 
@@ -34,14 +33,15 @@ def _load_tensorflow() -> None:
 
 
 @app.command()
+@with_label_options
 def train(
+    options: LabelOptions,
     data: Data,
     out: BundleOut,
     recipe: RecipeOption = None,
     architecture: Annotated[
         str | None, typer.Option(metavar="NAME", help="In place of the recipe's.")
     ] = None,
-    classes: labels.ClassesOption = None,
     minutes: Annotated[
         float | None,
         typer.Option(metavar="N", min=0.01, help="Cut training short, to end in about this time."),
@@ -49,16 +49,12 @@ def train(
     start_from: Annotated[
         Path | None, typer.Option(metavar="BUNDLE", help="Start from this model's float checkpoint.")
     ] = None,
-    label: labels.LabelOption = None,
-    label_column: labels.LabelColumnOption = None,
-    unlabelled: labels.UnlabelledOption = Unlabelled.AUTO,
-    group_by: labels.GroupByOption = GroupBy.AUTO,
-    group_pattern: labels.GroupPatternOption = None,
-    trust_candidates: labels.TrustCandidatesOption = False,
 ) -> None:
-    """Train a calibrated int8 bundle on labelled recordings, and report on it.
+    """Turn labelled recordings into a bundle and a report.
 
-    Example: tinamou-tools train recordings --out owls --label "Ninox boobook"
+    \b
+    Example:
+      tinamou-tools train recordings --output owls --label "Ninox boobook"
     """
     _load_tensorflow()
     from tinamou_tools.labels.classes import read_classes
@@ -69,58 +65,58 @@ def train(
     chosen = load_recipe(recipe, architecture)
     if start and chosen.architecture == "auto":  # for that architecture's own defaults
         chosen = load_recipe(recipe, start.recipe.architecture)
-    dataset = labels.read_labels(
-        data, label, label_column, unlabelled, group_by, group_pattern, classes, trust_candidates
-    )
+    dataset = read_labels(data, options)
     from tinamou_tools.evaluation.text import summary_lines
     from tinamou_tools.training.train import train
 
-    trained = train(dataset, chosen, out, read_classes(classes) if classes else (), start, minutes)
-    labels.print_lines([*summary_lines(trained.out_of_fold), "", *trained.notes])
+    entries = read_classes(options.classes) if options.classes else ()
+    trained = train(dataset, chosen, out, entries, start, minutes)
+    print(*summary_lines(trained.out_of_fold), "", *trained.notes, sep="\n")
     print(f"Bundle: {trained.bundle.folder}\nReport: {trained.report}")
 
 
 @app.command()
+@with_label_options
 def convert(
+    options: LabelOptions,
     checkpoint: Annotated[Path, typer.Argument(help="The .float folder that 'train' wrote beside a bundle.")],
     data: Data,
     out: BundleOut,
-    classes: labels.ClassesOption = None,
-    label: labels.LabelOption = None,
-    label_column: labels.LabelColumnOption = None,
-    unlabelled: labels.UnlabelledOption = Unlabelled.AUTO,
 ) -> None:
     """Convert a float checkpoint to an int8 bundle again. Give it the training data, to find the ranges on.
 
-    Example: tinamou-tools convert owls.float recordings --out owls --label "Ninox boobook"
+    \b
+    Example:
+      tinamou-tools convert owls.float recordings --output owls --label "Ninox boobook"
     """
     _load_tensorflow()
     from tinamou_tools.training.checkpoint import load
     from tinamou_tools.training.train import convert
 
     start = load(checkpoint)
-    dataset = labels.read_labels(data, label, label_column, unlabelled, classes=classes)
+    dataset = read_labels(data, options)
     print(f"Bundle: {convert(start, dataset.recordings, out).folder}")
 
 
 @app.command()
+@with_label_options
 def sweep(
+    options: LabelOptions,
     data: Data,
-    out: Annotated[Path, typer.Option(metavar="FOLDER", help="For sweep.png, sweep.csv and the runs.")],
+    out: Annotated[Path, output_option("FOLDER", "For sweep.png, sweep.csv and the runs.")],
     architecture: Annotated[list[str], typer.Option(metavar="NAME", help="Repeat it for each to compare.")],
     recipe: RecipeOption = None,
-    repeats: Annotated[int, typer.Option(min=1, help="Runs of each, with another seed and fold.")] = 3,
-    classes: labels.ClassesOption = None,
-    label: labels.LabelOption = None,
-    label_column: labels.LabelColumnOption = None,
-    unlabelled: labels.UnlabelledOption = Unlabelled.AUTO,
-    group_by: labels.GroupByOption = GroupBy.AUTO,
-    group_pattern: labels.GroupPatternOption = None,
-    trust_candidates: labels.TrustCandidatesOption = False,
+    repeats: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Runs of each, with another seed and fold.")
+    ] = 3,
 ) -> None:
-    """Compare architectures on held-out groups, and plot the result. The same command resumes it.
+    """Compare architectures on held-out groups.
 
-    Example: tinamou-tools sweep recordings --out sweep --architecture B02 --architecture B03
+    It plots the result. The same command resumes it.
+
+    \b
+    Example:
+      tinamou-tools sweep recordings --output sweep --architecture B02 --architecture B03
     """
     _load_tensorflow()
     from tinamou_tools.labels.classes import read_classes
@@ -128,10 +124,9 @@ def sweep(
     from tinamou_tools.training.sweep import sweep
 
     chosen = [load_recipe(recipe, name) for name in architecture]
-    dataset = labels.read_labels(
-        data, label, label_column, unlabelled, group_by, group_pattern, classes, trust_candidates
-    )
-    for run in sweep(dataset.recordings, chosen, read_classes(classes) if classes else (), repeats, out):
+    dataset = read_labels(data, options)
+    entries = read_classes(options.classes) if options.classes else ()
+    for run in sweep(dataset.recordings, chosen, entries, repeats, out):
         unscored = f"  unscored {run.unscored}" if run.unscored else ""
         print(
             f"{run.architecture:<11} repeat {run.repeat + 1}  "
@@ -141,18 +136,20 @@ def sweep(
 
 
 @app.command()
-def architectures(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
-    """List the networks, with their size and cost for 20 classes and one segment.
+def architectures(as_json: Json = False) -> None:
+    """List the networks, with their size and cost.
 
-    Example: tinamou-tools architectures --json
+    The figures are for 20 classes and one segment.
+
+    \b
+    Example:
+      tinamou-tools architectures --json
     """
     _load_tensorflow()
-    import msgspec
-
     from tinamou_tools.training.architectures import NAMES, figures
 
     if as_json:
-        print(msgspec.json.encode([figures(name) for name in NAMES]).decode())
+        print_json([figures(name) for name in NAMES])
         return
     print(f"{'name':<11}{'weights':>12}{'receptive field':>17}{'steps':>7}{'bands':>7}{'million MACs':>14}")
     for one in map(figures, NAMES):

@@ -24,9 +24,9 @@ from tinamou_tools.demo.station import station
 _STRAGGLERS_S = 20  # for what the broker still holds when the sensor has gone
 
 
-def demo(paths: Sequence[Path], model: str) -> int:
+def demo(paths: Sequence[Path], models: Sequence[str]) -> int:
     """Returns the sensor's exit status."""
-    bundle, recordings = load_bundle(model), find_recordings(paths)
+    bundles, recordings = [load_bundle(name) for name in models], find_recordings(paths)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the clean-up runs
     messages: queue.SimpleQueue[tuple[str, bytes]] = queue.SimpleQueue()
     with ExitStack() as stack:
@@ -47,7 +47,7 @@ def demo(paths: Sequence[Path], model: str) -> int:
         print(f"'tinamou run' scores it and publishes to {HOST}:{port}. A subscriber to tinamou/demo/# gets:")
         settings = {
             "sensor": "demo",
-            "models": [bundle.folder.absolute()],
+            "models": [bundle.folder.absolute() for bundle in bundles],
             "window": f"{soundscape.SCENE_S}s",
             "state_dir": "state",
             "mqtt": {"url": f"mqtt://{HOST}:{port}", "version": "3.1.1"},

@@ -41,13 +41,13 @@ def import_birdnet(
     if len(lines) != outputs:
         raise UsageError(
             f"{labels} has {len(lines)} labels, but {model.name} has {outputs} outputs. Give --labels the "
-            "model's own labels file, unedited, and --species your list."
+            "model's own labels file, unedited, and --classes your list."
         )
     classes = choose_classes(lines, species)
     if len(classes) > MAX_CLASSES:
         raise UsageError(
             f"{species or labels} has {len(classes)} classes, and a bundle stores at most {MAX_CLASSES}. "
-            "List the species of your site in a file, and name it with --species."
+            "List the species of your site in a file, and name it with --classes."
         )
     name, count = Counter(entry.name for entry in classes).most_common(1)[0]
     if count > 1:

@@ -203,11 +203,11 @@ def _check(fleet: Fleet, plan: Plan, out: Path) -> None:
     if plan.port == plan.staff_port:
         raise UsageError("--port and --staff-port are the same. Change one.")
     if not str(out).isprintable() or "'" in str(out) or not re.fullmatch(r"[\w.@-]+", plan.user or ""):
-        raise UsageError("--out or --user holds a character that a settings file cannot. Choose another.")
+        raise UsageError("--output or --user holds a character that a settings file cannot. Choose another.")
     if plan.listen and _host(plan.listen) not in (*plan.hosts, "0.0.0.0", "::", "127.0.0.1", "localhost"):
         raise UsageError(f"The collector would reach the broker at {plan.listen}. Add it as another --host.")
     if out.exists() and not (out / "private").is_dir() and set(out.iterdir()) - {fleet.path.absolute()}:
-        raise UsageError(f"{out} holds other files. Give --out a new folder, or one that 'broker' wrote.")
+        raise UsageError(f"{out} holds other files. Give --output a new folder, or one that 'broker' wrote.")
     if _is_root() and plan.user != "root":
         import pwd
 
@@ -217,5 +217,5 @@ def _check(fleet: Fleet, plan: Plan, out: Path) -> None:
             if folder.exists() and not folder.stat().st_mode & stat.S_IXOTH:
                 raise UsageError(
                     f"Mosquitto runs as '{plan.user}', who cannot enter {folder}. "
-                    "Try --out /srv/tinamou, or set --user."
+                    "Try --output /srv/tinamou, or set --user."
                 )

@@ -61,7 +61,7 @@ def train(
     check_destination(out)
     check_destination(float_out)
     if report.exists() and not float_out.exists():
-        raise UsageError(f"The report would replace {report}. Move that file, or choose another --out.")
+        raise UsageError(f"The report would replace {report}. Move that file, or choose another --output.")
 
     fingerprints = {recording.path: fingerprint(recording.path) for recording in recordings}
     learnt = start.fingerprints if start else frozenset()
