@@ -12,7 +12,7 @@ import numpy as np
 from tinamou import daemon
 from tinamou.audio.segments import Missed, Segment
 from tinamou.config import Equipment, load_settings
-from tinamou.link.connection import Broker
+from tinamou.link.connection import Answer, Broker
 from tinamou.link.outbox import Outbox
 from tinamou.link.settings import BrokerUrl, MqttSettings
 from tinamou.model.classifier import load_ensemble
@@ -171,7 +171,7 @@ class PaperBroker:
 
     def answer(self):
         for mid, parcel in list(self.outbox.flying.items()):
-            self.outbox.answered(mid, self.refuse(parcel), "No", self.clock.at_s)
+            self.outbox.answered(Answer(mid, self.refuse(parcel), "No"), self.clock.at_s)
 
     def exchange(self):
         """Everything that is sent until there is no more."""

@@ -1,4 +1,4 @@
-"""One connection to the broker, driven by the thread that owns it.
+"""One connection of a persistent session, driven by the thread that owns it. The station uses it too.
 
 Each connection has a paho client of its own, and no network thread. So paho keeps no queue from one
 connection to the next, and a failure inside it arrives here as an exception rather than as silence.
@@ -7,10 +7,10 @@ connection to the next, and a failure inside it arrives here as an exception rat
 import socket
 import ssl
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import paho.mqtt.client as paho
 from paho.mqtt.enums import CallbackAPIVersion
@@ -19,12 +19,14 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from tinamou.link.settings import MqttSettings
-from tinamou.report.messages import Status, encode
 
-MAX_INCOMING_BYTES = 65_536
-_CONNECT_S = 20
+T = TypeVar("T")
+
+_ANSWER_S = 20
 _KEEPALIVE_S = 60
 _SESSION_S = 30 * 86_400
+_WRONG_VERSION = 132
+_FINAL = 128, _WRONG_VERSION, 134, 135  # the reasons that speak of the version, the account or the rules
 _NOT_YET_VALID, _EXPIRED = 9, 10  # OpenSSL's verification codes
 
 
@@ -32,9 +34,12 @@ class LinkError(Exception):
     """The connection failed or ended. The text is a problem in words."""
 
 
-@dataclass(frozen=True)
-class Answer:
-    """The broker's word on one message. A `code` from 128 up is a refusal."""
+class RefusedError(LinkError):
+    """Trying again will not help until someone changes a setting."""
+
+
+class Answer(NamedTuple):
+    """The broker's word on one message or subscription."""
 
     mid: int
     code: int
@@ -45,51 +50,78 @@ class Answer:
         return self.code >= 128
 
 
-class Broker:
-    """How to reach the broker as one sensor. Raises `SettingsError` if a file it names is bad."""
+class Keys(NamedTuple):
+    """What the user calls each setting, for the remedies."""
 
-    def __init__(self, settings: MqttSettings, sensor: str) -> None:
-        self.settings, self.sensor = settings, sensor
-        self.login, self.tls = settings.login(sensor), settings.tls_context()
+    url: str = "mqtt.url"
+    ca_file: str = "mqtt.ca_file"
+    version: str = "mqtt.version"
+
+
+class Broker:
+    """How to reach the broker as the sensor or program `name`. A bad file raises `SettingsError`."""
+
+    def __init__(self, settings: MqttSettings, name: str, keys: Keys | None = None) -> None:
+        self.settings, self.name, self.keys = settings, name, keys or Keys()
+        self.login, self.tls = settings.login(name), settings.tls_context()
 
 
 class Connection:
-    """A `visitor` has its own client id and no will, so it leaves a running daemon alone.
+    """Connected when the constructor returns. A `LinkError` from any method has closed it.
 
-    Some brokers give it the daemon's session all the same. So it keeps the session, and takes no request.
+    `will` is a topic and its retained payload. `limits` are MQTT 5 properties, such as `ReceiveMaximum`.
+    What has come waits in `inbox` and `answers`, also just before a failure.
     """
 
-    def __init__(self, broker: Broker, visitor: bool = False) -> None:
-        settings, sensor = broker.settings, broker.sensor
-        self._url, self._v5 = settings.url, settings.version != "3.1.1"
-        self._accepted: Any = None
-        self._answers: list[Answer] = []
-        self._requests: list[bytes] = []
-        self.most_in_flight = 20
+    def __init__(
+        self,
+        broker: Broker,
+        client_id: str,
+        will: tuple[str, bytes] | None = None,
+        manual_ack: bool = False,
+        **limits: int,
+    ) -> None:
+        self._broker, self._url, self._v5 = broker, broker.settings.url, broker.settings.version != "3.1.1"
+        self._verdict: Any = None  # on the connection
+        self._granted: Answer | None = None
+        self.inbox: deque[paho.MQTTMessage] = deque()
+        self.answers: deque[Answer] = deque()
+        self.most_in_flight = 20  # paho would hold back any more
         self.most_bytes: int | None = None
-        self.subscription_refused = False
         self._client = client = paho.Client(
             CallbackAPIVersion.VERSION2,
-            client_id=settings.topic(sensor, "check") if visitor else f"{settings.prefix}/{sensor}",
+            client_id=client_id,
             clean_session=None if self._v5 else False,
             protocol=paho.MQTTv5 if self._v5 else paho.MQTTv311,
             reconnect_on_failure=False,
-            manual_ack=visitor,
+            manual_ack=manual_ack,
         )
-        client.connect_timeout = _CONNECT_S
+        client.connect_timeout = _ANSWER_S
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
         client.on_publish, client.on_message = self._on_publish, self._on_message
-        if broker.login[0]:
-            client.username_pw_set(*broker.login)
+        client.username_pw_set(*broker.login)
         if broker.tls:
             client.tls_set_context(broker.tls)
-        if not visitor:
-            will = encode(Status(v=1, sensor=sensor, state="offline"))
-            client.will_set(settings.topic(sensor, "status"), will, qos=1, retain=True)
+        if will:
+            client.will_set(*will, qos=1, retain=True)
+        session = _properties(PacketTypes.CONNECT, SessionExpiryInterval=_SESSION_S, **limits)
+        options: dict[str, Any] = {"clean_start": False, "properties": session} if self._v5 else {}
         with self._in_words():
-            self._connect()
-            if not visitor:
-                self._subscribe(settings.topic(sensor, "resend"))
+            client.connect(self._url.host, self._url.port, _KEEPALIVE_S, **options)
+            if isinstance(tcp := client.socket(), socket.socket):  # or each flight waits for a delayed ACK
+                tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.wait_for(lambda: self._verdict is not None)
+
+    def subscribe(self, topics: Sequence[str], retained: bool = True) -> Answer:
+        """The worst of the broker's answers. Under 3.1.1, retained messages come whatever is asked."""
+        sending = (
+            SubscribeOptions.RETAIN_SEND_ON_SUBSCRIBE if retained else SubscribeOptions.RETAIN_DO_NOT_SEND
+        )
+        how: Any = SubscribeOptions(qos=1, retainHandling=sending) if self._v5 else 1
+        self._granted = None
+        with self._in_words():
+            self._client.subscribe([(topic, how) for topic in topics])
+        return self.wait_for(lambda: self._granted)
 
     def publish(self, topic: str, payload: bytes, retain: bool = False, expiry_s: int | None = None) -> int:
         """The `mid` that its answer will carry. A break meanwhile shows at the next `poll`."""
@@ -97,19 +129,28 @@ class Connection:
         with self._in_words():
             return self._client.publish(topic, payload, 1, retain, properties if self._v5 else None).mid
 
+    def acknowledge(self, message: paho.MQTTMessage) -> None:
+        """For `manual_ack`. The broker keeps a message until then."""
+        with self._in_words():
+            self._client.ack(message.mid, message.qos)
+
     def poll(self, timeout_s: float) -> None:
         """Do the reading and writing that is due, waiting up to `timeout_s` for some."""
         with self._in_words():
             if self._client.loop(timeout_s) or self._client.socket() is None:
-                raise LinkError(self._why_closed())
+                raise self._why_closed()
 
-    def take(self) -> tuple[list[Answer], list[bytes]]:
-        """The answers and the `resend` payloads that have come, also just before a failure."""
-        taken = self._answers, self._requests
-        self._answers, self._requests = [], []
-        return taken
+    def wait_for(self, answer: Callable[[], T | None]) -> T:
+        """Poll until `answer` gives something true."""
+        deadline_s = time.monotonic() + _ANSWER_S
+        while not (found := answer()):
+            if time.monotonic() > deadline_s:
+                self.close(goodbye=False)
+                raise LinkError(f"The broker {self._url} gives no answer. Check the port, and its log.")
+            self.poll(1)
+        return found
 
-    def close(self, goodbye: bool) -> None:
+    def close(self, goodbye: bool = True) -> None:
         """Without a goodbye the broker publishes the last will."""
         with suppress(Exception):
             if goodbye:
@@ -121,56 +162,36 @@ class Connection:
         self._client.on_connect = self._client.on_subscribe = None
         self._client.on_publish = self._client.on_message = None
 
-    def _connect(self) -> None:
-        options: dict[str, Any] = {}
-        if self._v5:
-            session = {"SessionExpiryInterval": _SESSION_S}
-            properties = _properties(PacketTypes.CONNECT, MaximumPacketSize=MAX_INCOMING_BYTES, **session)
-            options = {"clean_start": False, "properties": properties}
-        self._client.connect(self._url.host, self._url.port, _KEEPALIVE_S, **options)
-        if isinstance(tcp := self._client.socket(), socket.socket):  # or each flight waits for a delayed ACK
-            tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        deadline_s = time.monotonic() + _CONNECT_S
-        while self._accepted is None:
-            if time.monotonic() > deadline_s:
-                raise TimeoutError("no answer")
-            self.poll(1)
-
-    def _subscribe(self, topic: str) -> None:
-        # A retained request would be carried out again at every connection.
-        if self._v5:
-            unretained = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
-            self._client.subscribe(topic, options=unretained)
-        else:
-            self._client.subscribe(topic, qos=1)
-
     def _on_connect(self, _client: Any, _data: Any, _flags: Any, reason: Any, properties: Any) -> None:
-        self._accepted = reason
+        self._verdict = reason
         self.most_in_flight = min(self.most_in_flight, getattr(properties, "ReceiveMaximum", 20))
         self.most_bytes = getattr(properties, "MaximumPacketSize", None)
 
-    def _on_subscribe(self, _client: Any, _data: Any, _mid: int, reasons: Any, _properties: Any) -> None:
-        self.subscription_refused = reasons[0].is_failure
+    def _on_subscribe(self, _client: Any, _data: Any, mid: int, reasons: Any, _properties: Any) -> None:
+        self._granted = max(Answer(mid, reason.value, str(reason)) for reason in reasons)
 
     def _on_publish(self, _client: Any, _data: Any, mid: int, reason: Any, _properties: Any) -> None:
-        self._answers.append(Answer(mid, reason.value, str(reason)))
+        self.answers.append(Answer(mid, reason.value, str(reason)))
 
-    def _on_message(self, _client: Any, _data: Any, message: Any) -> None:
-        if not message.retain and len(message.payload) <= MAX_INCOMING_BYTES:
-            self._requests.append(message.payload)
+    def _on_message(self, _client: Any, _data: Any, message: paho.MQTTMessage) -> None:
+        self.inbox.append(message)
 
-    def _why_closed(self) -> str:
-        if self._accepted is None:
-            return (
+    def _why_closed(self) -> LinkError:
+        verdict, keys = self._verdict, self._broker.keys
+        if verdict is None:
+            return LinkError(
                 f"The broker {self._url} closes the connection without an answer. "
-                "Check the port, mqtt:// against mqtts://, mqtt.version, and any client certificate."
+                f"Check the port, mqtt:// against mqtts://, {keys.version}, and any client certificate."
             )
-        if self._accepted.is_failure:
-            remedy = (
-                "Set mqtt.version to 3.1.1" if self._accepted == 132 else "Check the username and password"
+        if not verdict.is_failure:
+            return LinkError(
+                f"The connection to the broker {self._url} was lost. "
+                f"If that repeats, check the network, and that nothing else connects as {self._broker.name}."
             )
-            return f"The broker {self._url} refuses this sensor ({self._accepted}). {remedy}."
-        return f"The connection to the broker {self._url} was lost."
+        wrong_version = verdict.value == _WRONG_VERSION
+        remedy = f"Set {keys.version} to 3.1.1" if wrong_version else "Check the username, password and port"
+        kind = RefusedError if verdict.value in _FINAL else LinkError
+        return kind(f"The broker {self._url} refuses {self._broker.name} ({verdict}). {remedy}.")
 
     @contextmanager
     def _in_words(self) -> Iterator[None]:
@@ -178,30 +199,40 @@ class Connection:
             yield
         except Exception as fault:  # paho raises whatever a malformed packet happens to cause
             self.close(goodbye=False)
-            raise LinkError(self._problem(fault)) from None
+            raise self._explain(fault) from None
 
-    def _problem(self, fault: Exception) -> str:
+    def _explain(self, fault: Exception) -> LinkError:
+        url, keys = self._url, self._broker.keys
         match fault:
             case LinkError():
-                return str(fault)
+                return fault
             case ssl.SSLCertVerificationError(verify_code=code) if code == _NOT_YET_VALID:
-                return (
-                    "This sensor's clock is behind: by it, the broker's certificate is not yet valid. "
+                return RefusedError(
+                    "This machine's clock is behind: by it, the broker's certificate is not yet valid. "
                     "Let it reach a time server, or give the certificate an earlier start."
                 )
             case ssl.SSLCertVerificationError(verify_code=code) if code == _EXPIRED:
-                return f"The certificate of {self._url} has expired, or this sensor's clock is ahead."
-            case ssl.SSLCertVerificationError():
-                return (
-                    f"The certificate of {self._url} is not trusted ({fault.verify_message.rstrip('.')}). "
-                    "Check the host's name, and set mqtt.ca_file to its authority's certificate."
+                return RefusedError(
+                    f"The certificate of {url} has expired. Renew it, unless this machine's clock is ahead."
                 )
-            case ssl.SSLError():
-                return f"TLS with {self._url} fails ({fault.reason}). Check the port and the certificates."
+            case ssl.SSLCertVerificationError():
+                return RefusedError(
+                    f"The certificate of {url} is not trusted ({fault.verify_message.rstrip('.')}). "
+                    f"Check the host's name, and set {keys.ca_file} to its authority's certificate."
+                )
+            case ssl.SSLError() | ConnectionResetError() if url.tls:  # how a plain listener answers TLS
+                return LinkError(
+                    f"TLS with {url} fails ({getattr(fault, 'reason', None) or fault.strerror}). "
+                    f"Check the port and certificates. If the broker has no TLS, write mqtt:// in {keys.url}."
+                )
             case OSError():
                 reason = fault.strerror or "no answer"
-                return f"The broker {self._url} cannot be reached ({reason}). Check the network and mqtt.url."
-        return f"The broker {self._url} sent something unexpected ({type(fault).__name__})."
+                return LinkError(
+                    f"The broker {url} cannot be reached ({reason}). Check the network and {keys.url}."
+                )
+        return LinkError(
+            f"The broker {url} sent something unexpected ({type(fault).__name__}). Check the port."
+        )
 
 
 def _properties(packet: int, **values: object) -> Properties:

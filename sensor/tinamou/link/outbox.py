@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from tinamou.link import parcels
+from tinamou.link.connection import Answer
 from tinamou.link.obstacles import Obstacles
 from tinamou.link.parcels import Parcel
 from tinamou.link.resends import Resends
@@ -103,11 +104,11 @@ class Outbox:
             return None
         return self._next_of(self._notices, now_s) or self._next_windows(now_s)
 
-    def answered(self, mid: int, code: int, reason: str, now_s: float) -> None:
-        if (parcel := self.flying.pop(mid, None)) is None:
+    def answered(self, answer: Answer, now_s: float) -> None:
+        if (parcel := self.flying.pop(answer.mid, None)) is None:
             return
-        if code >= 128:
-            self.obstacles.refused(parcel, code, reason, now_s)
+        if answer.refused:
+            self.obstacles.refused(parcel, answer.code, answer.reason, now_s)
             self._put_back(parcel)
             return
         self.obstacles.taken(parcel)

@@ -100,6 +100,8 @@ def discovery_parcels(mqtt: MqttSettings, setup: Setup) -> list[Parcel]:
                 "json_attributes_topic": topic,
                 "state_class": "measurement",
                 "unit_of_measurement": "detections",
+                # Or a class that no model has any more would show its last count for ever.
+                "expire_after": 2 * setup.window_s + 60,
                 "availability_topic": mqtt.topic(setup.sensor, "status"),
                 "availability_template": "{{ value_json.state }}",
                 "device": {"identifiers": [device], "name": setup.sensor, "model": "Tinamou"},

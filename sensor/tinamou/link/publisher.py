@@ -17,8 +17,8 @@ from tinamou.link import parcels
 from tinamou.link.connection import Broker, Connection, LinkError
 from tinamou.link.outbox import MOST_ALERTS, Outbox
 from tinamou.link.parcels import Parcel
-from tinamou.link.resends import parse_request
-from tinamou.report.messages import Alert, Scores, Setup, State, Status
+from tinamou.link.resends import MOST_REQUEST_BYTES, parse_request
+from tinamou.report.messages import Alert, Scores, Setup, State, Status, encode
 from tinamou.store.keeper import Keeper
 
 log = logging.getLogger(__name__)
@@ -54,15 +54,11 @@ class Publisher:
         self._alerts: deque[Parcel] = deque(maxlen=MOST_ALERTS)
         self._newest: deque[tuple[Scores, Setup]] = deque(maxlen=1)
         self._discovered: str | None = None  # the setup that Home Assistant knows
-        self._connection: Connection | None = None
         self._failure: str | None = None
-        self._status_stale = self._draining = self._slept = False
+        self._status_stale = self._draining = self._slept = self._resend_refused = False
         self._answered_s = 0.0
+        self.connected = False
         self.settled = False  # since `drain`, all that could be sent has been
-
-    @property
-    def connected(self) -> bool:
-        return self._connection is not None
 
     @property
     def progress(self) -> int:
@@ -84,7 +80,7 @@ class Publisher:
 
     def problems(self) -> list[str]:
         problems = [self._failure] if self._failure else []
-        if (connection := self._connection) and connection.subscription_refused:
+        if self.connected and self._resend_refused:
             problems.append(
                 "The broker does not let this sensor read its resend topic. Check its access rules."
             )
@@ -127,7 +123,7 @@ class Publisher:
         """One connection, and whether it ended as planned."""
         connection, planned = None, False
         try:
-            connection = Connection(self._broker)
+            connection = self._connect()
             if not self._stopping.is_set():
                 self._serve(connection)
             planned = True
@@ -136,7 +132,7 @@ class Publisher:
         except Exception:  # whatever it was, the sensor must not fall silent for the rest of the year
             log.exception("Publishing failed.")
             self._failure = "Publishing failed. The log says why."
-        self._connection = None
+        self.connected = False
         if connection:
             connection.close(goodbye=planned)
         self._outbox.disconnected(self._now_s(), lost=connection is not None and not planned)
@@ -144,10 +140,20 @@ class Publisher:
         self.settled = self._draining and not self._outbox.has_alert(self._now_s())
         return planned
 
+    def _connect(self) -> Connection:
+        mqtt, sensor = self._mqtt, self._broker.name
+        will = mqtt.topic(sensor, "status"), encode(Status(v=1, sensor=sensor, state="offline"))
+        connection = Connection(
+            self._broker, f"{mqtt.prefix}/{sensor}", will, MaximumPacketSize=MOST_REQUEST_BYTES
+        )
+        # A retained request would be carried out again at every connection.
+        self._resend_refused = connection.subscribe([mqtt.topic(sensor, "resend")], retained=False).refused
+        return connection
+
     def _serve(self, connection: Connection) -> None:
         if self._failure or not self._every_s:
             log.info("Connected to %s.", self._mqtt.url)
-        self._connection, self._failure, self._discovered, self.settled = connection, None, None, False
+        self.connected, self._failure, self._discovered, self.settled = True, None, None, False
         self._outbox.connected(connection.most_in_flight, connection.most_bytes)
         busy_s = self._now_s()
         # On waking, the status at the end is enough, unless the visit turns out long.
@@ -192,12 +198,13 @@ class Publisher:
         try:
             connection.poll(0 if outbox.searching or (idle and not wait) else _POLL_S)
         finally:
-            answers, requests = connection.take()
-            for answer in answers:
+            while connection.answers:
                 self._answered_s = self._now_s()
-                outbox.answered(answer.mid, answer.code, answer.reason, self._answered_s)
-            for request in filter(None, map(parse_request, requests)):
-                outbox.resends.ask(request.stream, request.ranges)
+                outbox.answered(connection.answers.popleft(), self._answered_s)
+            while connection.inbox:
+                message = connection.inbox.popleft()
+                if not message.retain and (request := parse_request(message.payload)):
+                    outbox.resends.ask(request.stream, request.ranges)
         if outbox.flying and self._now_s() - self._answered_s > _ANSWER_S:
             raise LinkError(f"The broker {self._mqtt.url} stopped answering.")
         return idle and not outbox.resends.pending

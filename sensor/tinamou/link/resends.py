@@ -10,6 +10,7 @@ import msgspec
 
 from tinamou.report.messages import Resend
 
+MOST_REQUEST_BYTES = 65_536
 MOST_RANGES = 2000
 WINDOWS_PER_S = 100
 _DAY_S = 86_400
@@ -17,7 +18,7 @@ _DAY_S = 86_400
 
 def parse_request(payload: bytes) -> Resend | None:
     try:
-        return msgspec.json.decode(payload, type=Resend)
+        return msgspec.json.decode(payload, type=Resend) if len(payload) <= MOST_REQUEST_BYTES else None
     except (msgspec.DecodeError, RecursionError, UnicodeError):
         return None
 

@@ -77,6 +77,7 @@ def test_every_topic_follows_the_schema_and_only_the_right_ones_are_retained(tmp
     entity = retained["homeassistant/sensor/tinamou_s1/turdus-merula/config"]
     first = next(json.loads(m.payload) for m in heard.messages if m.topic == entity["state_topic"])
     assert jinja2.Template(entity["value_template"]).render(value_json=first) == "1"
+    assert entity["expire_after"] > 2 * 10
     status = retained[entity["availability_topic"]]
     assert jinja2.Template(entity["availability_template"]).render(value_json=status) == "offline"
 
@@ -238,6 +239,10 @@ def test_tls_with_a_password_or_a_client_certificate(tmp_path, certificates):
         assert "certificate" in ask(tmp_path, broker.url, trust)
 
 
+def test_a_bare_host_that_leads_to_a_broker_without_tls_names_the_remedy(tmp_path, broker):
+    assert "write mqtt:// in mqtt.url" in ask(tmp_path, broker.url.removeprefix("mqtt://"))
+
+
 def test_a_certificate_that_is_not_yet_valid_is_a_clock_problem(tmp_path):
     future = Certificates(tmp_path / "tls", start="20900101000000Z")
     with Mosquitto(tmp_path, tls=future) as broker:
@@ -249,10 +254,10 @@ def test_a_wrong_password_is_reported_and_appears_nowhere(tmp_path, caplog):
     with Mosquitto(tmp_path, users={"s1": "right"}) as broker:
         with Simulation(tmp_path, SHORT, broker.url.replace("//", "//s1:hunter2@")) as sensor:
             sensor.hear(1)
-            wait_for_problem(sensor, "Check the username and password")
+            wait_for_problem(sensor, "Check the username, password")
             sensor.vitals.tick()
         assert ask(tmp_path, broker.url.replace("//", "//s1:right@")) is None
-    assert "refuses this sensor" in caplog.text
+    assert "refuses s1" in caplog.text
     assert "hunter2" not in caplog.text + repr(load_settings(sensor.config))
     assert b"hunter2" not in b"".join(path.read_bytes() for path in sensor.state.iterdir())
 
@@ -276,14 +281,15 @@ def test_a_probe_that_is_given_the_daemons_session_leaves_its_requests_and_its_w
         mqtt = load_settings(
             write_settings(tmp_path, "", broker.url, f"password: word, version: {version}")
         ).mqtt
-        daemon = Connection(Broker(mqtt, "s1"))
+        daemon = Connection(Broker(mqtt, "s1"), "tinamou/s1", will=("tinamou/s1/status", b"{}"))
+        daemon.subscribe(["tinamou/s1/resend"])
         daemon.publish("tinamou/s1/status", b'{"state": "online"}')
-        heard.wait_for("status")  # so it has subscribed
+        heard.wait_for("status")
         heard.publish("tinamou/s1/resend", b"unread")
         assert probe(mqtt, "s1") is None
         daemon.close(goodbye=False)
         heard.wait_for("check")
         assert heard.json("status") == [{"state": "online"}]
-        daemon = Connection(Broker(mqtt, "s1"))
-        assert wait_until(lambda: daemon.poll(0.1) or daemon.take()[1]) == [b"unread"]
+        daemon = Connection(Broker(mqtt, "s1"), "tinamou/s1")
+        assert [message.payload for message in daemon.wait_for(lambda: daemon.inbox)] == [b"unread"]
         daemon.close(goodbye=True)
