@@ -3,9 +3,10 @@
 import math
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,8 @@ class Network:
         except ImportError:  # LiteRT has no wheel for 32-bit Arm
             from tflite_runtime.interpreter import Interpreter
         try:
-            self._interpreter = Interpreter(model_path=str(path), num_threads=1)
+            # Given a path, the runtime maps the file, and a copy over it would change a running network.
+            self._interpreter = Interpreter(model_content=path.read_bytes(), num_threads=1)
             with without_stderr():
                 self._interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as fault:
@@ -43,7 +45,7 @@ class Network:
 
     def __call__(self, values: Floats) -> Floats:
         """One input to logits of shape (steps, outputs)."""
-        scale, zero = self._input["quantization"]
+        scale, zero = _quantisation(self._input)
         if scale:
             limits = np.iinfo(self._input["dtype"])
             values = values / np.float32(scale)
@@ -53,7 +55,7 @@ class Network:
         self._interpreter.set_tensor(self._input["index"], tensor)
         self._interpreter.invoke()
         logits: Floats = self._interpreter.get_tensor(self._output["index"]).astype(np.float32)
-        scale, zero = self._output["quantization"]
+        scale, zero = _quantisation(self._output)
         return ((logits - zero) * np.float32(scale) if scale else logits).reshape(-1, self.outputs)
 
     def operators_outside_xnnpack(self) -> list[str]:
@@ -67,6 +69,12 @@ class Network:
                 running[operator["index"]] = operator["op_name"]
                 wanted += operator["inputs"].tolist()
         return sorted(name for name in running.values() if name != "DELEGATE")
+
+
+def _quantisation(tensor: Mapping[str, Any]) -> tuple[float, int]:
+    """The scale and the zero point. A float tensor's scale is 0."""
+    given = tensor["quantization_parameters"]
+    return (float(given["scales"][0]), int(given["zero_points"][0])) if len(given["scales"]) else (0, 0)
 
 
 @contextmanager

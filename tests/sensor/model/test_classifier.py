@@ -101,3 +101,11 @@ def test_timing_counts_each_stage_once_for_each_member(tmp_path, monkeypatch):
     timing = time_stages(ensemble, noise_segment(), repeats=3)
     assert (timing.front_end_s, timing.network_s, timing.pooling_s, timing.end_to_end_s) == (2, 2, 2, 1)
     assert timing.processing_factor == 10
+
+
+def test_a_bundle_that_is_copied_over_does_not_change_a_running_classifier(tmp_path):
+    classifier, whistle = Classifier(whistle_bundle(tmp_path)), sound(10, (2, 3, LOW_HZ))
+    before, path = classifier.score(whistle), classifier.bundle.network_path
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    assert np.array_equal(classifier.score(whistle), before)
