@@ -73,10 +73,12 @@ def test_the_wheel_installs_with_its_own_dependencies_and_analyzes(wheel, tmp_pa
     assert "import-birdnet" in run(command.with_name("tinamou-tools"), "--help", cwd=tmp_path)
 
 
-def test_a_git_url_installs_and_analyzes(tmp_path):
+def test_a_git_url_installs_and_analyzes_with_git_set_as_on_windows(tmp_path, monkeypatch):
     program("git")
     if not (REPOSITORY / ".git").exists():
         missing("a Git checkout")
+    (settings := tmp_path / "gitconfig").write_text("[core]\nsymlinks = false\nautocrlf = true\n")
+    monkeypatch.setenv("GIT_CONFIG_SYSTEM", str(settings))
     command = install(tmp_path / "venv", "--no-deps", f"git+{REPOSITORY.as_uri()}")
     # The wheel's test proves the dependencies, so here they are borrowed. An editable install is not: its
     # own .pth file is read only in a site folder.
@@ -84,6 +86,7 @@ def test_a_git_url_installs_and_analyzes(tmp_path):
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     where = run(command.with_name("python"), "-Ic", "import tinamou; print(tinamou.__file__)")
     assert Path(where.strip()).is_relative_to(site)
+    assert b"\r" not in (site / "tinamou/shipped/deploy/first-boot.sh").read_bytes()
     assert len(analyze_with(command, tmp_path)[1].splitlines()) == 1 + 20
 
 
