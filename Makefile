@@ -1,13 +1,21 @@
 PYTHON ?= python3
 PIP = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# systemd-python is built against a system package, so without that package its tests skip.
+SYSTEMD = $$(pkg-config --exists libsystemd 2>/dev/null && echo ,systemd)
 
-.PHONY: demo test test-image lint constraints
+.PHONY: demo test test-sensor test-image lint constraints wheels
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/tinamou-tools demo $(if $(value AUDIO),"$$AUDIO")
 
 test: lint
 	.venv/bin/pytest --numprocesses 2 --dist loadfile
+
+# The sensor's tests alone, without TensorFlow, as in: make test-sensor PYTHON=python3.13
+test-sensor:
+	$(PYTHON) -m venv --clear .venv-sensor
+	.venv-sensor/bin/python $(PIP) --editable ".[clips,cluster,test$(SYSTEMD)]"
+	.venv-sensor/bin/pytest --numprocesses 2 --dist loadfile tests/sensor
 
 # Boots a prepared card under emulation. It needs root and qemu-system-arm, and takes far longer than `test`.
 test-image: .venv/ready
@@ -25,11 +33,10 @@ lint: .venv/ready
 	@.venv-demo/bin/python $(PIP) --editable '.[station]'
 	@touch $@
 
-# systemd-python is built against a system package, so without that package its tests skip.
 .venv/ready: pyproject.toml constraints.txt .ci/system-packages
 	sh .ci/system-packages
 	$(PYTHON) -m venv .venv
-	.venv/bin/python $(PIP) --editable ".[clips,cluster,postgres,station,train,test$$(pkg-config --exists libsystemd 2>/dev/null && echo ,systemd)]"
+	.venv/bin/python $(PIP) --editable ".[clips,cluster,postgres,station,train,test$(SYSTEMD)]"
 	touch $@
 
 # Needs uv. It resolves for this machine, so 32-bit Arm's NumPy 1 stays out. For backports-strenum, uv
@@ -39,3 +46,14 @@ constraints:
 		--no-emit-package backports-strenum --no-annotate --no-header --quiet -o constraints.txt
 	uv pip compile pyproject.toml --extra clips --constraint constraints.txt --generate-hashes --python-version 3.11 \
 		--no-emit-package backports-strenum --no-annotate --no-header --quiet -o deploy/requirements.txt
+
+# Needs uv. It fails unless every system in docs/install.md can install with no compiler.
+wheels:
+	@set -e; for system in x86_64-manylinux_2_28 aarch64-manylinux_2_28 x86_64-pc-windows-msvc aarch64-apple-darwin; do \
+		for python in 3.11 3.12 3.13; do \
+			MACOSX_DEPLOYMENT_TARGET=14.0 uv pip compile pyproject.toml --only-binary :all: --quiet \
+				--extra clips --extra cluster --extra postgres --extra station --extra train \
+				--python-platform $$system --python-version $$python >/dev/null; \
+			echo "$$system, Python $$python: wheels resolve"; \
+		done; \
+	done

@@ -6,17 +6,15 @@ import subprocess
 import sys
 from collections import defaultdict
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 import typer
 
 from rigs.commands import tinamou, tools
+from rigs.pages import blocks, each_page, prose
 from tinamou import cli as sensor_cli
 from tinamou_tools import cli as tools_cli
 
-REPOSITORY = Path(__file__).parent.parent
-PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("models/*/*.md")])
 PROGRAMS = {
     "tinamou": typer.main.get_command(sensor_cli.app),
     "tinamou-tools": typer.main.get_command(tools_cli.app),
@@ -48,15 +46,13 @@ def test_every_help_has_an_example_that_parses(name):
         parse(words)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
+@each_page
 def test_the_docs_name_only_commands_and_options_that_exist(page):
-    text = page.read_text(encoding="utf-8")
-    for block in re.findall(r"```(?:sh|powershell)\n(.*?)```", text, re.DOTALL):
+    for block in blocks(page, "(?:sh|bat)"):
         for words in command_lines(block):
             parse(words)
-    prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
     every = {name for command in COMMANDS.values() for option in command.params for name in option.opts}
-    for span in re.findall(r"`([^`]+)`", prose):
+    for span in re.findall(r"`([^`]+)`", prose(page)):
         named = set(re.findall(r"(?<!\S)--[a-z-]+", span)) - {"--help"}
         if called := re.match(r"tinamou(-tools)? [a-z][a-z-]*", span):
             assert named <= {name for option in COMMANDS[called[0]].params for name in option.opts}, span
