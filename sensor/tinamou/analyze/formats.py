@@ -40,7 +40,6 @@ class Tables:
                     for label, score, detected in zip(labels, scores.tolist(), scores >= least, strict=True)
                     if detected or self.everything
                 )
-            out.flush()
 
     def raven(self, out: TextIO, recordings: Recordings) -> None:
         """Raven lays the files that a table names end to end, and counts time along them all."""

@@ -71,12 +71,16 @@ def is_stream(path: Path) -> bool:
     return path.exists() and not path.is_file() and not path.is_dir()
 
 
-def track_paths(recordings: Sequence[Path], folder: Path) -> dict[Path, Path]:
-    """A label file in `folder` for each recording, laid out as they are, since names repeat across cards."""
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(
-            f"{folder} is not a folder. Audacity needs a file for each recording: name a folder."
-        )
+def track_paths(paths: Sequence[Path], recordings: Sequence[Path], folder: Path | None) -> dict[Path, Path]:
+    """An Audacity track cannot name its recording, so each gets a file in `folder`, unless there is but one.
+
+    The files are laid out as the recordings are, since names repeat across cards.
+    """
+    into_folder = folder and (folder.is_dir() or (paths[0].is_dir() and not folder.suffix))
+    if len(recordings) == 1 and not into_folder:
+        return {}
+    if folder is None or (folder.exists() and not folder.is_dir()):
+        raise UsageError("Audacity needs a label file for each recording. Name a folder with --output.")
     whole = [Path(os.path.abspath(recording)) for recording in recordings]  # noqa: PTH100 (drops '..', keeps links)
     root = os.path.commonpath([path.parent for path in whole])
     return {

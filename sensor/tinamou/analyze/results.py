@@ -8,10 +8,21 @@ from pathlib import Path
 
 import msgspec
 
+from tinamou.analyze.output import is_stream
 from tinamou.analyze.scoring import Job, Scored
 from tinamou.errors import TinamouError
 
 FORMAT = 1
+RESUME_SUFFIX = ".tinamou-resume"
+
+
+def resume_path(output: Path | None, is_folder: bool) -> Path | None:
+    if output is None or is_stream(output):
+        return None
+    output = output.resolve()
+    path = output / RESUME_SUFFIX if is_folder else output.with_name(output.name + RESUME_SUFFIX)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 def result_key(job: Job, path: Path) -> bytes:

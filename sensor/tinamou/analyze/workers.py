@@ -26,7 +26,7 @@ Outcome = Scored | RecordingError
 
 def core_count() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, MAX_JOBS)
+    return usable or 1
 
 
 @contextmanager
@@ -84,9 +84,9 @@ def cluster(address: str) -> Iterator[Executor]:
 
 
 def score_with(
-    executor: Executor, job: Job, paths: Iterable[Path], tick: Callable[[], None]
+    executor: Executor, job: Job, paths: Iterable[Path], advance: Callable[[float], None]
 ) -> Iterator[tuple[Path, Outcome]]:
-    """Outcomes in the order in which they finish. `tick` is called each second while none does."""
+    """Outcomes in the order in which they finish. `advance` is given 1 for each, and 0 while none does."""
     waiting = iter(paths)
     running: dict[Future[Scored], Path] = {}
     finished: queue.SimpleQueue[Future[Scored]] = queue.SimpleQueue()
@@ -103,9 +103,10 @@ def score_with(
         try:
             future = finished.get(timeout=1)
         except queue.Empty:
-            tick()
+            advance(0)
             continue
         path = running.pop(future)
+        advance(1)
         yield path, _outcome(future, path)
 
 

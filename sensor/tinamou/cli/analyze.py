@@ -75,7 +75,8 @@ def analyze(
     summary = run.analyze(paths, options)
     print(
         f"Scored {summary.scored} of {summary.scored + summary.skipped} recording(s), "
-        f"{timedelta(seconds=round(summary.listened_s))} of sound: {summary.detections} detection(s).",
+        f"{timedelta(seconds=round(summary.listened_s))} of sound: {summary.detections} detection(s)."
+        + ("" if summary.detections or everything else " --all lists the scores under the thresholds."),
         file=sys.stderr,
     )
     raise typer.Exit(1 if summary.skipped else 0)

@@ -19,8 +19,10 @@ import soundfile
 from rigs.commands import TINAMOU, tinamou
 from rigs.whistles import HIGH_HZ, LOW_HZ, recording, whistle_bundle
 from tinamou.analyze import run, workers
+from tinamou.analyze.results import RESUME_SUFFIX, result_key
 from tinamou.analyze.scoring import Job, score_in_worker
 from tinamou.errors import TinamouError
+from tinamou.model.classifier import load_ensemble
 
 OUT, CARD = Path("out.csv"), Path("card")
 
@@ -64,8 +66,10 @@ def held_run(model):
     command = [*TINAMOU, "analyze", CARD, "--all", "--model", model, "--output", OUT, "--jobs", "2"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            draft = Path(f".{OUT}.tinamou-part")
-            wait_for(lambda: draft.exists() and "3.wav" in draft.read_text())
+            job = run.job_for(load_ensemble([model]), run.Options(models=[str(model)], everything=True))
+            keys = [result_key(job, CARD / f"{index}.wav") for index in range(4)]
+            kept = Path(f"{OUT}{RESUME_SUFFIX}-wal")  # the run's lock keeps readers out of the database
+            wait_for(lambda: kept.exists() and all(key in kept.read_bytes() for key in keys))
             yield process
         finally:
             process.kill()
