@@ -12,8 +12,7 @@ import msgspec
 from tinamou.audio.levels import measure
 from tinamou.audio.recorder import FLAT, Recorder
 from tinamou.audio.schedule import Timetable
-from tinamou.audio.segments import Segment
-from tinamou.audio.timeline import Item
+from tinamou.audio.segments import Item, Segment
 from tinamou.config import Equipment, Settings, load_equipment, load_settings
 from tinamou.errors import SettingsError, TinamouError
 from tinamou.link.probe import probe
@@ -21,11 +20,11 @@ from tinamou.model.bundle import BundleError
 from tinamou.model.timing import noise_segment, time_stages
 from tinamou.report.messages import Status
 from tinamou.status import read_report
-from tinamou.store.keeper import is_in_use
 from tinamou.store.speech import SpeechDetector
 from tinamou.system.clock import Clock, rtc_agrees
 from tinamou.system.health import disk_free_mb, read_health
-from tinamou.vitals import board_problems, microphone_problems, room_for_scores_mb
+from tinamou.system.lock import is_in_use
+from tinamou.vitals import CLIPPING, board_problems, microphone_problems, room_for_scores_mb
 
 _LISTEN_S = 3
 _DAEMON_PATIENCE_S = 80  # it writes its report at least once a minute while anything changes
@@ -84,11 +83,11 @@ def _attempt(name: str, look: Callable[[], str]) -> Check:
     except TinamouError as fault:
         return Check(name, False, str(fault))
     except OSError as fault:
-        return Check(name, False, f"{fault.filename}: {fault.strerror}. Run this as the daemon's user.")
+        return Check(name, False, f"{fault.filename}: {fault.strerror}. Run this with: sudo -u tinamou")
 
 
 def _settings_and_model(config_path: Path, settings: Settings) -> list[Check]:
-    valid = _attempt("settings", lambda: _settings(settings))
+    valid = _attempt("settings", lambda: _settings(config_path, settings))
     try:
         equipment = load_equipment(config_path)
     except BundleError as fault:
@@ -98,21 +97,20 @@ def _settings_and_model(config_path: Path, settings: Settings) -> list[Check]:
     return [valid, _attempt("model", lambda: _model(equipment)), _attempt("speed", lambda: _speed(equipment))]
 
 
-def _settings(settings: Settings) -> str:
+def _settings(config_path: Path, settings: Settings) -> str:
     if settings.clips.enabled:
         SpeechDetector()  # the daemon would not start without it
-    return f"sensor {settings.sensor}, schedule {', '.join(map(str, settings.schedule))}"
+    return f"{config_path}: sensor {settings.sensor}, schedule {', '.join(map(str, settings.schedule))}"
 
 
 def _model(equipment: Equipment) -> str:
-    manifests = [member.bundle.manifest for member in equipment.ensemble.members]
-    for manifest in manifests:
+    for manifest in equipment.manifests:
         if manifest.region and equipment.settings.site.lies_outside(manifest.region):
             raise TinamouError(
                 f"{manifest.name} is for {manifest.region.name}, and this site lies outside it. "
                 "Check the signs of latitude and longitude, or use a model of the local species."
             )
-    names = ", ".join(manifest.name for manifest in manifests)
+    names = ", ".join(manifest.name for manifest in equipment.manifests)
     return f"{names}, {len(equipment.classes)} classes, self-test passed"
 
 
@@ -162,7 +160,7 @@ def _listen(settings: Settings) -> str:
     if recorder.problem or not heard:
         raise TinamouError(recorder.problem or f"{recorder.format}: {FLAT}")
     if any(levels.saturated for levels in heard):
-        raise TinamouError(f"{recorder.format}: The microphone is clipping. Turn its gain down.")
+        raise TinamouError(f"{recorder.format}: {CLIPPING}")
     return f"{recorder.format}, {heard[-1].level_dbfs:.0f} dBFS"
 
 
@@ -172,7 +170,7 @@ def _disk(settings: Settings) -> str:
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise TinamouError(
             f"{nearest} is not a folder that this user can write to. "
-            "Change state_dir, or start the service and run this as its user."
+            "Set state_dir to a folder of your own. For the service, start it and use: sudo -u tinamou"
         )
     needed_mb = room_for_scores_mb(settings)
     if (free_mb := disk_free_mb(folder) or 0) < needed_mb:

@@ -18,7 +18,7 @@ from tinamou.audio.segments import SEGMENT_S
 from tinamou.errors import SettingsError
 from tinamou.link.connection import Broker
 from tinamou.link.settings import MqttSettings, Secret
-from tinamou.model.bundle import DEFAULT_MODEL, Latitude, Longitude, Region
+from tinamou.model.bundle import DEFAULT_MODEL, Latitude, Longitude, Manifest, Region
 from tinamou.model.classifier import Ensemble, load_ensemble
 from tinamou.report.messages import SENSOR_PATTERN, SetupClass
 from tinamou.report.setups import find_class, setup_classes
@@ -119,6 +119,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     def zone(self) -> zoneinfo.ZoneInfo | None:
         return self.site.timezone.info if self.site.timezone else None
 
+    @property
+    def metered_s(self) -> int | None:
+        """The time between connections, on a metered link."""
+        return int(self.connect_every) if self.link == "metered" else None
+
     def timetable(self) -> Timetable:
         return Timetable(self.schedule, self.zone, self.site.latitude, self.site.longitude)
 
@@ -132,6 +137,10 @@ class Equipment:
     classes: tuple[SetupClass, ...]
     watched: tuple[str, ...]
     broker: Broker | None
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return [member.bundle.manifest for member in self.ensemble.members]
 
 
 def load_settings(path: Path) -> Settings:
@@ -147,7 +156,7 @@ def load_settings(path: Path) -> Settings:
             raise ValueError(f"must be from {SEGMENT_S}s to 7 days.")
     with _key(path, "link"):
         mqtt = settings.mqtt
-        if settings.link == "metered" and mqtt and (mqtt.class_topics or mqtt.home_assistant):
+        if settings.metered_s and mqtt and (mqtt.class_topics or mqtt.home_assistant):
             raise ValueError(
                 "a metered link sends no class topics. Turn off class_topics and home_assistant."
             )

@@ -21,7 +21,11 @@ def require_extra(extra: str, *modules: str) -> None:
     """Stop with the install line unless the extra's top-level modules are installed."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
-            raise TinamouError(
-                f"This needs the '{extra}' extra ({module} is not installed). "
-                f"In Tinamou's folder, run: pip install '.[{extra}]'"
-            )
+            raise missing_extra(extra, module)
+
+
+def missing_extra(extra: str, module: str) -> TinamouError:
+    return TinamouError(
+        f"This needs the '{extra}' extra ({module} is not installed). "
+        f'In Tinamou\'s folder, run: pip install ".[{extra}]". With a wheel, put [{extra}] after its name.'
+    )

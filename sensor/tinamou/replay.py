@@ -2,6 +2,9 @@
 
 A recording with a start time is placed at it, as `file`. One that follows on from the one before shares its
 time line, so that one-minute files fill five-minute windows. Recordings with no time lie end to end from now.
+
+The store knows how far each recording is scored, under two keys: one for the whole file, and one for its
+first bytes. Two files that start alike and differ in length are copies, of which one was cut short.
 """
 
 import hashlib
@@ -16,7 +19,7 @@ from itertools import islice
 from pathlib import Path
 
 from tinamou.audio.recordings import RecordingError, duration_s, find_recordings, read_segments
-from tinamou.audio.segments import SEGMENT_S, Missed, Segment
+from tinamou.audio.segments import RATE_HZ, SEGMENT_S, Missed, Segment
 from tinamou.audio.start_time import start_time
 from tinamou.errors import TinamouError, UsageError
 from tinamou.link.publisher import Publisher
@@ -31,6 +34,8 @@ log = logging.getLogger(__name__)
 
 _OVERLAP_S = 1.0  # names and headers give whole seconds
 _TRIAL_STEP = 60  # segments that are only read, between two chances to stop
+_HEAD_BYTES = 65_536
+_SLACK_S = 0.001  # resampling moves the end by a sample
 _PATIENCE_S = 10  # with a broker that makes no progress
 
 
@@ -132,9 +137,9 @@ class Replay:
             raise UnfinishedError("\n".join([advice, *publisher.problems()[:1]]))
 
     def _play(self, recording: Recording, advance: Callable[[float], None]) -> Iterator[None]:
-        key = self._key(recording)
-        done_s = self._worker.replayed.get(key) or self._keeper.use(Store.replayed_s, key)
-        if done_s == math.inf:
+        key, head_key = self._keys(recording)
+        done_s, copy_s = self._done_s(key), self._done_s(head_key)
+        if done_s == math.inf or copy_s > recording.length_s + _SLACK_S:
             self._skipped += 1
             advance(recording.length_s)
             yield
@@ -143,13 +148,17 @@ class Replay:
             # A damaged file is left out whole. Its mended copy is another file, and would double the start.
             trial = read_segments(recording.path, self._channel)
             yield from (None for _ in islice(trial, _TRIAL_STEP, None, _TRIAL_STEP))
+        if copy_s < recording.length_s - _SLACK_S:
+            done_s = max(done_s, copy_s)
         placed, flat_s = None, 0.0
         for segment in read_segments(recording.path, self._channel):
-            if segment.start_s >= done_s:
-                epoch, offset_s = placed = placed or self._place(recording, key, segment.start_s)
-                moved = Segment(offset_s + segment.start_s, segment.samples)
-                entry = self._worker.take(moved, epoch, replayed={key: segment.end_s})
-                flat_s += segment.length_s * isinstance(entry, Missed)
+            if segment.end_s > done_s:
+                from_s = max(segment.start_s, done_s)
+                epoch, offset_s = placed = placed or self._place(recording, key, from_s)
+                scored = round((from_s - segment.start_s) * RATE_HZ)
+                rest = Segment(offset_s + from_s, segment.samples[scored:])
+                entry = self._worker.take(rest, epoch, replayed={key: segment.end_s, head_key: segment.end_s})
+                flat_s += rest.length_s * isinstance(entry, Missed)
                 self._end_s = entry.end_s
                 self._untimed_end_s = self._untimed_end_s if recording.start else entry.end_s
             advance(segment.length_s)
@@ -159,16 +168,21 @@ class Replay:
         if flat_s:
             log.warning("%s has a flat signal for %.0f s, which count as missed.", recording.path, flat_s)
 
-    def _key(self, recording: Recording) -> str:
+    def _done_s(self, key: str) -> float:
+        return self._worker.replayed.get(key) or self._keeper.use(Store.replayed_s, key)
+
+    def _keys(self, recording: Recording) -> tuple[str, str]:
         """The same sound at the same time, scored by the same models for the same sensor, in any folder."""
-        try:
-            content = file_sha256(recording.path)
-        except OSError as fault:
-            raise RecordingError(f"{recording.path}: {fault.strerror}. Copy it again.") from None
         setup = self._worker.setup
         when = recording.start.timestamp() if recording.start else recording.path.name
-        parts = content, when, self._channel, setup.sensor, [model.sha256 for model in setup.models]
-        return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+        context = when, self._channel, setup.sensor, [model.sha256 for model in setup.models]
+        try:
+            with recording.path.open("rb") as file:
+                contents = file_sha256(recording.path), file.read(_HEAD_BYTES)
+        except OSError as fault:
+            raise RecordingError(f"{recording.path}: {fault.strerror}. Copy it again.") from None
+        whole, head = (hashlib.sha256(repr((one, *context)).encode()).hexdigest()[:32] for one in contents)
+        return whole, head
 
     def _place(self, recording: Recording, key: str, from_s: float) -> tuple[Epoch, float]:
         """The time line for the part from `from_s` on, and where on it the recording's own start falls."""

@@ -7,11 +7,12 @@ import msgspec
 from msgspec.structs import replace
 
 from tinamou.config import load_settings
+from tinamou.errors import TinamouError
 from tinamou.link.publisher import STATUS_S
 from tinamou.report.messages import Status
-from tinamou.store.keeper import is_in_use
 from tinamou.store.snapshot import Summary, read_snapshot
 from tinamou.system.clock import Clock
+from tinamou.system.lock import is_in_use
 
 _STALE = (
     "The daemon runs, but its report is not up to date. It is starting, or cannot write to its state folder. "
@@ -28,7 +29,10 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
 
 def read_report(config_path: Path, clock: Clock) -> Report:
     settings = load_settings(config_path)
-    running, snapshot = is_in_use(settings.state_dir), read_snapshot(settings.state_dir)
+    try:
+        running, snapshot = is_in_use(settings.state_dir), read_snapshot(settings.state_dir)
+    except PermissionError:
+        raise TinamouError(f"This user may not read {settings.state_dir}. Run this with sudo.") from None
     status = snapshot.status if snapshot else Status(v=1, sensor=str(settings.sensor), state="offline")
     age_s = clock.uptime_s() - (status.uptime_s or 0)
     fresh = status.state == "online" and status.boot == clock.boot and age_s < 2 * STATUS_S

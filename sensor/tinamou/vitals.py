@@ -2,11 +2,10 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 from tinamou.audio.levels import Levels
 from tinamou.audio.segments import SEGMENT_S, Reason
@@ -25,6 +24,7 @@ log = logging.getLogger(__name__)
 
 RESERVE_MB = 200
 NOTES = Path("/run/tinamou")
+CLIPPING = "The microphone is clipping. Turn its gain down."
 _HOT_C = 80  # where a Pi starts to slow down
 _RECENT_S = 3600
 _MANY_RESTARTS = 3
@@ -80,10 +80,15 @@ def microphone_problems(status: Status) -> list[str]:
     return [problem for problem in status.problems or () if "microphone" in problem and problem not in notes]
 
 
+class Part(Protocol):
+    """It logs its own problem."""
+
+    problem: str | None
+
+
 class Vitals:
     """`status` may be called from any thread, and the rest from the worker's.
 
-    `sources` give further problems, which they log themselves.
     A `live` sensor has a microphone, and depends on its clock.
     """
 
@@ -93,7 +98,7 @@ class Vitals:
         self._settings, self._keeper, self._clock, self._service = settings, keeper, clock, service
         self._restarts, self._live = restarts, live
         self.publisher: Publisher | None = None
-        self.sources: list[Callable[[], str | None]] = []
+        self.parts: list[Part] = []
         self._last_day = LastDay(keeper)
         self._levels: Levels | None = None
         self._factor: float | None = None
@@ -122,21 +127,21 @@ class Vitals:
         self._unwritten = True
 
     def status(self, state: State, next_s: int | None) -> Status:
-        reading, levels, sensor = self._clock.read(), self._levels, str(self._settings.sensor)
+        epoch, uptime_s = live_epoch(self._clock), int(self._clock.uptime_s())
+        levels, sensor = self._levels, str(self._settings.sensor)
         health = read_health(self._settings.state_dir)
+        listening = None if self._doing == "starting" else self._doing == "listening"
         holdings = self._keeper.use(Store.holdings, sensor)
         return Status(
             v=1,
             sensor=sensor,
             state=state,
-            time=datetime.fromtimestamp(round(reading.boot_utc_s) + int(reading.uptime_s), UTC),
-            clock="synced" if reading.synced else "unsynced",
-            boot=reading.boot,
-            uptime_s=int(reading.uptime_s),
+            time=epoch.time(uptime_s),
+            clock=epoch.clock,
+            boot=epoch.boot,
+            uptime_s=uptime_s,
             next_s=next_s,
-            listening=False
-            if state == "offline"
-            else {"starting": None, "listening": True}.get(self._doing, False),
+            listening=state != "offline" and listening,
             health=SensorHealth(
                 level_dbfs=round(levels.level_dbfs) if levels else None,
                 clipped=round(levels.clipped, 4) if levels else None,
@@ -159,7 +164,7 @@ class Vitals:
             return
         self._looked_s = now_s
         problems = self._problems(read_health(self._settings.state_dir))
-        for problem in set(problems) - self._logged - {source() for source in self.sources}:
+        for problem in set(problems) - self._logged - {part.problem for part in self.parts}:
             log.warning(problem)
         self._logged = set(problems)
         shown = problems, self._doing, self._link()
@@ -192,7 +197,7 @@ class Vitals:
             "The sensor fell behind within the last hour, and dropped sound. Use a smaller model.": (
                 now_s - self._overloaded_s < _RECENT_S
             ),
-            "The microphone is clipping. Turn its gain down.": self._saturated >= _SATURATED_IN_A_ROW,
+            CLIPPING: self._saturated >= _SATURATED_IN_A_ROW,
             "The clock has not been set, so times are a guess. Give it a time server or a real-time clock.": (
                 self._live and not reading.synced
             ),
@@ -201,7 +206,7 @@ class Vitals:
             ),
         }
         return (
-            *filter(None, (source() for source in self.sources)),
+            *filter(None, (part.problem for part in self.parts)),
             *self._keeper.problems(),
             *root_notes(),
             *(self.publisher.problems() if self.publisher else ()),

@@ -41,8 +41,10 @@ def load(path: Path, schema: type[T], error: type[TinamouError] = SettingsError)
         if len(data) > MAX_BYTES:
             raise error(f"{path} is larger than {MAX_BYTES // 1_000_000} MB. Is it the right file?")
         return _Reader(path.absolute().parent).read(data, schema)
+    except PermissionError:
+        raise error(f"This user may not read {path}. Run this as one who may, such as with sudo.") from None
     except OSError as fault:
-        raise error(f"{path}: {fault.strerror}. Check the path and its permissions.") from None
+        raise error(f"{path}: {fault.strerror}. Check the path.") from None
     except yaml.MarkedYAMLError as fault:
         mark = fault.context_mark if "scanning" in (fault.context or "") else None
         mark = mark or fault.problem_mark

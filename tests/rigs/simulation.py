@@ -107,17 +107,17 @@ class Simulation:
 
     def hear(self, segments, length_s=10, microphone=None):
         for _ in range(segments):
-            self._take(TokenSegment(self.end_s, _NOISE, length_s), microphone)
+            self._take(TokenSegment(self.end_s, _NOISE, microphone, length_s))
 
     def miss(self, length_s, reason="microphone"):
-        self._take(Missed(self.end_s, self.end_s + length_s, reason), None)
+        self._take(Missed(self.end_s, self.end_s + length_s, reason))
 
-    def _take(self, item, microphone):
+    def _take(self, item):
         self.end_s = item.end_s
         if not self.publisher:
             self.clock.at_s = self.end_s
         self.keeper.use(Store.set_clock, epoch := live_epoch(self.clock))
-        self.line.worker.take(item, epoch, microphone)
+        self.line.worker.take(item, epoch)
         self.line.export.tick(self.clock.uptime_s())
 
     def skip_syncing(self):

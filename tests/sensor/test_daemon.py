@@ -1,7 +1,6 @@
 """`tinamou run` as a process."""
 
 import json
-import os
 import random
 import resource
 import socket
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from typer.testing import CliRunner
 
 from rigs.chaos import Replayer, check_windows, final_status, storm
 from rigs.commands import TINAMOU, tinamou
@@ -19,6 +19,7 @@ from rigs.mosquitto import Mosquitto, wait_until
 from rigs.power import Mains
 from rigs.simulation import FakeClock, Simulation, write_settings
 from rigs.whistles import HIGH_HZ, LOW_HZ, recording, whistle_bundle
+from tinamou.cli.sensor import app
 
 
 @pytest.fixture
@@ -91,13 +92,32 @@ def test_a_recording_that_is_damaged_or_in_a_repeated_hour_counts_once_when_mend
     ]
 
 
-def test_without_fcntl_as_on_windows_the_sensor_says_so_and_analyze_works(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['fcntl'] = None")
-    config, env = settings(tmp_path), os.environ | {"PYTHONPATH": str(tmp_path)}
-    for command in "run", "check", "status":
-        result = tinamou(command, "--config", config, env=env)
-        assert (result.returncode, result.stderr.count("\n"), "Windows" in result.stderr) == (1, 1, True)
-    assert tinamou("analyze", recording(tmp_path / "a.wav", 1), env=env).returncode == 0
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_wav_and_its_copy_that_was_cut_short_count_once(tmp_path, order):
+    whole = recording(tmp_path / "whole/20270112T090000Z.wav", 35, (26, 28, LOW_HZ))
+    (cut := tmp_path / whole.name).write_bytes(whole.read_bytes()[: whole.stat().st_size * 2 // 3])
+    for path in (cut, whole)[::order]:
+        assert tinamou("run", "--config", settings(tmp_path), "--input", path).returncode == 0
+    windows = stored(tmp_path)
+    assert sum(window.listened_s for window in windows) == pytest.approx(35)
+    assert sum(window.classes["low"].detections for window in windows) == 1
+
+
+def test_recordings_that_only_start_alike_are_each_scored(tmp_path):
+    first = recording(tmp_path / "1/a.wav", 12)
+    (tmp_path / "2").mkdir()
+    (tmp_path / "2/a.wav").write_bytes(first.read_bytes()[:-100] + bytes(100))
+    assert "Scored 2" in tinamou("run", "--config", settings(tmp_path), "--input", tmp_path).stderr
+    assert [window.listened_s for window in stored(tmp_path)] == [24]
+
+
+def test_settings_are_found_in_the_current_folder_else_where_the_installer_puts_them(tmp_path, monkeypatch):
+    monkeypatch.setattr("tinamou.cli.sensor._INSTALLED", tmp_path / "etc/tinamou.yaml")
+    monkeypatch.chdir(tmp_path)
+    assert "state_dir: state" in str(CliRunner().invoke(app, ["status"]).exception)
+    for folder, name in (tmp_path / "etc", "installed"), (tmp_path, "here"):
+        write_settings(folder, f"sensor: {name}")
+        assert CliRunner().invoke(app, ["status"]).stdout.startswith(f"{name}: not running")
 
 
 def test_an_ensemble_with_interference_and_a_threshold_override(tmp_path):

@@ -12,12 +12,11 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from rigs.simulation import FakeClock, PaperBroker, Simulation, timeless
-from tinamou.audio.microphone import Format
-from tinamou.audio.segments import Missed, Segment
+from tinamou.audio.inbox import QUEUED_SEGMENTS, Inbox
+from tinamou.audio.segments import Format, Missed, Segment
 from tinamou.report.messages import encode
 from tinamou.report.windows import Epoch
 from tinamou.store.store import Store
-from tinamou.worker import QUEUED_SEGMENTS, Inbox
 
 FAULTS = st.one_of(
     st.tuples(st.just("hear"), st.integers(1, 40)),
@@ -112,12 +111,12 @@ def test_over_more_than_a_year_memory_stays_flat_and_the_disk_under_its_cap(tmp_
 def test_a_worker_that_falls_behind_has_a_bounded_queue_and_each_dropped_second_is_reported(tmp_path):
     inbox, samples = Inbox(), np.random.default_rng(0).normal(0, 0.01, 480_000).astype(np.float32)
     for number in range(300):
-        inbox.put(Segment(10 * number, samples), None)
-    arrivals = list(iter(lambda: inbox.get(0), None))
-    assert len(arrivals) == QUEUED_SEGMENTS + 1
+        inbox.put(Segment(10 * number, samples))
+    items = list(inbox.drain())
+    assert len(items) == QUEUED_SEGMENTS + 1
     with Simulation(tmp_path) as sensor:
-        for arrival in arrivals:
-            sensor.line.worker.take(arrival.item, Epoch(sensor.clock.boot, 0, "synced"))
+        for item in items:
+            sensor.line.worker.take(item, Epoch(sensor.clock.boot, 0, "synced"))
         assert [(w.listened_s, w.missed_s) for w in sensor.windows()] == [
             (60, {"overload": 240}),
             (0, {"overload": 2700}),

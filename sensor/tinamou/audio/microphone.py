@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from tinamou.audio.segments import RATE_HZ, Floats
+from tinamou.audio.segments import RATE_HZ, Floats, Format
 from tinamou.errors import TinamouError
 
 BLOCK_S = 0.5  # few wake-ups
@@ -38,19 +38,6 @@ class MicrophoneSettings(msgspec.Struct, frozen=True, kw_only=True):
                 "device must be 'auto' or part of the microphone's name, because card numbers change. "
                 "'tinamou check' shows the name."
             )
-
-
-@dataclass(frozen=True)
-class Format:
-    """As opened. The name has no card number, so it is the same after a replug."""
-
-    device: str
-    rate_hz: int
-    channels: int
-    channel: int
-
-    def __str__(self) -> str:
-        return f"{self.device}, {self.rate_hz} Hz, channel {self.channel} of {self.channels}"
 
 
 @dataclass(frozen=True)

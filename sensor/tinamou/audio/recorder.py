@@ -14,13 +14,14 @@ import logging
 import queue
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 
 import soxr
 
-from tinamou.audio.microphone import Format, MicrophoneError, MicrophoneSettings, open_microphone
+from tinamou.audio.microphone import MicrophoneError, MicrophoneSettings, open_microphone
 from tinamou.audio.schedule import Timetable
-from tinamou.audio.segments import RATE_HZ, Floats, Reason
-from tinamou.audio.timeline import STALL_S, Item, Timeline
+from tinamou.audio.segments import RATE_HZ, Floats, Format, Item, Reason, Segment
+from tinamou.audio.timeline import STALL_S, Timeline
 from tinamou.system.clock import Clock
 
 log = logging.getLogger(__name__)
@@ -86,8 +87,8 @@ class _Capture(threading.Thread):
 class Recorder:
     """Calls `emit`, which must not block, about every 10 s or sooner, from `start` until `stop`.
 
-    `format` is the one last opened, and is set before its first segment is emitted. `problem` says in words
-    why there is no sound. Once `stuck`, the time line goes on as missed, and the process should exit.
+    `format` is the one last opened. `problem` says in words why there is no sound. Once `stuck`, the time
+    line goes on as missed, and the process should exit.
     """
 
     def __init__(
@@ -102,7 +103,7 @@ class Recorder:
         self.stuck = False
 
     @property
-    def asleep(self) -> bool:
+    def _asleep(self) -> bool:
         return not self._timetable.listens(self._clock.read())
 
     def start(self, from_s: float | None = None) -> None:
@@ -111,19 +112,18 @@ class Recorder:
         self._miss("stopped")
         self._thread.start()
 
-    def stop(self) -> bool:
-        """Emit the part segment and end the time line. False if the microphone would not close."""
+    def stop(self) -> None:
+        """Emit the part segment and end the time line."""
         self._stopping.set()
         if self._thread.is_alive():
             self._thread.join()
-        return not self.stuck
 
     def _run(self) -> None:
         try:
             while not self._stopping.is_set():
                 if self.stuck:
                     self._wait(_TICK_S)
-                elif self.asleep:
+                elif self._asleep:
                     if self._reason != "schedule":
                         self._miss("schedule")
                     self._wait(_TICK_S)
@@ -166,7 +166,7 @@ class Recorder:
             self._report(FLAT if flat else _OVERFLOWED if heard_s - overflowed_s < _HUNG_S else None)
             self._send(items)
             # Asked between segments, so that a minute of a duty cycle is six whole segments.
-            if items and self.asleep:
+            if items and self._asleep:
                 return "schedule"
             flat_before = min(flat_before, flat)
             if flat - flat_before >= _FLAT_SEGMENTS:
@@ -200,7 +200,7 @@ class Recorder:
 
     def _send(self, items: list[Item]) -> None:
         for item in items:
-            self._emit(item)
+            self._emit(replace(item, microphone=self.format) if isinstance(item, Segment) else item)
 
     def _report(self, problem: str | None) -> None:
         if problem != self.problem:

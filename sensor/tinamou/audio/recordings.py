@@ -1,6 +1,7 @@
 """Recordings on disk, found and streamed as segments."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -69,8 +70,11 @@ def open_recording(path: Path, in_order: bool = False) -> Iterator[soundfile.Sou
     """Any failure to open or decode, inside the block too, becomes a `RecordingError`."""
     kind = _InOrder if in_order else soundfile.SoundFile
     try:
-        with path.open("rb") as raw, kind(os.dup(raw.fileno())) as file:
-            yield file
+        with path.open("rb", buffering=0) as raw:
+            # On Windows, libsndfile may have another C runtime than Python, and so other descriptors.
+            source = raw if sys.platform == "win32" else os.dup(raw.fileno())
+            with kind(source) as file:
+                yield file
     except OSError as fault:
         raise RecordingError(f"{path}: {fault.strerror}. Check the path and its permissions.") from None
     except soundfile.LibsndfileError as fault:
@@ -105,6 +109,10 @@ def read_segments(path: Path, channel: int = 1) -> Iterator[Segment]:
         raise RecordingError(f"{path} holds no sound. Remove it, or copy it again.")
 
 
+def _bytes_read(file: soundfile.SoundFile) -> int:
+    return os.lseek(file.name if isinstance(file.name, int) else file.name.fileno(), 0, os.SEEK_CUR)
+
+
 def _blocks(path: Path, channel: int) -> Iterator[Floats]:
     with open_recording(path, in_order=True) as file:
         if file.samplerate < _LEAST_RATE_HZ:
@@ -123,5 +131,5 @@ def _blocks(path: Path, channel: int) -> Iterator[Floats]:
             if not len(block):
                 break
         # libsndfile silently stops at an MP3's stated or guessed length, even where more sound follows.
-        if file.format == "MP3" and path.stat().st_size - os.lseek(file.name, 0, os.SEEK_CUR) > _TAG_BYTES:
+        if file.format == "MP3" and path.stat().st_size - _bytes_read(file) > _TAG_BYTES:
             raise RecordingError(f"{path} is longer than its header says. Convert it to WAV or FLAC.")

@@ -72,15 +72,6 @@ class Rule:
     def __str__(self) -> str:
         return self.text
 
-    def __repr__(self) -> str:
-        return f"Rule({self.text!r})"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Rule) and self.meaning == other.meaning
-
-    def __hash__(self) -> int:
-        return hash(self.meaning)
-
 
 def _parse(text: str) -> Span | DutyCycle | None:
     if text == "always":
@@ -135,7 +126,7 @@ class Timetable:
             raise ValueError(f"needs from 1 to 100 rules. {_EXAMPLES}")
         if len(cycles) > 1:
             raise ValueError("has two duty cycles. Keep one; it applies within every span.")
-        if spans and ALWAYS[0] in schedule:
+        if spans and any(rule.meaning is None for rule in schedule):
             raise ValueError("has both 'always' and a span. Keep one or the other.")
         self._spans, self._cycle, self._zone = list(spans.values()), cycles[0] if cycles else None, zone
         # Rounded, because the second at which a sensor wakes would give away where it hangs.
@@ -169,9 +160,8 @@ class Timetable:
 
     def _times(self, span: Span, day: date) -> tuple[float, float]:
         last_day = day + timedelta(span.overnight)
-        return _utc_s(span.start, day, self._zone, self._place), _utc_s(
-            span.end, last_day, self._zone, self._place
-        )
+        site = self._zone, self._place
+        return _utc_s(span.start, day, *site), _utc_s(span.end, last_day, *site)
 
 
 @lru_cache(maxsize=2048)

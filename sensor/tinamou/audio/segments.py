@@ -15,6 +15,19 @@ Reason = Literal["microphone", "overload", "schedule", "stopped"]
 
 
 @dataclass(frozen=True)
+class Format:
+    """A microphone as opened. The name has no card number, so it is the same after a replug."""
+
+    name: str
+    rate_hz: int
+    channels: int
+    channel: int
+
+    def __str__(self) -> str:
+        return f"{self.name}, {self.rate_hz} Hz, channel {self.channel} of {self.channels}"
+
+
+@dataclass(frozen=True)
 class Segment:
     """`start_s` counts from boot for the microphone, and from the file's start for a recording.
 
@@ -23,6 +36,7 @@ class Segment:
 
     start_s: float
     samples: Floats
+    microphone: Format | None = None
 
     @property
     def length_s(self) -> float:
@@ -40,6 +54,9 @@ class Missed:
     start_s: float
     end_s: float
     reason: Reason
+
+
+Item = Segment | Missed  # of a time line
 
 
 class Cutter:

@@ -10,9 +10,7 @@ made up between segments, by skipping a few milliseconds or using them twice, so
 import math
 
 from tinamou.audio.levels import is_flat
-from tinamou.audio.segments import RATE_HZ, SEGMENT_SAMPLES, Cutter, Floats, Missed, Reason, Segment
-
-Item = Segment | Missed
+from tinamou.audio.segments import RATE_HZ, SEGMENT_SAMPLES, Cutter, Floats, Item, Missed, Reason, Segment
 
 STALL_S = 4.0  # a block as late as this is no longer part of the same stretch of sound
 _DRIFT_S = 0.1  # the most made up per segment: 1%, where crystals are off by 0.01%

@@ -1,27 +1,49 @@
 """`tinamou run`, `check` and `status`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tinamou.cli.options import Json, Zone, parse_zone
-from tinamou.errors import UsageError
+from tinamou.errors import SettingsError, UsageError
 
 app = typer.Typer()
 
-Config = Annotated[Path, typer.Option("--config", metavar="FILE", help="The sensor's settings.")]
+_HERE, _INSTALLED = Path("tinamou.yaml"), Path("/etc/tinamou/tinamou.yaml")
+
+
+def _find_config(named: Path | None) -> Path:
+    if named:
+        return named
+    if os.path.lexists(_HERE):  # false, where Path.exists would raise, in a folder that this user cannot read
+        return _HERE
+    if _INSTALLED.parent.is_dir():  # the folder, since only the service's user may look inside
+        return _INSTALLED
+    raise SettingsError(
+        f"There is no {_HERE} in this folder, and no {_INSTALLED}. Name the settings with --config FILE.\n"
+        f"For a first try, write a {_HERE} that holds one line: state_dir: state"
+    )
+
+
+Config = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", metavar="FILE", help=f"The sensor's settings. By default ./{_HERE}, else {_INSTALLED}."
+    ),
+]
 
 
 @app.command()
 def run(
-    config: Config,
+    config: Config = None,
     inputs: Annotated[
         list[Path] | None,
         typer.Option("--input", metavar="PATH...", help="Replay these recordings or folders, and exit."),
     ] = None,
     zone: Zone = None,
-    more: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="[PATH]...")] = None,
+    more: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="PATH")] = None,
 ) -> None:
     """Listen, score, store and publish, until it is stopped.
 
@@ -31,24 +53,27 @@ def run(
 
     \b
     Examples:
-      tinamou run --config tinamou.yaml
+      tinamou run
       tinamou run --config tinamou.yaml --input card/ extra.wav
     """
     if (more or zone) and not inputs:
-        raise UsageError("Recordings and --timezone go with --input, as in: --input card/ --timezone UTC")
+        raise UsageError(
+            "Put --config before the settings file, and --input before recordings. --timezone needs --input."
+        )
+    path = _find_config(config)
 
     from tinamou import daemon
     from tinamou.system.service import set_up_logging
 
     set_up_logging()
     if inputs:
-        daemon.replay(config, [*inputs, *(more or [])], parse_zone(zone) if zone else None)
+        daemon.replay(path, [*inputs, *(more or [])], parse_zone(zone) if zone else None)
     else:
-        daemon.listen(config)
+        daemon.listen(path)
 
 
 @app.command()
-def check(config: Config, json: Json = False) -> None:
+def check(config: Config = None, json: Json = False) -> None:
     """Say whether this sensor is ready to be left.
 
     It gives pass or fail, with the remedy, for settings, microphone, model, speed, disk, clock and broker.
@@ -60,13 +85,13 @@ def check(config: Config, json: Json = False) -> None:
     """
     from tinamou.check import as_json, as_text, exit_code, run_checks
 
-    checks = run_checks(config)
+    checks = run_checks(_find_config(config))
     typer.echo(as_json(checks) if json else as_text(checks))
     raise typer.Exit(exit_code(checks))
 
 
 @app.command()
-def status(config: Config, json: Json = False) -> None:
+def status(config: Config = None, json: Json = False) -> None:
     """Show what this sensor is doing, and what it heard in a day.
 
     \b
@@ -76,5 +101,5 @@ def status(config: Config, json: Json = False) -> None:
     from tinamou.status import as_json, as_text, read_report
     from tinamou.system.clock import Clock
 
-    report = read_report(config, Clock())
+    report = read_report(_find_config(config), Clock())
     typer.echo(as_json(report) if json else as_text(report))

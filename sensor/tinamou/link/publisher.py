@@ -64,8 +64,9 @@ class Publisher:
     def progress(self) -> int:
         return self._outbox.progress
 
-    def start(self) -> None:
+    def __enter__(self) -> "Publisher":
         self._thread.start()
+        return self
 
     def alert(self, alert: Alert) -> None:
         self._alerts.append(parcels.alert_parcel(self._mqtt, alert, self._now_s()))
@@ -91,7 +92,7 @@ class Publisher:
         self._draining = True
         self._wake.set()
 
-    def stop(self) -> None:
+    def __exit__(self, *_: object) -> None:
         """If connected, send for a few seconds more and say `offline`. What is left waits in the store."""
         self._stopping.set()
         self._wake.set()

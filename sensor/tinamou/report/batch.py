@@ -107,7 +107,7 @@ def _run(windows: list[Scores]) -> _Run:
         *_shared(windows[0]),
         _steps([window.seq for window in windows]),
         _steps([window.uptime_s for window in windows]),
-        [round((window.end - window.start).total_seconds()) for window in windows],
+        [window.length_s for window in windows],
         [tenths(window.listened_s) for window in windows],
         [{reason: tenths(length_s) for reason, length_s in window.missed_s.items()} for window in windows],
         [window.level_dbfs for window in windows],

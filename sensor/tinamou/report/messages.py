@@ -54,6 +54,10 @@ class Scores(Message, frozen=True, kw_only=True):
     interference: dict[str, Count]
     classes: dict[str, ClassScores]
 
+    @property
+    def length_s(self) -> int:
+        return round((self.end - self.start).total_seconds())
+
 
 class SetupModel(Struct, frozen=True, kw_only=True):
     name: str

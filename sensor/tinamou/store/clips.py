@@ -17,7 +17,6 @@ import random
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -26,10 +25,10 @@ import numpy as np
 import soundfile
 
 from tinamou.audio.segments import RATE_HZ, Floats, Segment
-from tinamou.model.bundle import Bundle
+from tinamou.model.bundle import Manifest
 from tinamou.report.messages import BIN_EDGES
+from tinamou.report.windows import Epoch
 from tinamou.store.speech import SpeechDetector
-from tinamou.system.clock import ClockReading
 from tinamou.system.health import disk_free_mb
 
 log = logging.getLogger(__name__)
@@ -64,23 +63,23 @@ class Clips:
         self,
         settings: ClipSettings,
         folder: Path,
-        bundles: Sequence[Bundle],
+        manifests: Sequence[Manifest],
+        thresholds: Sequence[float],
         reserve_mb: Callable[[], int],
-        thresholds: Sequence[float] | None = None,
         hears_speech: Callable[[Floats], bool] | None = None,
     ) -> None:
         self._settings, self._folder, self._reserve_mb = settings, folder, reserve_mb
-        self._classes = [(bundle.manifest, entry) for bundle in bundles for entry in bundle.manifest.classes]
-        self._thresholds = thresholds or [entry.threshold for _, entry in self._classes]
+        self._classes = [(manifest, entry) for manifest in manifests for entry in manifest.classes]
+        self._thresholds = thresholds
         self._hears_speech = (hears_speech or SpeechDetector().hears_speech) if settings.enabled else None
         self.problem: str | None = None
 
-    def offer(self, segment: Segment, scores: Floats, clock: ClockReading) -> bool:
-        """Whether it was kept. The segment began at `clock.boot_utc_s + segment.start_s`."""
+    def offer(self, segment: Segment, scores: Floats, epoch: Epoch) -> bool:
+        """Whether it was kept."""
         if self._hears_speech is None:
             return False
         try:
-            places = self._places(segment, scores, clock)
+            places = self._places(segment, scores, epoch)
             return bool(places) and self._keep(segment.samples, places, self._hears_speech)
         except OSError as fault:
             self._report(f"Clips cannot be written to {self._folder}: {fault.strerror}.")
@@ -88,9 +87,9 @@ class Clips:
             self._report(f"No clips are kept, because checking or encoding them fails ({fault}).")
         return False
 
-    def _places(self, segment: Segment, scores: Floats, clock: ClockReading) -> list[_Place]:
-        start = datetime.fromtimestamp(clock.boot_utc_s + segment.start_s, UTC)
-        when = f"{start:%Y%m%dT%H%M%SZ}{'' if clock.synced else '-unsynced'}_{clock.boot}"
+    def _places(self, segment: Segment, scores: Floats, epoch: Epoch) -> list[_Place]:
+        guess = "-unsynced" if epoch.clock == "unsynced" else ""
+        when = f"{epoch.time(segment.start_s):%Y%m%dT%H%M%SZ}{guess}_{epoch.boot}"
         # One draw for all classes, so that their samples of the lowest bin are mostly the same few files.
         draw = random.Random(when).randrange(_TOP_RANK)
         places = []

@@ -12,24 +12,18 @@ import os
 import secrets
 import sqlite3
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
-from tinamou.errors import TinamouError
+from tinamou.errors import SettingsError, TinamouError
+from tinamou.store import retention
 from tinamou.store.rescue import rescue, write_back
-from tinamou.store.schema import DamageError, connect
+from tinamou.store.schema import UNREADABLE, DamageError, connect
 from tinamou.store.store import Store
 from tinamou.system.health import disk_free_mb
-
-try:
-    import fcntl
-except ImportError:
-    raise TinamouError(
-        "The sensor does not run on Windows. Use Linux or WSL, or 'tinamou analyze' for recordings."
-    ) from None
+from tinamou.system.lock import FolderLock
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,41 +35,35 @@ _RESCUED_TO_MEMORY = 10_000  # windows: five weeks of them
 _RESCUED_TO_DISK = 200_000
 _DAMAGED_KEPT = 3
 _ROOM_MB = 5  # to go back to the disk; with less it would fail again at once, and start yet another stream
-_FAULTS = (sqlite3.Error, DamageError, OSError)
+_FAULTS = (*UNREADABLE, OSError)
 _DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_ERROR}
 
 
-def is_in_use(folder: Path) -> bool:
-    """Whether a daemon holds this state folder."""
-    try:
-        handle = os.open(folder, os.O_RDONLY)
-    except FileNotFoundError:
-        return False
-    try:
-        fcntl.flock(handle, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    finally:
-        os.close(handle)
-    return False
-
-
 class Keeper:
-    """Raises `TinamouError` if another daemon holds the folder, or the store is from a newer release."""
+    """Raises `TinamouError` if another daemon holds the folder, or the store is from a newer release.
 
-    def __init__(self, folder: Path, board: str, cap_bytes: int) -> None:
+    A folder that this user may not use is refused too, if the start is `attended`. In the field it may be a
+    disk that has failed to mount, and then listening goes on.
+    """
+
+    def __init__(self, folder: Path, board: str, cap_bytes: int, attended: bool = False) -> None:
         self.folder, self._path = folder, folder / FILE
         self._board, self._cap_bytes = board, cap_bytes
         self._lock = threading.RLock()
-        self._claim: int | None = None
+        self._claim = FolderLock(folder)
         self._opened = False
         self.unwritable: str | None = None  # why the store is in memory
         try:
             self._store = self._open_disk()
         except _FAULTS as fault:
+            if attended and isinstance(fault, PermissionError):
+                raise SettingsError(
+                    f"This user may not use {folder}. "
+                    "In the settings, name a folder of your own, such as 'state_dir: state'."
+                ) from None
             self._fall_back(fault)
         except TinamouError:
-            self._release()
+            self._claim.release()
             raise
 
     def use(self, method: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -117,13 +105,18 @@ class Keeper:
             log.info("%s can be written again.", self._path)
 
     def problems(self) -> list[str]:
-        problems = [self._unwritable_problem()] if self.unwritable else []
+        problems = []
+        if self.unwritable:
+            problems.append(
+                f"The store cannot be written ({self.unwritable}), so scores are held in memory, "
+                "and a restart loses those not sent. Free some space, check state_dir, or replace the card."
+            )
         if self._damaged():
             problems.append(
                 "The store was damaged and has been set aside. The card may be failing. "
                 "Copy the damaged-* files out of the state folder, then delete them."
             )
-        if squeezed := self.use(Store.problem):
+        if squeezed := self.use(lambda store: retention.problem(store.db)):
             problems.append(
                 "Memory is full too, so old scores are given up." if self.unwritable else squeezed
             )
@@ -134,10 +127,10 @@ class Keeper:
             self.use(Store.commit)
             self.retry_disk(room_mb=0)
             self._store.db.close()
-            self._release()
+            self._claim.release()
 
     def _open_disk(self) -> Store:
-        self._claim_folder()
+        self._claim.claim()
         store = Store(connect(self._path), self._board, self._cap_bytes)
         try:
             if self._opened:
@@ -149,27 +142,6 @@ class Keeper:
             raise
         self._opened = True
         return store
-
-    def _claim_folder(self) -> None:
-        """The lock is on the folder itself, so it needs no writing and outlasts a store that is set aside."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        if self._claim is not None and os.path.samestat(os.fstat(self._claim), self.folder.stat()):
-            return None
-        self._release()
-        self._claim = os.open(self.folder, os.O_RDONLY)
-        for _ in range(10):  # `is_in_use` holds the lock for an instant
-            with suppress(BlockingIOError):
-                return fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            time.sleep(0.1)
-        self._release()
-        raise TinamouError(
-            f"{self.folder} is in use by another 'tinamou run'. Stop that one, or choose another state_dir."
-        )
-
-    def _release(self) -> None:
-        if self._claim is not None:
-            os.close(self._claim)
-            self._claim = None
 
     def _fall_back(self, fault: Exception, may_renew: bool = True) -> None:
         if self._opened:
@@ -192,12 +164,6 @@ class Keeper:
         log.error("%s cannot be written: %s.", self._path, self.unwritable)
         rescue(source, self._store, _RESCUED_TO_MEMORY, intact=source == self._path and not _is_damage(fault))
 
-    def _unwritable_problem(self) -> str:
-        return (
-            f"The store cannot be written ({self.unwritable}), so scores are held in memory, "
-            "and a restart loses those not sent. Free some space, check state_dir, or replace the card."
-        )
-
     def _set_aside(self, fault: Exception) -> Path:
         # A fault that repeats must not fill the disk. The largest files hold the most.
         for old in sorted(self._damaged(), key=lambda path: -path.stat().st_size)[_DAMAGED_KEPT - 1 :]:
@@ -219,4 +185,7 @@ class Keeper:
 
 
 def _is_damage(fault: Exception) -> bool:
-    return isinstance(fault, DamageError) or (getattr(fault, "sqlite_errorcode", 0) & 0xFF) in _DAMAGE
+    code = getattr(fault, "sqlite_errorcode", None)
+    if code is None:  # Python's own refusal of text that is not UTF-8 is an OperationalError with no code
+        return isinstance(fault, DamageError | UnicodeError | sqlite3.OperationalError)
+    return code & 0xFF in _DAMAGE

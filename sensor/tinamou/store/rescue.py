@@ -6,20 +6,17 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from tinamou.report.messages import Scores
-from tinamou.report.windows import Entry, Epoch, summarise
+from tinamou.report.windows import Epoch, summarise
 from tinamou.store import retention
-from tinamou.store.schema import DamageError, connect_read_only, fact, freeze, set_fact, thaw
+from tinamou.store.schema import UNREADABLE, connect_read_only, fact, set_fact
 from tinamou.store.store import Store
-
-_UNREADABLE = (sqlite3.Error, DamageError, UnicodeError)
 
 
 def rescue(path: Path, target: Store, limit: int, intact: bool) -> None:
     """Copy up to `limit` undelivered windows out of a failed file, skipping whatever cannot be read."""
     try:
         db = connect_read_only(path)
-    except _UNREADABLE:
+    except UNREADABLE:
         return
     with closing(db):
         source = Store(db, target.board, 0)
@@ -28,14 +25,14 @@ def rescue(path: Path, target: Store, limit: int, intact: bool) -> None:
             try:
                 ((_, window),) = source.windows(row - 1, 1)
                 setup = source.setup(window.setup)
-            except (*_UNREADABLE, ValueError):
+            except (*UNREADABLE, ValueError):
                 continue
             target.add_setup(setup)
-            target.add_window(window, None, _end_s(window))
+            target.add_window(window, None)
             if row % 500 == 0:
                 target.commit()
         if intact:
-            with suppress(*_UNREADABLE):
+            with suppress(*UNREADABLE):
                 _rescue_open_window(source, target)
     target.commit()
 
@@ -46,7 +43,7 @@ def _rescue_open_window(source: Store, target: Store) -> None:
     for head in draft.cut_short() if draft else ():
         if number := source.next_number(head.setup.sensor):
             target.add_setup(head.setup)
-            target.add_window(summarise(head, *number), freeze(head.entries), head.entries[-1].end_s)
+            target.add_window(summarise(head, *number), head.entries)
             target.rescued_head = head
 
 
@@ -58,9 +55,8 @@ def write_back(memory: Store, disk: Store) -> None:
     after = 0
     while found := memory.windows(after, 100):
         for after, window in found:
-            body = next(_rows(memory.db, f"SELECT body FROM segments WHERE id = {after}"), [None])[0]
             disk.add_setup(memory.setup(window.setup))
-            disk.add_window(window, body, thaw(body, tuple[Entry, ...])[-1].end_s if body else _end_s(window))
+            disk.add_window(window, memory.entries(window.stream, window.seq))
             if after not in waiting:
                 disk.acknowledge([window])
         disk.commit()
@@ -74,7 +70,7 @@ def write_back(memory: Store, disk: Store) -> None:
 def _copy_knowledge(source: Store, target: Store) -> None:
     """The deployment, and when each boot was."""
     deployment = None
-    with suppress(*_UNREADABLE):
+    with suppress(*UNREADABLE):
         deployment = fact(source.db, "deployment", tuple[str, str], ("", ""))
     if deployment and deployment[1]:
         set_fact(target.db, "deployment", deployment)
@@ -85,9 +81,5 @@ def _copy_knowledge(source: Store, target: Store) -> None:
 
 def _rows(db: sqlite3.Connection, query: str) -> Iterator[Any]:
     """As far as they can be read."""
-    with suppress(*_UNREADABLE):
+    with suppress(*UNREADABLE):
         yield from db.execute(query)
-
-
-def _end_s(window: Scores) -> float:
-    return window.uptime_s + (window.end - window.start).total_seconds()

@@ -1,6 +1,7 @@
 """The SQLite file: its tables, its version, how it is opened and how values are packed into it."""
 
 import sqlite3
+import sys
 import zlib
 from pathlib import Path
 from typing import TypeVar
@@ -44,6 +45,10 @@ class DamageError(Exception):
     """The file opens, but does not hold what was written."""
 
 
+# SQLite quotes a damaged table in its message, which Python then fails to decode.
+UNREADABLE = (sqlite3.Error, DamageError, UnicodeError)
+
+
 def connect(path: Path | None) -> sqlite3.Connection:
     """Open or make a store for writing; in memory without a path."""
     db = sqlite3.connect(path or ":memory:", check_same_thread=False)
@@ -67,7 +72,8 @@ def connect(path: Path | None) -> sqlite3.Connection:
 
 def connect_read_only(path: Path) -> sqlite3.Connection:
     """With no lock and no index file, this works on a full or read-only disk. No daemon may be writing."""
-    db = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&vfs=unix-none", uri=True)
+    vfs = "win32-none" if sys.platform == "win32" else "unix-none"
+    db = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&vfs={vfs}", uri=True)
     try:
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
         _is_new(db, path)

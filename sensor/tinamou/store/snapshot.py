@@ -48,7 +48,7 @@ class LastDay:
 
     def __init__(self, keeper: Keeper) -> None:
         self._windows: deque[Scores] = deque()
-        self._length_s = 0.0
+        self._length_s = 0
         before = None
         for _ in range(_MOST_READS):
             if self._length_s >= _DAY_S or not (found := keeper.use(Store.newest, before, 300)):
@@ -59,8 +59,8 @@ class LastDay:
 
     def add(self, windows: Iterable[Scores]) -> None:
         self._windows.extend(map(self._lean, windows))
-        while self._windows and self._length_s - _length_s(self._windows[0]) >= _DAY_S:
-            self._length_s -= _length_s(self._windows.popleft())
+        while self._windows and self._length_s - self._windows[0].length_s >= _DAY_S:
+            self._length_s -= self._windows.popleft().length_s
 
     def summary(self, epoch: Epoch) -> Summary:
         missed_s: Counter[str] = Counter()
@@ -80,7 +80,7 @@ class LastDay:
         )
 
     def _lean(self, window: Scores) -> Scores:
-        self._length_s += _length_s(window)
+        self._length_s += window.length_s
         return replace(window, classes={name: one for name, one in window.classes.items() if one.detections})
 
 
@@ -98,7 +98,3 @@ def read_snapshot(folder: Path) -> Snapshot | None:
         return msgspec.json.decode((folder / FILE).read_bytes(), type=Snapshot)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
-
-
-def _length_s(window: Scores) -> float:
-    return (window.end - window.start).total_seconds()

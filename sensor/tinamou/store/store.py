@@ -39,7 +39,7 @@ class Resumption:
     """Where an earlier run in this boot left off: its last window's edge, and its last entry's end."""
 
     restarts: int = 0
-    edge_s: int | None = None
+    edge: tuple[str, int] | None = None
     until_s: float | None = None
 
 
@@ -51,7 +51,7 @@ class Holdings:
 
 
 class Store:
-    """Not for two threads at once. Any method can raise `sqlite3.Error` or `DamageError`."""
+    """Not for two threads at once. Any method can raise one of `UNREADABLE`."""
 
     def __init__(self, db: sqlite3.Connection, board: str, cap_bytes: int) -> None:
         self.db, self.board, self._cap_bytes = db, board, cap_bytes
@@ -104,7 +104,8 @@ class Store:
         values = starts + 1, until_s if starts or edge_s else uptime_s, epoch.boot
         self.db.execute("UPDATE boots SET starts = ?, until_s = ? WHERE boot = ?", values)
         self.db.commit()
-        return Resumption(starts, edge_s or None, until_s if starts or edge_s else None)
+        edge = (epoch.boot, edge_s) if edge_s else None
+        return Resumption(starts, edge, until_s if starts or edge_s else None)
 
     def set_clock(self, epoch: Epoch) -> None:
         """Times every window of a live boot. Those that went out under a guess go again once it is synced."""
@@ -135,7 +136,7 @@ class Store:
             self.add_setup(one.setup)
             number = self.next_number(one.setup.sensor) or self._new_stream(one.setup.sensor)
             windows.append(summarise(one, *number))
-            self.add_window(windows[-1], freeze(one.entries), one.entries[-1].end_s)
+            self.add_window(windows[-1], one.entries)
         if closed:
             self.db.execute("DELETE FROM open")
             self._open_saved = 0
@@ -179,27 +180,27 @@ class Store:
         if not self.db.execute("SELECT 1 FROM setups WHERE id = ?", (setup.id,)).fetchone():
             self.db.execute("INSERT INTO setups VALUES (?, false, ?)", (setup.id, freeze(setup)))
 
-    def add_window(self, window: Scores, segments: bytes | None, until_s: float) -> None:
+    def add_window(self, window: Scores, entries: tuple[Entry, ...] | None) -> None:
         """As waiting, unless it is here already."""
         if self.db.execute(_BY_KEY, (window.stream, window.seq)).fetchone():
             return
-        length_s = round((window.end - window.start).total_seconds())
-        odometer_s = retention.odometer_s(self.db) + length_s
+        odometer_s = retention.odometer_s(self.db) + window.length_s
         row = self.db.execute(
             "INSERT INTO windows VALUES (NULL, ?, ?, ?, ?, ?)",
             (window.stream, window.seq, window.boot, odometer_s, freeze(window)),
         ).lastrowid
         self.db.execute("INSERT INTO outbox VALUES (?)", (row,))
-        if segments:
-            self.db.execute("INSERT INTO segments VALUES (?, ?)", (row, segments))
+        if entries:
+            self.db.execute("INSERT INTO segments VALUES (?, ?)", (row, freeze(entries)))
         self.db.execute(
             "INSERT INTO streams VALUES (?, ?, ?) "
             "ON CONFLICT (stream) DO UPDATE SET last = max(last, excluded.last)",
             (window.stream, window.sensor, window.seq),
         )
+        edge_s = window.uptime_s + window.length_s
         self.db.execute(
             "UPDATE boots SET edge_s = max(edge_s, ?), until_s = max(until_s, ?) WHERE boot = ?",
-            (window.uptime_s + length_s, until_s, window.boot),
+            (edge_s, entries[-1].end_s if entries else edge_s, window.boot),
         )
 
     def acknowledge(self, windows: Iterable[Scores]) -> None:
@@ -214,7 +215,8 @@ class Store:
 
     def set_setup_waiting(self, setup_id: str, waiting: bool) -> None:
         """A setup waits from when it is sent until it is acknowledged, even if its windows get through."""
-        self.db.execute("UPDATE setups SET waiting = ?1 WHERE id = ?2 AND waiting != ?1", (waiting, setup_id))
+        update = "UPDATE setups SET waiting = ? WHERE id = ? AND waiting != ?"
+        self.db.execute(update, (waiting, setup_id, waiting))
 
     def offer_setup(self, setup_id: str) -> Setup | None:
         """None where the store that a window came from has failed since."""
@@ -300,6 +302,3 @@ class Store:
             for stream, named, last, first in reversed(self.db.execute(query, (_LISTED_STREAMS,)).fetchall())
         }
         return Holdings(self.backlog(), streams, retention.given_up(self.db))
-
-    def problem(self) -> str | None:
-        return retention.problem(self.db)

@@ -7,7 +7,7 @@ import os
 import sys
 from types import ModuleType
 
-from tinamou.errors import TinamouError
+from tinamou.errors import missing_extra
 
 
 class Service:
@@ -15,13 +15,11 @@ class Service:
 
     def __init__(self) -> None:
         self._daemon = None
-        if os.environ.get("NOTIFY_SOCKET"):
+        self.attended = not os.environ.get("NOTIFY_SOCKET")  # started by a person, who can read an error
+        if not self.attended:
             self._daemon = _systemd("daemon")
             if self._daemon is None:
-                raise TinamouError(
-                    "systemd waits to hear from Tinamou, but systemd-python is not installed. "
-                    "In Tinamou's folder, run: pip install '.[systemd]'"
-                )
+                raise missing_extra("systemd", "systemd-python")
 
     def ready(self) -> None:
         self._notify("READY=1")
@@ -41,7 +39,7 @@ class Service:
             self._daemon.notify(notice)
 
 
-def set_up_logging(level: int = logging.INFO) -> None:
+def set_up_logging() -> None:
     """Log to the journal under systemd, else to stderr. A watchdog kill leaves every thread's stack there."""
     # A copy, because sounddevice points stderr at the null device for as long as it looks for microphones.
     stderr = os.fdopen(os.dup(2), "w", encoding=sys.stderr.encoding, errors="backslashreplace")
@@ -55,7 +53,7 @@ def set_up_logging(level: int = logging.INFO) -> None:
     else:
         handler, layout = logging.StreamHandler(stderr), "%(asctime)s %(levelname)s %(message)s"
     logging.basicConfig(
-        level=level, handlers=[handler], format=layout, datefmt="%Y-%m-%d %H:%M:%S", force=True
+        level=logging.INFO, handlers=[handler], format=layout, datefmt="%Y-%m-%d %H:%M:%S", force=True
     )
 
 

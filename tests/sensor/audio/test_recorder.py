@@ -11,9 +11,9 @@ import pytest
 
 from rigs.mosquitto import wait_until
 from tinamou.audio import recorder
-from tinamou.audio.microphone import Format, MicrophoneSettings
+from tinamou.audio.microphone import MicrophoneSettings
 from tinamou.audio.schedule import Rule, Timetable
-from tinamou.audio.segments import RATE_HZ, Missed, Segment
+from tinamou.audio.segments import RATE_HZ, Format, Missed, Segment
 from tinamou.system.clock import ClockReading
 
 
@@ -147,9 +147,9 @@ def test_a_microphone_unplugged_without_a_word_comes_back_under_another_number(c
 )
 def test_a_fussy_microphone_gives_the_chosen_channel_at_48_khz(card, start, rate_hz, channels, channel):
     card.rate_hz, card.channels = rate_hz, channels
-    listening = start(channel=channel)
+    start(channel=channel)
     segment = card.wait_for("sound", 3)[-1]
-    assert listening.format == Format("USB Audio", rate_hz, channels, channel)
+    assert segment.microphone == Format("USB Audio", rate_hz, channels, channel)
     assert np.abs(np.fft.rfft(segment.samples)).argmax() == 10 * 1000 * channel
     assert not any(isinstance(item, Missed) for item in card.items[1:])
 
@@ -188,13 +188,15 @@ def test_a_close_that_hangs_is_reported_while_the_time_line_goes_on(card, start,
     wait_until(lambda: listening.stuck)
     card.wait_for("microphone", 3)
     assert "frozen" in listening.problem
-    assert not listening.stop()
+    listening.stop()
+    assert listening.stuck
 
 
 def test_a_duty_cycle_gives_whole_segments_and_closes_the_microphone_between(card, start):
     listening = start("1min every 5min")
     wait_until(lambda: card.now_s > 700)
-    assert listening.stop()
+    listening.stop()
+    assert not listening.stuck
     items = [item for item in card.items if 1 < item.end_s <= 600]
     assert [item.length_s for item in items if isinstance(item, Segment)] == [10] * 12
     assert {item.reason for item in items if isinstance(item, Missed)} == {"schedule"}

@@ -1,6 +1,7 @@
 import os
 import struct
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -120,8 +121,11 @@ def test_a_compressed_file_cut_short_gives_true_sound_or_an_error(tmp_path, suff
         assert np.allclose(part, whole[: len(part)], atol=1e-5)
 
 
-def test_an_mp3_is_never_read_only_in_part(tmp_path):
+@pytest.mark.parametrize("platform", ["linux", "win32"])
+def test_an_mp3_is_never_read_only_in_part(tmp_path, monkeypatch, platform):
+    monkeypatch.setattr("tinamou.audio.recordings.sys", SimpleNamespace(platform=platform))
     soundfile.write(path := tmp_path / "a.mp3", np.random.default_rng(0).normal(0, 0.1, 3 * RATE_HZ), RATE_HZ)
+    assert len(read(path)) == 3 * RATE_HZ
     path.write_bytes(2 * path.read_bytes())
     with pytest.raises(RecordingError, match="longer than its header says"):
         read(path)

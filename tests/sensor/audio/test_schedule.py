@@ -122,7 +122,7 @@ def test_waking_times_do_not_give_away_the_exact_place():
     ],
 )
 def test_rules_as_people_type_them(typed, clean):
-    assert Rule(typed) == Rule(clean)
+    assert Rule(typed).meaning == Rule(clean).meaning
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,10 @@ def test_the_settings_file_takes_one_rule_or_a_list(tmp_path):
         (tmp_path / "s.yaml").write_text(f"schedule: {text}")
         return yamlfile.load(tmp_path / "s.yaml", Settings).schedule
 
-    assert load("Always") == ALWAYS
-    assert load("[sunrise to sunset, 18:00 to 20:00]") == (Rule("sunrise to sunset"), Rule("18:00 to 20:00"))
+    assert [rule.meaning for rule in load("Always")] == [None]
+    assert list(map(str, load("[sunrise to sunset, 18:00 to 20:00]"))) == [
+        "sunrise to sunset",
+        "18:00 to 20:00",
+    ]
     with pytest.raises(SettingsError, match=r"line 1.*a list such as \["):
         load("sunrise to sunset, 18:00 to 20:00")

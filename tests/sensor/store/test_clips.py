@@ -8,10 +8,10 @@ from rigs.simulation import Simulation
 from tinamou.audio.recordings import find_recordings, read_segments
 from tinamou.audio.segments import SEGMENT_SAMPLES, Segment
 from tinamou.model.bundle import DEFAULT_MODEL, load_bundle
+from tinamou.report.windows import Epoch
 from tinamou.store.clips import Clips, ClipSettings
-from tinamou.system.clock import ClockReading
 
-CLOCK = ClockReading("8d1c07aa", 0, 1_799_744_700, synced=True)
+CLOCK = Epoch("8d1c07aa", 1_799_744_700, "synced")
 NOISE = np.random.default_rng(0).normal(0, 0.01, SEGMENT_SAMPLES).astype(np.float32)
 
 
@@ -27,7 +27,7 @@ def shelves(tmp_path, bundle):
     def shelves(hears_speech=lambda _: False, folder="clips", **settings):
         count = len(bundle.manifest.classes)
         settings = ClipSettings(**{"enabled": True} | settings)
-        clips = Clips(settings, tmp_path / folder, [bundle], lambda: 0, [0.5] * count, hears_speech)
+        clips = Clips(settings, tmp_path / folder, [bundle.manifest], [0.5] * count, lambda: 0, hears_speech)
 
         def offer(start_s, score=0.99, samples=NOISE[:480], clock=CLOCK):
             return clips.offer(Segment(start_s, samples), np.float32([score] + [0] * (count - 1)), clock)
@@ -42,7 +42,7 @@ def scores_on(shelf, folder):
 
 
 def test_nothing_is_written_by_default(tmp_path, bundle):
-    clips = Clips(ClipSettings(), tmp_path / "clips", [bundle], lambda: 0)
+    clips = Clips(ClipSettings(), tmp_path / "clips", [bundle.manifest], [0.5] * 20, lambda: 0)
     assert not clips.offer(Segment(0, NOISE), np.ones(len(bundle.manifest.classes), np.float32), CLOCK)
     assert not any(tmp_path.iterdir())
 
@@ -56,7 +56,7 @@ def test_the_best_detections_are_kept_across_restarts(tmp_path, shelves):
 def test_a_clip_is_the_sound_and_is_named_for_its_time(tmp_path, shelves):
     _, offer = shelves(per_bin=0)
     offer(20, 0.9, NOISE)
-    offer(30, 0.8, clock=ClockReading("8d1c07aa", 0, CLOCK.boot_utc_s, synced=False))
+    offer(30, 0.8, clock=Epoch("8d1c07aa", CLOCK.utc_s, "unsynced"))
     unsynced, synced = sorted(tmp_path.rglob("*.flac"))
     assert synced.name.endswith("_0.90_20270112T090520Z_8d1c07aa.flac")
     assert "Z-unsynced" in unsynced.name

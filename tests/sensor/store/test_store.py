@@ -146,6 +146,28 @@ def test_damage_found_while_running_costs_only_the_damaged_window(tmp_path):
         assert "damaged" in sensor.problems()
 
 
+@pytest.mark.parametrize(("good", "bad"), [(b"TABLE facts", b"TABL\xff facts"), (b"synced", b"sy\xffced")])
+def test_damage_that_is_not_utf8_is_damage_too(tmp_path, good, bad):
+    with Simulation(tmp_path) as sensor:
+        sensor.hear(30)
+    path = sensor.state / keeper.FILE
+    path.write_bytes(path.read_bytes().replace(good, bad))
+    with Simulation(tmp_path, clock=sensor.clock) as sensor:
+        assert ("damaged" in sensor.problems(), sensor.keeper.unwritable) == (True, None)
+
+
+def test_another_users_state_folder_is_refused_unless_nobody_is_there(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    monkeypatch.setattr("pathlib.Path.mkdir", refuse)  # the tests may run as root
+    with pytest.raises(TinamouError, match="state_dir: state"):
+        keeper.Keeper(tmp_path / "state", "board", 10**7, attended=True)
+    unattended = keeper.Keeper(tmp_path / "state", "board", 10**7)
+    assert "held in memory" in unattended.problems()[0]
+    unattended.close()
+
+
 def test_no_scribble_on_the_file_stops_listening_or_alters_a_score(tmp_path):
     with Simulation(tmp_path) as sensor:
         sensor.hear(30 * 6)

@@ -32,7 +32,7 @@ def test_systemd_python_is_needed_only_under_a_unit(tmp_path, monkeypatch):
     monkeypatch.delenv("NOTIFY_SOCKET", raising=False)
     Service().ready()
     monkeypatch.setenv("NOTIFY_SOCKET", str(tmp_path / "n"))
-    with pytest.raises(TinamouError, match=r"pip install '\.\[systemd\]'"):
+    with pytest.raises(TinamouError, match=r'pip install "\.\[systemd\]"'):
         Service()
 
 

@@ -1,0 +1,46 @@
+"""The bounded queue from the recorder's thread to the worker's."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from tinamou.audio.segments import Item, Missed, Segment
+
+QUEUED_SEGMENTS = 6  # 12 MB
+_LAST_SCORING_S = 10
+
+
+class Inbox:
+    """Sound that does not fit goes on as missed time."""
+
+    def __init__(self) -> None:
+        self._items: deque[Item] = deque()
+        self._changed = threading.Condition()
+
+    def put(self, item: Item) -> None:
+        """Never waits for the worker."""
+        with self._changed:
+            queued = sum(isinstance(other, Segment) for other in self._items)
+            if queued >= QUEUED_SEGMENTS:
+                item = _dropped(item)
+            last = self._items[-1] if self._items else None
+            if isinstance(item, Missed) and isinstance(last, Missed) and last.reason == item.reason:
+                item = Missed(self._items.pop().start_s, item.end_s, item.reason)
+            self._items.append(item)
+            self._changed.notify()
+
+    def get(self, timeout_s: float) -> Item | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._items, timeout_s)
+            return self._items.popleft() if self._items else None
+
+    def drain(self) -> Iterator[Item]:
+        """What is left at a stop. Sound that a slow model would hold up the stop for is dropped."""
+        deadline_s = time.monotonic() + _LAST_SCORING_S
+        while item := self.get(timeout_s=0):
+            yield item if time.monotonic() < deadline_s else _dropped(item)
+
+
+def _dropped(item: Item) -> Missed:
+    return item if isinstance(item, Missed) else Missed(item.start_s, item.end_s, "overload")
