@@ -49,11 +49,20 @@ def test_a_fault_names_its_row(tmp_path, rows, words):
         fleet_of(tmp_path, f"{HEADER}\n{rows}\n")
 
 
+@pytest.mark.parametrize("title", ["Lattitude", "Longtitude", "GPS latitude (WGS84)", "timzone"])
+def test_a_column_that_is_nearly_one_of_ours_is_not_passed_over(tmp_path, title):
+    with pytest.raises(TinamouError, match=r"row 1: the column .* is not read\. Name it"):
+        fleet_of(tmp_path, f"sensor,{title}\na,1\n")
+    assert fleet_of(tmp_path, "sensor,altitude,time,notes\na,1,2,3\n").placements == (Placement(2, "a"),)
+
+
 def test_a_moved_sensor_is_where_its_row_has_not_ended(tmp_path):
     fleet = fleet_of(tmp_path, "sensor,site,ended\na,Oak,\na,Fig,2027-03-01\nb,Elm,yes\n")
     assert {name: one.site for name, one in fleet.active.items()} == {"a": "Oak"}
-    with pytest.raises(TinamouError, match="'b' has no row"):
+    with pytest.raises(TinamouError, match="each row of 'b' has ended"):
         fleet.current("b")
+    with pytest.raises(TinamouError, match="unless you meant 'a'"):
+        fleet.current("a1")
     with pytest.raises(TinamouError, match="row 3: row 2 has this sensor and site elsewhere"):
         fleet_of(tmp_path, "sensor,site,lat,lon,ended\na,Fig,1,1,yes\na,fig,2,2,\n")
 

@@ -9,6 +9,7 @@ import io
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from tinamou.errors import TinamouError
 from tinamou.link.settings import BrokerUrl, Prefix
 from tinamou.report.tables import as_text
 from tinamou.system.times import named_zone
-from tinamou_tools.labels.sheets import Sheet, cell, find_sheet, name_key, read_text
+from tinamou_tools.labels.sheets import Sheet, cell, column_key, find_sheet, name_key, read_text
 
 MAX_ROWS = 20_000
 TITLES = {
@@ -82,11 +83,12 @@ class Fleet:
 
     def current(self, sensor: str) -> Placement:
         """Raises `FleetError`."""
-        if placement := self.active.get(sensor.strip().lower()):
+        if placement := self.active.get(name := sensor.strip().lower()):
             return placement
-        raise FleetError(
-            self.path, None, f"'{sensor}' has no row that has not ended. Check the name, or add one."
-        )
+        (near,) = get_close_matches(name, {one.sensor for one in self.placements}, n=1, cutoff=0)
+        if near == name:
+            raise FleetError(self.path, None, f"each row of '{name}' has ended. Add one for its new site.")
+        raise FleetError(self.path, None, f"'{sensor}' has no row. Add one, unless you meant '{near}'.")
 
     def as_csv(self, changes: Mapping[int, Mapping[str, str]]) -> str:
         """The table with all of its own columns. `changes` has new cells, by row number and column name."""
@@ -117,6 +119,7 @@ def read_fleet(path: Path) -> Fleet:
     if len(sheet.rows) > MAX_ROWS:
         raise FleetError(path, None, f"it has more than {MAX_ROWS} rows. Split it.")
     columns = {name: sheet.column(keys) for name, keys in TITLES.items()}
+    _check_titles(sheet, [name for name in ("latitude", "longitude", "timezone") if columns[name] is None])
     placements = []
     for number, cells in sheet.rows:
         if any(cells[len(sheet.titles) :]):
@@ -139,8 +142,20 @@ def degrees(text: str, sides: str, limit: int) -> float:
         if (size := whole + minutes / 60 + seconds / 3600) <= limit and max(minutes, seconds) < 60:
             return round(-size if match[1] == "-" or sides[1] in letters else size, 7)
     raise ValueError(
-        f"'{text[:40]}' is not degrees from -{limit} to {limit}. Write it as -2.99 or 2.99 {sides[1]}."
+        f"'{text[:40]}' is not degrees from -{limit} to {limit}. Write it as -2.99 or 2.99 {sides[1]}, "
+        "and check that latitude and longitude are not swapped."
     )
+
+
+def _check_titles(sheet: Sheet, absent: list[str]) -> None:
+    """Unknown columns are ignored, so a misspelt one would leave every site without its place or zone."""
+    for title in sheet.titles:
+        key = column_key(title)
+        for name in absent:
+            if name in key or (key != "altitude" and get_close_matches(key, [name], cutoff=0.8)):
+                raise FleetError(
+                    sheet.path, sheet.header_row, f"the column '{title}' is not read. Name it '{name}'."
+                )
 
 
 def _ended(text: str) -> bool:
