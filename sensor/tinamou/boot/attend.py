@@ -11,14 +11,14 @@ import msgspec
 
 from tinamou.boot import led
 from tinamou.boot.board import exchange_time
-from tinamou.boot.card import STATUS
+from tinamou.boot.card import ACCEPTED, STATUS
 from tinamou.check import Check, as_text
 from tinamou.config import load_settings
 from tinamou.report.results import SUFFIX, uncollected
 from tinamou.status import read_report
 from tinamou.store.export import SPOOL
 from tinamou.system.clock import Clock
-from tinamou.system.files import write_whole
+from tinamou.system.files import read_text, write_whole
 from tinamou.vitals import ATTENDED_S, root_notes
 
 _CHECK_S = 240
@@ -54,6 +54,7 @@ class _Checker:
 def attend(config: Path, boot: Path) -> None:
     settings, clock = load_settings(config), Clock()
     began_s, written, carried, connected = clock.uptime_s(), None, None, False
+    accepted = (read_text(boot / ACCEPTED) or "").split()
     with led.borrowed(), ThreadPoolExecutor(1) as pool:
         checker = _Checker(config, pool)
         while (spent_s := clock.uptime_s() - began_s) < ATTENDED_S:
@@ -71,7 +72,8 @@ def attend(config: Path, boot: Path) -> None:
             if checker.checks:  # no sooner, since people leave at the first good pattern
                 notes = [Check("card", False, note) for note in root_notes() + [_STUCK] * stuck]
                 checks = checker.checks + notes
-                signal = led.choose(settings, report, [check.name for check in checks if not check.passed])
+                failed = [check.name for check in checks if not check.passed]
+                signal = led.choose(settings, report, failed, accepted)
                 if (signal, checks, waiting) != written:
                     written = signal, checks, waiting
                     led.show(signal)

@@ -20,6 +20,7 @@ from tinamou.system.files import write_whole
 
 SETTINGS = "tinamou.yaml"
 STATUS = "tinamou-status.txt"
+ACCEPTED = "tinamou/accepted.txt"  # the checks that `card` was told to excuse, one a line
 CERTIFICATES = ("ca_file", "cert_file", "key_file")
 _STATE_DIR = "/var/lib/tinamou"
 _MAX_CERTIFICATE_BYTES = 1_000_000

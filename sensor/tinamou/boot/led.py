@@ -23,15 +23,21 @@ class Signal(Enum):
     DEAF = "NOT LISTENING.", ("timer", 100, 100)
 
 
-def choose(settings: Settings, report: Report, failed: Collection[str]) -> Signal:
-    """`failed` names the checks that failed."""
+def choose(
+    settings: Settings, report: Report, failed: Collection[str], accepted: Collection[str] = ()
+) -> Signal:
+    """`failed` names the checks that failed, and `accepted` those that someone has chosen to let fail."""
     status = report.status
     # At rest by its schedule, the daemon leaves the microphone to the check.
     resting = report.running and status.listening is False and "microphone" not in failed
     if not (status.listening or (resting and not microphone_problems(status))):
         return Signal.DEAF
-    # Being offline is no fault, and a site outside a model's region was someone's choice.
-    excused = {"model": True, "broker": report.link != "connected", "clock": settings.rtc == "none"}
+    # Being offline is no fault, and nor is a clock that waits for the network.
+    excused = {
+        "broker": report.link != "connected",
+        "clock": settings.rtc == "none" and (settings.mqtt is not None or "clock" in accepted),
+        "model": "model" in accepted,
+    }
     if not all(excused.get(name) for name in failed):
         return Signal.ATTENTION
     visited = settings.mqtt and settings.link == "metered" and "broker" not in failed

@@ -40,6 +40,13 @@ def test_the_led_follows_the_state(settings, seen, failed, signal):
     assert led.choose(settings, seen, failed) is signal
 
 
+@pytest.mark.parametrize("name", ["model", "clock"])
+def test_an_edit_that_card_would_refuse_shows_unless_card_was_told_to_allow_it(name):
+    assert led.choose(Settings(), report(), [name]) is Signal.ATTENTION
+    assert led.choose(Settings(), report(), [name], [name]) is Signal.STORING
+    assert led.choose(OFFLINE, report(), ["clock"], [name]) is Signal.ATTENTION  # a clock was fitted since
+
+
 def test_the_card_follows_for_ten_minutes_and_then_the_led_is_given_back(tmp_path, monkeypatch):
     now_s, asked, early, real_sleep = [0], [], [], attend.time.sleep
 
@@ -52,12 +59,14 @@ def test_the_card_follows_for_ten_minutes_and_then_the_led_is_given_back(tmp_pat
         if len(asked) == 1:
             real_sleep(0.02)  # some ticks
             early.append((tmp_path / "delay_on").exists())
-        return [Check("microphone", asked[-1] >= 100, "")]
+        return [Check("microphone", asked[-1] >= 100, ""), Check("model", False, "")]
 
     def seen(*_):
         bumped = asked and now_s[0] - asked[-1] < 3  # as by a broker that allows a login once
         return report(now_s[0] >= 100, "not connected" if bumped else "connected")
 
+    (tmp_path / "tinamou").mkdir()
+    (tmp_path / "tinamou/accepted.txt").write_text("model\n")
     (tmp_path / "trigger").write_text("none [mmc0] timer")
     monkeypatch.setattr(led, "LED", tmp_path)
     monkeypatch.setattr(attend.Clock, "uptime_s", lambda _: now_s[0])

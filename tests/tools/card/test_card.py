@@ -6,7 +6,7 @@ import pytest
 
 from rigs.imager import CONFIG, FILES, flashed
 from rigs.mosquitto import Certificates
-from tinamou.boot.card import remove_secrets
+from tinamou.boot.card import ACCEPTED, remove_secrets
 from tinamou.config import load_equipment, load_settings
 from tinamou.errors import TinamouError
 from tinamou.model.bundle import SHIPPED
@@ -161,6 +161,27 @@ def test_own_bundles_and_keys_travel_and_a_used_card_takes_an_update(card, boot,
     assert not [
         name for name, data in contents(boot).items() if b"from a file" in data or b"BEGIN PRIVATE" in data
     ]
+
+
+def test_a_replaced_model_and_key_leave_the_card_and_other_files_stay(card, boot, certificates):
+    keys = f", cert_file: {certificates.client}, key_file: {certificates.client_key}}}"
+    card("--boot", boot, settings=ONLINE.replace("}", keys))
+    shutil.copytree(SHIPPED / "europe20", boot / "tinamou/models/by-hand")
+    card("--boot", boot, "--model", "interference", settings=ONLINE)
+    assert {path.name for path in (boot / "tinamou/models").iterdir()} == {"interference", "by-hand"}
+    assert not list(boot.glob("tinamou/*.pem"))
+
+
+def test_the_card_remembers_for_the_led_what_was_allowed_this_time(card, boot):
+    card("--boot", boot, "--any-region", "--no-clock", settings="models: europe20\n" + MANAUS)
+    assert (boot / ACCEPTED).read_text().split() == ["model", "clock"]
+    card("--boot", boot, settings=ONLINE)
+    assert (boot / ACCEPTED).read_text() == ""
+
+
+def test_a_fresh_card_with_no_settings_asks_for_them(card, boot):
+    with pytest.raises(TinamouError, match="name your settings with --config"):
+        card("--boot", boot)
 
 
 def test_secret_files_put_on_the_card_by_hand_do_not_stay_behind(card, boot, certificates):

@@ -4,6 +4,7 @@ import zipfile
 from importlib.metadata import requires
 
 from rigs.systemd import CHECKOUT
+from tinamou_tools.card import kit
 from tinamou_tools.card.kit import REQUIREMENTS, pack
 
 
@@ -27,3 +28,11 @@ def test_the_same_downloads_give_the_same_kit_with_the_units_and_one_copy_of_a_s
         assert [name for name in archive.getnames() if name.endswith(".whl")] == ["common/token.whl"]
         names = zipfile.ZipFile(archive.extractfile("tinamou.zip")).namelist()
     assert {"tinamou/shipped/systemd/tinamou.service", "tinamou/shipped/europe20/model.tflite"} <= set(names)
+
+
+def test_an_environment_without_pip_uses_the_systems(tmp_path, monkeypatch):
+    commands = []
+    monkeypatch.setattr(kit, "find_spec", lambda _: None)
+    monkeypatch.setattr(kit, "_run", lambda _title, *command: commands.append(command))
+    kit.fetch(tmp_path, "trixie", "arm64")
+    assert commands[0][:2] == ("pip3", "download")

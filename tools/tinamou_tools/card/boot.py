@@ -3,12 +3,14 @@
 import filecmp
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from tinamou.boot.board import with_rtc
-from tinamou.boot.card import SETTINGS, STATUS, secret_files
+from tinamou.boot.card import ACCEPTED, SETTINGS, STATUS, secret_files
 from tinamou.boot.typed import PLACEHOLDER
 from tinamou.errors import TinamouError
+from tinamou.model.bundle import MANIFEST_FILE, NETWORK_FILE
 from tinamou.system.files import write_whole
 from tinamou_tools.card.kit import Kit
 from tinamou_tools.card.plan import FOLDER, Plan
@@ -48,6 +50,9 @@ def write_boot(boot: Path, kit: Kit, plan: Plan) -> None:
             "Put the real one in the settings."
         )
     own = {f"{FOLDER}/{name}": data for name, data in (plan.files | kit.installer).items()}
+    own[ACCEPTED] = "\n".join(plan.accepted).encode()
+    kept = {str(boot / name).lower() for name in own}  # FAT ignores letter case
+    replaced = [path for path in _named_copies(boot) if str(path).lower() not in kept]
     config = with_rtc((boot / "config.txt").read_bytes(), plan.settings.rtc)
     wanted = own | {SETTINGS: plan.text, "config.txt": config} | _hook(boot, plan)
     new = {name: data for name, data in wanted.items() if not _holds(boot / name, data)}
@@ -67,6 +72,19 @@ def write_boot(boot: Path, kit: Kit, plan: Plan) -> None:
         write_whole(boot / name, data, 0o777 if name.endswith(".sh") else 0o666)
     if plan.source.resolve() == (boot / SETTINGS).resolve():
         _blank_originals(boot.resolve(), plan, {(boot / name).resolve() for name in own})
+    for path in replaced:
+        path.unlink()
+        with suppress(OSError):  # if that has emptied it
+            path.parent.rmdir()
+
+
+def _named_copies(boot: Path) -> list[Path]:
+    """The models and certificates that an earlier run put here for the card's present settings."""
+    text = (boot / SETTINGS).read_bytes() if (boot / SETTINGS).exists() else b""
+    names = re.findall(rf"{FOLDER}/(?:models/[\w-]+|(?:ca|cert|key)\.pem)", text.decode(errors="replace"))
+    places = {boot / name for name in names}
+    files = (path for one in places for path in (one, one / MANIFEST_FILE, one / NETWORK_FILE))
+    return list(filter(Path.is_file, files))
 
 
 def _blank_originals(boot: Path, plan: Plan, copies: set[Path]) -> None:

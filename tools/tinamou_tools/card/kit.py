@@ -20,6 +20,7 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
@@ -52,10 +53,10 @@ class Kit:
 
 
 def build_kit(out: Path, suites: Sequence[str], architecture: str) -> None:
-    if not shutil.which("mmdebstrap"):
+    if not (shutil.which("mmdebstrap") and shutil.which(_pip()[0])):
         raise TinamouError(
             "Building a kit needs Debian's tools, so do it on Debian, a Pi or WSL. "
-            "Run: sudo apt install mmdebstrap debian-archive-keyring"
+            "Run: sudo apt install mmdebstrap debian-archive-keyring python3-pip"
         )
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
@@ -70,7 +71,7 @@ def fetch(folder: Path, suite: str, architecture: str) -> None:
     (python, libc), machine = SUITES[suite], MACHINES[architecture]
     _run(
         f"Fetching wheels for {target.name}",
-        *(sys.executable, "-m", "pip", "download", "--no-deps", "--require-hashes", "--only-binary=:all:"),
+        *(*_pip(), "download", "--no-deps", "--require-hashes", "--only-binary=:all:"),
         *(f"--python-version={python}", f"--platform=manylinux2014_{machine}"),
         *(f"--platform=manylinux_2_{minor}_{machine}" for minor in range(libc, 16, -1)),
         *(f"--requirement={REQUIREMENTS}", f"--dest={target}"),
@@ -141,6 +142,11 @@ def open_kit(path: Path) -> Kit:
     return Kit(path, about.version, about.systems, installer)
 
 
+def _pip() -> list[str]:
+    """Environments made by uv or pipx have none. Any will do, since it only downloads."""
+    return [sys.executable, "-m", "pip"] if find_spec("pip") else ["pip3"]
+
+
 def _zip_sensor(out: Path) -> None:
     """The package as it is installed here, so that a kit needs neither a checkout nor a build."""
     package = SHIPPED.parent
@@ -163,4 +169,4 @@ def _run(title: str, *command: str) -> None:
     if done.returncode:
         lines = done.stderr.strip().splitlines() or ["no reason was given"]
         reason = next((line for line in lines if line.startswith(("E: ", "ERROR"))), lines[-1])
-        raise TinamouError(f"{title} failed: {reason}\nThis step needs pip, and a network.")
+        raise TinamouError(f"{title} failed: {reason}\nCheck the network and any proxy, and try again.")

@@ -39,6 +39,7 @@ class Plan:
     """`files` go into the card's `tinamou` folder. `placeholders` need a sensor that has run before.
 
     `settings` names its files where they were found, and `source` is the file that it came from.
+    `accepted` names the checks whose failure the LED is to excuse.
     """
 
     text: bytes
@@ -47,6 +48,7 @@ class Plan:
     placeholders: list[str]
     named: bool
     source: Path
+    accepted: list[str]
 
 
 def make_plan(request: Request) -> Plan:
@@ -60,9 +62,11 @@ def make_plan(request: Request) -> Plan:
     if request.models:
         values["models"] = [str(load_bundle(name).folder.absolute()) for name in request.models]
     if "models" not in values:
+        other = (
+            f"add 'models: [europe20]' to {source}" if request.config else "name your settings with --config"
+        )
         raise SettingsError(
-            f"No model is named. Add 'models: [europe20]' to {source}, or give --model. "
-            "A model knows only its own region's species."
+            f"No model is named. Give --model, or {other}. A model knows only its own region's species."
         )
     with tempfile.TemporaryDirectory() as scratch:
         merged, trial = Path(scratch, SETTINGS), Path(scratch, "trial")
@@ -75,7 +79,8 @@ def make_plan(request: Request) -> Plan:
             said = str(fault).replace(str(trial / SETTINGS), str(source)).replace(str(merged), str(source))
             raise SettingsError(said.replace(f"{trial}/", "")) from None
     text = _rewritten(data, before, intake.placed(FOLDER))
-    return Plan(text, settings, intake.files, placeholders(intake), "sensor" in values, source)
+    accepted = ["model"] * request.any_region + ["clock"] * request.no_clock
+    return Plan(text, settings, intake.files, placeholders(intake), "sensor" in values, source, accepted)
 
 
 def summary(plan: Plan, version: str, boot: Path | None) -> str:
@@ -163,8 +168,8 @@ def _check(request: Request, settings: Settings, trial: Path) -> None:
             )
     if settings.mqtt is None and settings.rtc == "none" and not request.no_clock:
         raise SettingsError(
-            "With no mqtt and no real-time clock, this sensor may never know the date. Fit a clock and set "
-            "'rtc: ds3231' or 'rtc: pi5', or give --no-clock."
+            "With no mqtt and no real-time clock, this sensor may never know the date. Give --fleet the "
+            "cards/fleet.csv that 'broker' wrote, set 'rtc: ds3231' or 'rtc: pi5', or give --no-clock."
         )
 
 

@@ -25,7 +25,9 @@ class Processor(StrEnum):
 @app.command()
 def kit(
     out: Annotated[Path, output_option("FILE", "The archive to write.")] = Path("tinamou-kit.tar"),
-    release: Annotated[list[Suite] | None, typer.Option(help="Only this one.  [default: both]")] = None,
+    release: Annotated[
+        list[Suite] | None, typer.Option(metavar="<bookworm|trixie>", help="Only this one.  [default: both]")
+    ] = None,
     processor: Annotated[Processor, typer.Option(help="amd64 is for a PC.")] = Processor.arm64,
 ) -> None:
     """Build the one archive that a Pi installs from. Once per release, on Debian, with a network.
@@ -70,7 +72,7 @@ def card(
     \b
     Examples:
       tinamou-tools card --boot /Volumes/bootfs --config tinamou.yaml
-      tinamou-tools card --boot E:\\ --fleet fleet.csv --sensor camargue-01 --model europe20
+      tinamou-tools card --boot E:\\ --fleet cards/fleet.csv --sensor camargue-01 --model europe20
       tinamou-tools card --image raspios-lite.img.xz --output sensor.img --config tinamou.yaml
     """
     if bool(boot) == bool(image) or bool(image) != bool(out):
