@@ -7,7 +7,6 @@ import numpy as np
 from sqlalchemy import func, select
 
 from rigs.simulation import NEW_YEAR_S
-from tinamou.link.settings import BrokerUrl, MqttSettings
 from tinamou.model.bundle import DEFAULT_MODEL, load_bundle
 from tinamou.report.messages import (
     BIN_EDGES,
@@ -21,10 +20,10 @@ from tinamou.report.messages import (
     Status,
 )
 from tinamou.report.setups import setup_classes
-from tinamou_tools.station import ledger, schema
-from tinamou_tools.station.cards import refresh_all
+from tinamou_tools.station import ledger, schema, totals
 from tinamou_tools.station.collector import Collector
 from tinamou_tools.station.intake import Delivery
+from tinamou_tools.station.subscription import broker_at
 from tinamou_tools.station.windows import STORED, unpack
 
 LABELS = ("owl", "wren")
@@ -128,7 +127,7 @@ def store(database, *items, now_s=None, **options):
     """As one delivery, with the totals brought up to date."""
     with database.writing() as db:
         receipt = ledger.record(db, Delivery(list(items), **options), now_s or time.time())
-    refresh_all(database)
+    totals.refresh_all(database)
     return receipt
 
 
@@ -148,4 +147,4 @@ def total(database, column):
 
 
 def collecting(database, url, republish=None, **settings):
-    return Collector(database, MqttSettings(url=BrokerUrl(url), **settings), republish).running()
+    return Collector(database, broker_at(url, **settings), republish).running()

@@ -2,6 +2,8 @@
 
 import getpass
 import queue
+import re
+import shlex
 import subprocess
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,7 +11,7 @@ from dataclasses import replace
 import paho.mqtt.client as mqtt
 import pytest
 
-from rigs.commands import tools
+from rigs.commands import TOOLS, tools
 from rigs.mosquitto import free_port, wait_until
 from rigs.needs import program
 from rigs.simulation import Simulation
@@ -31,6 +33,7 @@ def out(tmp_path_factory):
     options += f" --user {PLAN.user}"
     done = tools("broker", "--fleet", "fleet.csv", "--output", "set up", *options.split(), cwd=folder)
     assert done.returncode == 0, done.stderr
+    (folder / "said.txt").write_text(done.stdout)
     return folder / "set up"
 
 
@@ -128,6 +131,14 @@ def test_a_real_sensor_reaches_the_collector_and_the_queue_outlasts_a_restart(ou
         wait_until(lambda: sensor.status().health.backlog == 0, "the broker to take the window")
         with collecting(database, collector_url(out), **options):
             wait_until(lambda: {one.sensor for one in stored(database)} == {"s1", "s2"}, "both windows")
+
+
+def test_the_collect_command_that_it_prints_works_as_printed(out):
+    words = shlex.split(re.search("tinamou-tools (collect .*)", (out.parent / "said.txt").read_text())[1])
+    with running(out), subprocess.Popen([*TOOLS, *words], cwd=out.parent, stderr=subprocess.PIPE) as collect:
+        first = collect.stderr.readline()
+        collect.terminate()
+    assert b"Collecting" in first
 
 
 @pytest.mark.parametrize("clock_s", [0, 1_700_000_000, 4_000_000_000])

@@ -13,9 +13,10 @@ from rigs.station_storm import storm
 from tinamou.errors import UsageError
 from tinamou.report.batch import encode_batch
 from tinamou.report.messages import encode
+from tinamou_tools.cli.station.collect import collect
 from tinamou_tools.station import ledger, schema
-from tinamou_tools.station.collector import broker_settings
 from tinamou_tools.station.database import Database
+from tinamou_tools.station.subscription import Subscription, broker_at
 
 
 @pytest.fixture
@@ -98,16 +99,26 @@ def test_a_message_that_breaks_the_storing_does_not_block_the_others(broker, dat
     assert ["ZeroDivisionError" in row.reason for row in rows(database, schema.set_aside)] == [True]
 
 
+def test_it_never_has_more_unanswered_than_the_broker_allows(tmp_path):
+    with Mosquitto(tmp_path, "max_inflight_messages 2") as broker:
+        subscription, in_flight = Subscription(broker_at(broker.url), "test"), []
+        for _ in range(6):
+            subscription.send("tinamou/s1/resend", b"{}")
+            in_flight.append(len(subscription._client._out_messages))
+        subscription.close()
+    assert max(in_flight) == 2
+
+
 def test_a_wrong_password_or_option_ends_the_command_in_one_line(tmp_path):
     with Mosquitto(tmp_path, users={"collector": "right"}) as broker:
         done = tools("collect", "--broker", broker.url.replace("//", "//collector:guess@"), cwd=tmp_path)
     assert (done.returncode, done.stderr.count("\n"), "guess" in done.stderr) == (1, 1, False)
-    assert "refuses the collector" in done.stderr
+    assert "refuses collector" in done.stderr
     assert f"Made a new database, {tmp_path / 'station.sqlite'}." in done.stdout
     with pytest.raises(UsageError, match="overlaps"):
-        broker_settings(broker.url, "tinamou", "tinamou/plain")
+        collect(broker.url, republish="tinamou/plain")
     with pytest.raises(UsageError, match="Check --password-file"):
-        broker_settings(broker.url, "tinamou", None, password_file=tmp_path / "none")
+        collect(broker.url, password_file=tmp_path / "none")
 
 
 def test_every_window_arrives_once_though_all_three_are_killed_and_the_queue_overflows(tmp_path):

@@ -158,17 +158,20 @@ def test_beyond_loopback_it_needs_a_password_and_then_asks_for_it(folder, url):
         ]
 
 
-def test_an_empty_station_a_silent_collector_and_a_broken_fleet_csv_are_explained(database, tmp_path):
+def test_an_empty_station_a_silent_collector_and_a_broken_fleet_csv_are_explained(database, tmp_path, caplog):
     (fleet := tmp_path / "fleet.csv").write_text("sensor\ns1\n")
     with serving(database.file, fleet) as url:
         assert "Nothing has been scored yet" in fetch(url + "classes")[1]
         with database.writing() as db:
             upsert(db, schema.facts, [{"name": "connected_s", "value": int(time.time()) - 7200}])
-        fleet.write_text("sensor\nno name\n")
+        fleet.write_text("sensor,lat,lon\ns1,151.264,-27.183\n")
         text = fetch(url)[1]
     assert all(
-        words in text for words in ("No sensor has reported", "away from its broker, for 2 hours", "row 2")
+        words in text
+        for words in ("No sensor has reported", "away from its broker, for 2 hours", "is not in use")
     )
+    assert "151.264" not in text
+    assert "row 2: latitude: '151.264'" in caplog.text
 
 
 def test_old_news_from_the_broker_does_not_make_a_sensor_look_alive(database):

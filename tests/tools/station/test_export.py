@@ -94,7 +94,10 @@ def test_an_independent_reader_opens_the_archive(database, tmp_path, exact, plac
         def terms(*names):
             return [" ".join(row.data[DWC + name] for name in names) for row in archive]
 
-        assert archive.metadata.findtext("dataset/title")
+        assert [part.tag for part in archive.metadata.find("dataset")] == [
+            *("title", "creator", "metadataProvider", "pubDate", "language", "abstract", "contact")
+        ]
+        assert all(terms("informationWithheld")) != exact
         assert terms("decimalLatitude", "decimalLongitude") == places
         assert terms(
             "basisOfRecord", "scientificName", "eventDate", "organismQuantity", "sampleSizeValue"
@@ -102,10 +105,13 @@ def test_an_independent_reader_opens_the_archive(database, tmp_path, exact, plac
             "MachineObservation owl 2026-12-31 4 600.0",
             "MachineObservation owl 2027-01-04 2 300.0",
         ]
-        assert len(set(terms("occurrenceID"))) == 2
+        assert len(set(ids := terms("occurrenceID"))) == 2
     with ZipFile(path) as files:
         everything = b"".join(map(files.read, files.namelist()))
     assert (b"2.98" in everything, b"Fig" in everything) == (exact, exact)
+    assert b"s1" not in everything  # a sensor is often named after its place
+    with DwCAReader(str(written(database, tmp_path, format="dwca")[0])) as again:
+        assert [row.id for row in again] == ids
 
 
 @pytest.mark.parametrize("form", ["csv", "occupancy", "dwca"])
@@ -131,15 +137,20 @@ def test_a_refused_export_leaves_the_old_file_and_the_database(database, tmp_pat
     (tmp_path / "out").write_text("earlier")
     for wishes, words in (
         (Wishes(labels=["owel"]), "Did you mean 'owl'"),
-        (Wishes(first=date(2030, 1, 1)), "No window with a true time"),
+        (Wishes(first=date(2030, 1, 1)), "No window matches"),
         (Wishes(first=date(2000, 1, 1)), "more than 2000 occasions"),
     ):
         with pytest.raises(TinamouError, match=words):
             written(database, tmp_path, wishes, format="occupancy")
     with pytest.raises(TinamouError, match="own source"):
         export(database, None, Wishes(), Layout(), database.file)
-    with pytest.raises(TinamouError, match="--format dwca"):
-        export(database, None, Wishes(), Layout(), tmp_path / "archive.zip")
+    for form, name, words in (
+        ("csv", "a.zip", "--format dwca"),
+        ("csv", "a.xlsx", "in .csv"),
+        ("dwca", "a.csv", "in .zip"),
+    ):
+        with pytest.raises(TinamouError, match=words):
+            export(database, None, Wishes(), Layout(form), tmp_path / name)
     assert (tmp_path / "out").read_text() == "earlier"
 
 

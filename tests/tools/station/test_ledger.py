@@ -108,6 +108,6 @@ def test_replays_from_two_sites_both_count_unless_they_are_one_recording(databas
     assert {row.setup for row in rows(database, schema.detections)} == {"b", "c"}
 
 
-def test_recordings_that_touch_by_a_second_both_count(database):
-    store(database, window(1, **REPLAY), window(2, boot="b2", uptime_s=299, **REPLAY))
+def test_recordings_that_share_less_than_a_segment_both_count(database):
+    store(database, window(1, **REPLAY), window(2, boot="b2", uptime_s=291, **REPLAY))
     assert effort_s(database, "owl") == 600

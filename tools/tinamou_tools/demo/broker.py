@@ -1,16 +1,14 @@
-"""An MQTT 3.1.1 broker inside this process, and a subscriber to it. Both keep to loopback."""
+"""An MQTT 3.1.1 broker inside this process, on loopback."""
 
 import asyncio
 import logging
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 
 from amqtt.broker import Broker
-from paho.mqtt.client import Client
-from paho.mqtt.enums import CallbackAPIVersion
 
 from tinamou.errors import TinamouError
 
@@ -47,21 +45,3 @@ def embedded_broker() -> Iterator[int]:
     finally:
         stopping.set()
         thread.join(_WAIT_S)
-
-
-@contextmanager
-def subscription(port: int, topics: str, take: Callable[[str, bytes], None]) -> Iterator[None]:
-    """`take` gets each topic and payload, on another thread. The block starts once the broker has agreed."""
-    client, subscribed = Client(CallbackAPIVersion.VERSION2, "demo-subscriber"), threading.Event()
-    client.on_connect = lambda *_: client.subscribe(topics, qos=1)  # type: ignore[assignment]
-    client.on_subscribe = lambda *_: subscribed.set()
-    client.on_message = lambda _client, _data, message: take(message.topic, bytes(message.payload))
-    client.connect(HOST, port)
-    client.loop_start()
-    try:
-        if not subscribed.wait(_WAIT_S):
-            raise TinamouError("The demo's broker does not answer. Try again.")
-        yield
-    finally:
-        client.disconnect()
-        client.loop_stop()

@@ -1,6 +1,5 @@
 """The whole path on one machine: recordings, the real daemon, a broker, a subscriber and the station."""
 
-import queue
 import signal
 import subprocess
 import sys
@@ -8,18 +7,22 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from tinamou import yamlfile
 from tinamou.audio.recordings import find_recordings
 from tinamou.errors import TinamouError
+from tinamou.link.connection import Connection, LinkError
 from tinamou.model.bundle import load_bundle
 from tinamou_tools.demo import soundscape
-from tinamou_tools.demo.broker import HOST, embedded_broker, subscription
+from tinamou_tools.demo.broker import HOST, embedded_broker
 from tinamou_tools.demo.display import Display
-from tinamou_tools.demo.station import station
+from tinamou_tools.station.collector import Collector
+from tinamou_tools.station.dashboard.server import serving
+from tinamou_tools.station.database import Database
+from tinamou_tools.station.subscription import broker_at
 
 _STRAGGLERS_S = 20  # for what the broker still holds when the sensor has gone
 
@@ -28,7 +31,6 @@ def demo(paths: Sequence[Path], models: Sequence[str]) -> int:
     """Returns the sensor's exit status."""
     bundles, recordings = [load_bundle(name) for name in models], find_recordings(paths)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the clean-up runs
-    messages: queue.SimpleQueue[tuple[str, bytes]] = queue.SimpleQueue()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tinamou-demo-")))
         if paths:
@@ -41,8 +43,10 @@ def demo(paths: Sequence[Path], models: Sequence[str]) -> int:
             )
         inputs = [path.absolute() for path in paths] or [_synthetic_recording(folder)]
         port = stack.enter_context(embedded_broker())
-        stack.enter_context(subscription(port, "tinamou/#", lambda *message: messages.put(message)))
-        url = stack.enter_context(station(folder, f"mqtt://{HOST}:{port}"))
+        broker = broker_at(f"mqtt://{HOST}:{port}", version="3.1.1")
+        database = stack.enter_context(Database(str(folder / "station.sqlite"), writable=True))
+        stack.enter_context(Collector(database, broker).running())
+        url = stack.enter_context(serving(database))
         print(f"The dashboard is at {url}")
         print(f"'tinamou run' scores it and publishes to {HOST}:{port}. A subscriber to tinamou/demo/# gets:")
         settings = {
@@ -53,8 +57,13 @@ def demo(paths: Sequence[Path], models: Sequence[str]) -> int:
             "mqtt": {"url": f"mqtt://{HOST}:{port}", "version": "3.1.1"},
         }
         yamlfile.dump(settings, config := folder / "tinamou.yaml")
-        sensor = stack.enter_context(_sensor(config, inputs))
-        _show(display := Display(() if paths else soundscape.SCENES), messages, sensor)
+        try:
+            with closing(Connection(broker, "demo-subscriber")) as subscriber:
+                subscriber.subscribe(["tinamou/#"])
+                sensor = stack.enter_context(_sensor(config, inputs))
+                _show(display := Display(() if paths else soundscape.SCENES), subscriber, sensor)
+        except LinkError:
+            raise TinamouError("The demo's own broker stopped answering. Try again.") from None
         if sys.stdout.isatty() and display.complete:
             with suppress(KeyboardInterrupt):
                 print(f"\nOpen {url}sensor?name=demo in a browser. Ctrl-C ends the demo.", flush=True)
@@ -99,21 +108,19 @@ def _sensor(config: Path, inputs: Sequence[Path]) -> Iterator[subprocess.Popen[s
             thread.join()
 
 
-def _show(
-    display: Display, messages: queue.SimpleQueue[tuple[str, bytes]], sensor: subprocess.Popen[str]
-) -> None:
+def _show(display: Display, subscriber: Connection, sensor: subprocess.Popen[str]) -> None:
     print(*display.header(), sep="\n", flush=True)
     news_s = time.monotonic()
     while (status := sensor.poll()) is None or not display.complete:
-        try:
-            for line in display.lines(*messages.get(timeout=0.1)):
-                print(line, flush=True)
+        subscriber.poll(0.1)
+        if subscriber.inbox or status is None:
             news_s = time.monotonic()
-        except queue.Empty:
-            if status is None:
-                news_s = time.monotonic()
-            elif status and time.monotonic() - news_s > 1:  # it has named its fault
-                break
-            elif time.monotonic() - news_s > _STRAGGLERS_S:
-                raise TinamouError("The sensor finished, but some of its messages never came.") from None
+        elif status and time.monotonic() - news_s > 1:  # it has named its fault
+            break
+        elif time.monotonic() - news_s > _STRAGGLERS_S:
+            raise TinamouError("The sensor finished, but some of its messages never came. Try again.")
+        while subscriber.inbox:
+            message = subscriber.inbox.popleft()
+            for line in display.lines(message.topic, bytes(message.payload)):
+                print(line, flush=True)
     print(*display.footer(), sep="\n")

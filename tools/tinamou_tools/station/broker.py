@@ -19,6 +19,7 @@ from jinja2 import Template
 
 from tinamou.errors import TinamouError, UsageError
 from tinamou.link.settings import BrokerUrl
+from tinamou.system.files import write_whole
 from tinamou_tools.fleet import Fleet, FleetError, read_fleet
 from tinamou_tools.labels.text import some_names
 from tinamou_tools.station import certificates
@@ -46,7 +47,8 @@ class Plan:
     home_assistant: bool = False
 
 
-def write_setup(fleet: Fleet, plan: Plan, out: Path) -> None:
+def write_setup(fleet: Fleet, plan: Plan, out: Path) -> str:
+    """Returns the collector's URL, without its password."""
     out = out.absolute()
     plan = replace(plan, hosts=[_host(text) for text in plan.hosts], user=plan.user or _default_user())
     _check(fleet, plan, out)
@@ -72,7 +74,8 @@ def write_setup(fleet: Fleet, plan: Plan, out: Path) -> None:
     _write(cards / "fleet.csv", "\ufeff" + fleet.as_csv(changes))  # the mark tells Excel that it is UTF-8
     _write(cards / "ca.crt", authority.certificate)
     local = plan.listen if plan.listen in plan.hosts else None
-    login = _url(local or "localhost", plan.staff_port).replace("//", f"//collector:{staff['collector']}@")
+    collector = _url(local or "localhost", plan.staff_port).replace("//", "//collector@")
+    login = collector.replace("@", f":{staff['collector']}@")
     _write(
         private / "collect.env",
         f"TINAMOU_BROKER={login}\nTINAMOU_CA_FILE='{out / 'ca.crt'}'\nTINAMOU_PREFIX={plan.prefix}\n",
@@ -94,6 +97,7 @@ def write_setup(fleet: Fleet, plan: Plan, out: Path) -> None:
     if _is_root():  # the folder and the settings stay root's, since Mosquitto starts as root
         for name in "data", *secret:
             shutil.chown(own / name, plan.user or "root")
+    return collector
 
 
 def _sensor_rules(names: Sequence[str], plan: Plan) -> str:
@@ -169,11 +173,8 @@ def _authority(out: Path) -> certificates.Pair:
 
 
 def _write(path: Path, text: str, mode: int = 0o600) -> None:
-    (draft := path.with_name(f".{path.name}.new")).unlink(missing_ok=True)
-    draft.touch(mode, exist_ok=False)
-    draft.write_text(text, "utf-8", newline="\n")
-    draft.chmod(mode)
-    draft.replace(path)
+    write_whole(path, text.encode(), mode)
+    path.chmod(mode)  # whatever the umask
 
 
 def _host(text: str) -> str:

@@ -68,7 +68,7 @@ def import_card(database: Database, boot: Path) -> Imported:
             else:
                 whole.append(results.path)
             advance(1)
-    refresh_all(database)
+    totals.refresh_all(database)
     with database.reading() as db:
         untimed = schema.windows.c.sensor.in_(imported.sensors), schema.windows.c.start_s.is_(None)
         imported.untimed = db.scalar(select(func.count()).where(*untimed)) or 0
@@ -77,13 +77,6 @@ def import_card(database: Database, boot: Path) -> Imported:
     except OSError as fault:
         imported.unmarked = fault.strerror
     return imported
-
-
-def refresh_all(database: Database) -> None:
-    while True:
-        with database.writing() as db:
-            if not totals.refresh(db):
-                return
 
 
 def _delivery(results: Results) -> Delivery:

@@ -5,25 +5,22 @@ dropped, and the broker hands out again whatever was not acknowledged.
 """
 
 import logging
-import re
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from paho.mqtt.client import MQTTMessage
 
-from tinamou.errors import SettingsError, TinamouError, UsageError
-from tinamou.link.connection import LinkError
-from tinamou.link.settings import BrokerUrl, MqttSettings, Prefix
+from tinamou.errors import TinamouError
+from tinamou.link.connection import Broker, LinkError, RefusedError
 from tinamou.report.messages import Scores, encode
 from tinamou_tools.station import ledger, schema, totals
 from tinamou_tools.station.database import Database, DatabaseError, read_facts, upsert
 from tinamou_tools.station.gaps import Asker
 from tinamou_tools.station.intake import Delivery, Refusal
-from tinamou_tools.station.subscription import UNACKNOWLEDGED, RefusedError, Subscription
+from tinamou_tools.station.subscription import UNACKNOWLEDGED, Subscription
 
 log = logging.getLogger(__name__)
 
@@ -38,35 +35,12 @@ _CELLS_PER_COMMIT = 40_000  # windows times classes
 _WARNINGS_PER_REPORT = 10
 
 
-def topic_prefix(option: str, text: str) -> Prefix:
-    try:
-        return Prefix(text)
-    except ValueError as fault:
-        raise UsageError(f"{option}: {fault}") from None
-
-
-def broker_settings(
-    url: str, prefix: str, republish: str | None, **settings: Any
-) -> tuple[MqttSettings, str | None]:
-    """The options, checked. The second is `republish`."""
-    own, again = topic_prefix("--prefix", prefix), republish and topic_prefix("--republish", republish)
-    if again and (f"{again}/".startswith(f"{own}/") or own.startswith(f"{again}/")):
-        raise UsageError(f"--republish overlaps the sensors' prefix. Try {own}-decoded.")
-    try:
-        mqtt = MqttSettings(url=BrokerUrl(url), prefix=own, **settings)
-        mqtt.login("collector"), mqtt.tls_context()
-    except ValueError as fault:
-        raise UsageError(f"--broker: {fault}") from None
-    except SettingsError as fault:
-        raise UsageError(re.sub(r"mqtt\.(\w+)_file", r"--\1-file", str(fault))) from None
-    return mqtt, again
-
-
 class Collector:
     """`republish` is a prefix under which the windows of batches go out again as `scores`."""
 
-    def __init__(self, database: Database, mqtt: MqttSettings, republish: str | None = None) -> None:
-        self._database, self._mqtt, self._republish = database, mqtt, republish
+    def __init__(self, database: Database, broker: Broker, republish: str | None = None) -> None:
+        self._database, self._republish = database, republish
+        self._broker, self._mqtt = broker, broker.settings
         with database.reading() as db:  # so that two databases never share a session
             self._client_id = f"station/{read_facts(db)['id']:x}"
         self._asker = Asker()
@@ -81,7 +55,7 @@ class Collector:
         while not self.stopping.is_set():
             began_s = time.monotonic()
             try:
-                self._serve(Subscription(self._mqtt, self._client_id))
+                self._serve(Subscription(self._broker, self._client_id))
             except (LinkError, DatabaseError) as fault:
                 if isinstance(fault, RefusedError) and not self.subscribed.is_set():
                     raise TinamouError(str(fault)) from None
@@ -116,7 +90,7 @@ class Collector:
                 if quiet := not subscription.inbox:
                     # A full queue drops setups and statuses too, even the retained ones of a subscription.
                     if flood >= UNACKNOWLEDGED:
-                        subscription.subscribe()
+                        subscription.renew()
                     self._quiet_s, flood = now_s, 0
                 else:
                     flood += sum(not message.retain for message in subscription.inbox)
@@ -180,7 +154,7 @@ class Collector:
 
     def _pass_on(self, subscription: Subscription, windows: Sequence[Scores]) -> None:
         for window in windows:
-            subscription.publish(f"{self._republish}/{window.sensor}/scores", encode(window))
+            subscription.send(f"{self._republish}/{window.sensor}/scores", encode(window))
         subscription.flush()
 
     def _chores(self, subscription: Subscription) -> bool:
@@ -192,7 +166,7 @@ class Collector:
                 self._beat_s = now_s
                 upsert(db, schema.facts, [{"name": "connected_s", "value": int(time.time())}])
         for sensor, request in requests:
-            subscription.publish(self._mqtt.topic(sensor, "resend"), encode(request))
+            subscription.send(self._mqtt.topic(sensor, "resend"), encode(request))
         subscription.flush()
         self._tally["requests to resend"] += len(requests)
         self._chores_s = time.monotonic()

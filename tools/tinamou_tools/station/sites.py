@@ -5,7 +5,7 @@ A site belongs to a deployment, never to a date. The fleet CSV's row for a deplo
 1. the sensor's row with that id under `deployment`
 2. the sensor's row with the site's name that the sensor itself gave
 3. other sensors' rows with that name, if they agree on the coordinates
-4. where the sensor gave no name, and has had only this one deployment: its only row
+4. the sensor's only row, if it has had one deployment, and either it or the row names no site
 
 With no row, the site has the sensor's own name and time zone for it, and no coordinates.
 """

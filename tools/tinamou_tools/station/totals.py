@@ -11,7 +11,7 @@ from functools import lru_cache
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from tinamou_tools.station import schema
-from tinamou_tools.station.database import upsert
+from tinamou_tools.station.database import Database, upsert
 from tinamou_tools.station.windows import timed_windows
 
 HOUR_S = 3600
@@ -69,6 +69,13 @@ def refresh(db: Connection) -> int:
         if rows:
             db.execute(insert(table), rows)
     return len(due)
+
+
+def refresh_all(database: Database) -> None:
+    while True:
+        with database.writing() as db:
+            if not refresh(db):
+                return
 
 
 def _spans(hours: Iterable[tuple[str, int, bool]]) -> Iterator[tuple[str, int, int, bool]]:

@@ -24,7 +24,7 @@ from tinamou_tools.station import schema
 
 ANY = ""  # stands among a window's classes for its time as such
 REACH_S = 3600  # a sensor's longest window, but for one that has not listened
-_SLACK_S = 2  # recordings give their starts in whole seconds
+_SLACK_S = 9  # less than a segment: a drifting recorder's files overlap by that, and must not cost a window
 
 _decode = msgspec.json.Decoder(Scores).decode
 _table = schema.windows

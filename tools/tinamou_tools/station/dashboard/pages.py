@@ -1,5 +1,6 @@
 """Addresses, their parameters, and the templates that answer them."""
 
+import logging
 import time
 from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta, tzinfo
@@ -21,6 +22,8 @@ from tinamou_tools.station.dashboard.attention import in_words
 from tinamou_tools.station.dashboard.charts import RATE_STEPS
 from tinamou_tools.station.dashboard.views import Page, Views
 from tinamou_tools.station.database import Database, DatabaseError
+
+log = logging.getLogger(__name__)
 
 SPANS_DAYS = (7, 30, 90, 365)
 _COLLECTOR_SILENT_S = 180
@@ -85,7 +88,11 @@ def new_app(database: Database, fleet_file: Path | None) -> Starlette:
             try:
                 table = fleet()
             except (TinamouError, OSError) as fault:
-                table, warnings = None, [f"The fleet CSV is not in use. {fault}"]
+                log.warning("%s", fault)  # it can quote a coordinate, which no page may show
+                table, warnings = (
+                    None,
+                    ["The fleet CSV is not in use. The dashboard's log says what to mend."],
+                )
             with database.reading() as db:
                 page = build(views := Views(db, table, now_s), asked)
             if page is None:

@@ -1,12 +1,12 @@
 """A Darwin Core Archive: an occurrence for each class that a deployment detected on a day."""
 
-import hashlib
 import io
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from itertools import groupby
 from typing import IO
+from uuid import NAMESPACE_URL, uuid5
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from jinja2 import Template
@@ -15,12 +15,13 @@ from tinamou_tools.station.export.selection import DayTotals, Selection, Table
 from tinamou_tools.station.sites import Site
 
 _ROUNDED_M = 7900  # from the middle of a cell of 0.1° to its corner, at the equator
+_WITHHELD = "The site's name and exact position"
 TERMS = (
     "occurrenceID", "basisOfRecord", "occurrenceStatus", "scientificName", "vernacularName",
     "organismQuantity", "organismQuantityType", "identifiedBy", "identificationVerificationStatus",
     "identificationRemarks", "eventID", "parentEventID", "eventDate", "samplingProtocol", "samplingEffort",
     "sampleSizeValue", "sampleSizeUnit", "locality", "decimalLatitude", "decimalLongitude", "geodeticDatum",
-    "coordinateUncertaintyInMeters", "dataGeneralizations",
+    "coordinateUncertaintyInMeters", "dataGeneralizations", "informationWithheld",
 )  # fmt: skip
 
 _META = """<?xml version="1.0" encoding="UTF-8"?>
@@ -36,11 +37,16 @@ _META = """<?xml version="1.0" encoding="UTF-8"?>
 </archive>
 """
 _EML = """<?xml version="1.0" encoding="UTF-8"?>
-<eml:eml xmlns:eml="eml://ecoinformatics.org/eml-2.1.1" packageId="tinamou-{{ today }}" system="tinamou">
+<eml:eml xmlns:eml="eml://ecoinformatics.org/eml-2.1.1" xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"
+    xsi:schemaLocation="eml://ecoinformatics.org/eml-2.1.1
+                        http://rs.gbif.org/schema/eml-gbif-profile/1.1/eml.xsd"
+    packageId="tinamou-{{ today }}" system="http://gbif.org" scope="system" xml:lang="en">
   <dataset>
     <title>Acoustic detections by Tinamou sensors</title>
     <creator><positionName>Station operator</positionName></creator>
+    <metadataProvider><positionName>Station operator</positionName></metadataProvider>
     <pubDate>{{ today }}</pubDate>
+    <language>en</language>
     <abstract><para>Each record is a class that a model detected at one site on one local day. Nobody has
     reviewed the detections, and some will be false. A class with no record may have been
     present.</para></abstract>
@@ -80,8 +86,8 @@ def _occurrences(selection: Selection, exact: bool) -> Iterator[dict[str, object
                 "organismQuantityType": "segments of 10 s with a detection",
                 "identifiedBy": " | ".join(f"Tinamou model {name}" for name in models),
                 "identificationVerificationStatus": "unverified",
-                "eventID": f"{sensor}:{deployment}:{day}",
-                "parentEventID": f"{sensor}:{deployment}",
+                "eventID": _id(sensor, deployment, day),
+                "parentEventID": _id(sensor, deployment),
                 "eventDate": str(day),
                 "samplingProtocol": "passive acoustic monitoring",
                 "sampleSizeUnit": "second",
@@ -91,7 +97,7 @@ def _occurrences(selection: Selection, exact: bool) -> Iterator[dict[str, object
                     {one.threshold for setup in known for one in setup.classes if one.name == label}
                 )
                 yield event | {
-                    "occurrenceID": f"{event['eventID']}:{hashlib.sha256(label.encode()).hexdigest()[:12]}",
+                    "occurrenceID": _id(sensor, deployment, day, label),
                     "scientificName": label,
                     "vernacularName": common.get(label),
                     "organismQuantity": count,
@@ -101,9 +107,14 @@ def _occurrences(selection: Selection, exact: bool) -> Iterator[dict[str, object
                 }
 
 
+def _id(*parts: object) -> str:
+    """The same in every export. It hides the sensor's name, which is often that of a place."""
+    return uuid5(NAMESPACE_URL, ":".join(map(str, ("tinamou", *parts)))).urn
+
+
 def _place(site: Site, exact: bool) -> dict[str, object]:
     # A name such as 'Old quarry' would give away what the rounding hides.
-    place: dict[str, object] = {"locality": site.name} if exact else {}
+    place: dict[str, object] = {"locality": site.name} if exact else {"informationWithheld": _WITHHELD}
     if site.latitude is None or site.longitude is None:
         return place
     place |= {

@@ -27,13 +27,7 @@ def export(
     database: Database, fleet: Fleet | None, wishes: Wishes, layout: Layout, output: Path
 ) -> list[str]:
     """Returns sentences on what went in and what did not."""
-    for source in filter(None, (database.file, fleet.path if fleet else None)):
-        if output.exists() and output.samefile(source):
-            raise UsageError(f"{output} is this export's own source. Give --output another name.")
-    if not output.parent.is_dir() or output.is_dir():
-        raise UsageError(f"{output} is not a file in a folder that exists. Check --output.")
-    if output.suffix.lower() == ".zip" and layout.format != "dwca":  # it would have the exact coordinates
-        raise UsageError(f"--format {layout.format} makes no archive. Give --format dwca, or a name in .csv.")
+    _check_output(output, layout.format, database.file, fleet.path if fleet else None)
     if wishes.first and wishes.last and wishes.first > wishes.last:
         raise UsageError("--from is after --to. Swap them.")
     special = output.is_symlink() or (output.exists() and not output.is_file())  # such as /dev/stdout
@@ -48,8 +42,8 @@ def export(
                         tidy.write_tidy(text, selection, layout.untimed)
                     else:
                         occupancy.write_occupancy(text, selection, wishes, layout.occasion_days)
-        if not draft.stat().st_size:
-            raise TinamouError(" ".join(["No window with a true time matches.", *_notes(selection, layout)]))
+        if not draft.stat().st_size:  # histories have no columns without a day
+            raise TinamouError(" ".join(_notes(selection, layout)))
         if special:
             with draft.open("rb") as done, output.open("wb") as target:
                 shutil.copyfileobj(done, target)
@@ -58,15 +52,26 @@ def export(
     return [f"Wrote {output} from {selection.written} window(s).", *_notes(selection, layout)]
 
 
+def _check_output(output: Path, form: str, *sources: Path | None) -> None:
+    if output.exists() and any(output.samefile(source) for source in sources if source):
+        raise UsageError(f"{output} is this export's own source. Give --output another name.")
+    if not output.parent.is_dir() or output.is_dir():
+        raise UsageError(f"{output} is not a file in a folder that exists. Check --output.")
+    suffix, own = output.suffix.lower(), ".zip" if form == "dwca" else ".csv"
+    if suffix != own and suffix in (".csv", ".zip", ".xlsx", ".xls", ".ods"):
+        other = ", or give --format dwca" * (suffix == ".zip")
+        raise UsageError(f"--format {form} writes no {suffix} file. End --output in {own}{other}.")
+
+
 def _notes(selection: Selection, layout: Layout) -> list[str]:
-    notes = []
+    notes = [] if selection.written else ["No window matches. Check --database, --from, --to and --sensor."]
     if selection.untimed_count and not layout.untimed:
         notes.append(
             f"Left out {selection.untimed_count} window(s) whose time was never established. "
             "--format csv --untimed includes them."
         )
     if selection.overlapping:
-        notes.append(f"{selection.overlapping} replayed window(s) overlap others. That time counts once.")
+        notes.append(f"{selection.overlapping} replayed window(s) overlap better ones, and are left out.")
     if unplaced := sorted(plain(site.name) for site in selection.seen_sites if site.latitude is None):
         notes.append(f"No coordinates for: {some_names(unplaced)}. Give each a row in the CSV of --fleet.")
     return notes

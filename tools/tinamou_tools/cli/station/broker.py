@@ -1,0 +1,71 @@
+"""`tinamou-tools broker`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tinamou.cli.options import output_option
+from tinamou.errors import require_extra
+from tinamou_tools.cli.station.options import (
+    PrefixOption,
+    topic_prefix,
+)
+
+
+def broker(
+    fleet: Annotated[Path, typer.Option(metavar="FILE", envvar="TINAMOU_FLEET", help="The fleet CSV.")],
+    host: Annotated[
+        list[str], typer.Option(metavar="NAME", help="The name or address that sensors use. Repeatable.")
+    ],
+    out: Annotated[Path, output_option("FOLDER", "Where the set-up is to stay.")],
+    port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="For sensors.")] = 8883,
+    staff_port: Annotated[
+        int, typer.Option(min=1, max=65535, metavar="N", help="For staff and the collector.")
+    ] = 8884,
+    listen: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="The broker's own address.  [default: all]")
+    ] = None,
+    prefix: PrefixOption = "tinamou",
+    user: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whom Mosquitto runs as.  [default: mosquitto, or you]")
+    ] = None,
+    home_assistant: Annotated[
+        bool, typer.Option("--home-assistant", help="Let each sensor announce itself to Home Assistant.")
+    ] = False,
+) -> None:
+    """Set up Mosquitto, with TLS and a login for each sensor.
+
+    Run it again when the fleet changes. Certificates and passwords that are on cards stay valid.
+
+    \b
+    Example:
+      sudo tinamou-tools broker --fleet fleet.csv --host broker.example.org --output /srv/tinamou
+    """
+    require_extra("station", "cryptography", "jinja2")
+    from tinamou_tools.fleet import read_fleet
+    from tinamou_tools.station.broker import Plan, write_setup
+
+    table = read_fleet(fleet)
+    plan = Plan(host, port, staff_port, topic_prefix("--prefix", prefix), listen, user, home_assistant)
+    url = write_setup(table, plan, out)
+    ca_file, password_file = str(out / "ca.crt"), str(out / "private/collector.password")
+    collect = [
+        "tinamou-tools",
+        "collect",
+        "--broker",
+        url,
+        "--ca-file",
+        ca_file,
+        "--password-file",
+        password_file,
+    ]
+    collect += ["--prefix", plan.prefix] * (plan.prefix != "tinamou")
+    print(f"Wrote a set-up for {len(table.active)} sensor(s).")
+    print(
+        f"  Start or restart the broker:  mosquitto -c {shlex.quote(str(out / 'mosquitto/mosquitto.conf'))}"
+    )
+    print(f"  Collect:                      {shlex.join(collect)}")
+    print(f"  For 'card --fleet':           {out / 'cards/fleet.csv'}, with the ca.crt beside it")
+    print(f"  For the user 'staff':         {out / 'private/staff.password'}, on port {staff_port}")

@@ -1,0 +1,104 @@
+"""`tinamou-tools collect`."""
+
+import signal
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tinamou.errors import TinamouError, UsageError, require_extra
+from tinamou_tools.cli.station.options import DATABASE, DatabaseOption, PrefixOption, topic_prefix
+
+if TYPE_CHECKING:
+    from tinamou_tools.station.database import Database
+
+
+class Version(StrEnum):
+    new = "5"
+    old = "3.1.1"
+
+
+def collect(
+    broker: Annotated[
+        str | None,
+        typer.Option(metavar="URL", envvar="TINAMOU_BROKER", help="Such as mqtts://user@host:8884."),
+    ] = None,
+    cards: Annotated[
+        list[Path] | None,
+        typer.Option("--import", metavar="FOLDER", help="Import a card's boot folder, and exit. Repeatable."),
+    ] = None,
+    database: DatabaseOption = DATABASE,
+    password_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Holds the password for the broker.")
+    ] = None,
+    ca_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", envvar="TINAMOU_CA_FILE", help="The broker's authority, if private."),
+    ] = None,
+    prefix: PrefixOption = "tinamou",
+    republish: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TOPIC", envvar="TINAMOU_REPUBLISH", help="Send batches on as JSON, under this prefix."
+        ),
+    ] = None,
+    mqtt_version: Annotated[
+        Version, typer.Option(envvar="TINAMOU_MQTT_VERSION", help="What the broker speaks.")
+    ] = Version.new,
+) -> None:
+    """Store a fleet's windows, and ask again for missing ones.
+
+    \b
+    Examples:
+      tinamou-tools collect --broker mqtt://localhost:1883
+      tinamou-tools collect --broker mqtts://collector@host:8884 --ca-file ca.crt --password-file word.txt
+      tinamou-tools collect --import /media/bootfs
+    """
+    require_extra("station", "sqlalchemy", "alembic")
+    if cards:
+        _import(cards, database)
+        return
+    if not broker:
+        raise UsageError("Give --broker URL, or --import FOLDER for a card.")
+    from tinamou.system.service import set_up_logging
+    from tinamou_tools.station.collector import Collector
+    from tinamou_tools.station.subscription import broker_at
+
+    own, again = topic_prefix("--prefix", prefix), republish and topic_prefix("--republish", republish)
+    if again and (f"{again}/".startswith(f"{own}/") or own.startswith(f"{again}/")):
+        raise UsageError(f"--republish overlaps the sensors' prefix. Try {own}-decoded.")
+    way = broker_at(
+        broker, prefix=own, password_file=password_file, ca_file=ca_file, version=mqtt_version.value
+    )
+    with _writable(database) as opened:
+        set_up_logging()
+        collector = Collector(opened, way, again)
+        for number in signal.SIGINT, signal.SIGTERM:
+            signal.signal(number, lambda *_: collector.stopping.set())
+        collector.run()
+
+
+def _writable(address: str) -> "Database":
+    """A new one is announced, since a typing error or another working folder makes one too."""
+    from tinamou_tools.station.database import Database
+
+    if (database := Database(address, writable=True)).is_new:
+        place = database.file.absolute() if database.file else database.name
+        print(f"Made a new database, {place}. If you meant one that exists, check --database.", flush=True)
+    return database
+
+
+def _import(folders: list[Path], address: str) -> None:
+    from tinamou_tools.station import cards
+
+    boots, faults = [cards.find_boot(folder) for folder in folders], 0
+    with _writable(address) as database:
+        for boot in boots:
+            imported = cards.import_card(database, boot)
+            print(f"{boot}:", *imported.sentences(), sep="\n  ")
+            sys.stderr.writelines(f"{fault}\n" for fault in imported.faults)
+            faults += len(imported.faults)
+    if faults:
+        raise TinamouError(f"{faults} file(s), named above, were not imported whole. The others were.")

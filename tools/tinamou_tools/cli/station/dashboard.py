@@ -1,0 +1,43 @@
+"""`tinamou-tools dashboard`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tinamou.errors import require_extra
+from tinamou_tools.cli.station.options import DATABASE, DatabaseOption, FleetOption
+
+
+def dashboard(
+    database: DatabaseOption = DATABASE,
+    fleet: FleetOption = None,
+    listen: Annotated[
+        str,
+        typer.Option(metavar="ADDRESS", envvar="TINAMOU_LISTEN", help="Any but loopback needs a password."),
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", envvar="TINAMOU_PORT", help="0 picks a free one.")
+    ] = 8080,
+    password_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Holds the pages' password.  [default: $TINAMOU_PASSWORD]"),
+    ] = None,
+) -> None:
+    """Show which sensors need a visit, and what was heard.
+
+    \b
+    Example:
+      tinamou-tools dashboard --database station.sqlite --fleet fleet.csv
+    """
+    require_extra("station", "sqlalchemy", "starlette", "uvicorn", "jinja2")
+    from tinamou_tools.station.dashboard import server
+    from tinamou_tools.station.database import Database
+
+    password = server.read_password(password_file)
+    with server.listening(listen, port, password) as socket, Database(database) as opened:
+        pages = server.new_server(opened, fleet, password)
+        print(f"The dashboard is at {server.address_of(socket)}", flush=True)
+        with suppress(KeyboardInterrupt):
+            pages.run([socket])

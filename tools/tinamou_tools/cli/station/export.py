@@ -1,0 +1,68 @@
+"""`tinamou-tools export`."""
+
+import sys
+from datetime import datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tinamou.cli.options import output_option
+from tinamou.errors import UsageError, require_extra
+from tinamou_tools.cli.station.options import DATABASE, DatabaseOption, FleetOption
+
+Day = datetime | None
+
+
+class Format(StrEnum):
+    csv = "csv"
+    occupancy = "occupancy"
+    dwca = "dwca"
+
+
+def export(
+    output: Annotated[Path, output_option("FILE", "The file to write.")],
+    form: Annotated[
+        Format, typer.Option("--format", help="Tidy rows, detection histories or a Darwin Core Archive.")
+    ] = Format.csv,
+    database: DatabaseOption = DATABASE,
+    fleet: FleetOption = None,
+    first: Annotated[
+        Day, typer.Option("--from", formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="The first local day.")
+    ] = None,
+    last: Annotated[
+        Day, typer.Option("--to", formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="The last local day.")
+    ] = None,
+    sensor: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this. Repeatable.")] = None,
+    names: Annotated[
+        list[str] | None, typer.Option("--class", metavar="NAME", help="Only this. Repeatable.")
+    ] = None,
+    untimed: Annotated[
+        bool, typer.Option("--untimed", help="csv: add the windows that have no true time.")
+    ] = False,
+    occasion_days: Annotated[
+        int, typer.Option(min=1, max=366, metavar="N", help="occupancy: the days in an occasion.")
+    ] = 1,
+    exact: Annotated[bool, typer.Option("--exact", help="dwca: exact coordinates, and site names.")] = False,
+) -> None:
+    """Write results for analysis, with the effort behind them.
+
+    \b
+    Examples:
+      tinamou-tools export --fleet fleet.csv --output windows.csv
+      tinamou-tools export --fleet fleet.csv --format occupancy --occasion-days 7 --output histories.csv
+      tinamou-tools export --fleet fleet.csv --format dwca --from 2027-04-01 --output archive.zip
+    """
+    require_extra("station", "sqlalchemy", "jinja2")
+    from tinamou_tools.fleet import read_fleet
+    from tinamou_tools.station.database import Database
+    from tinamou_tools.station.export import run, selection
+
+    if untimed and form != Format.csv:
+        raise UsageError(f"--format {form} is by date, so it has no place for --untimed. Use --format csv.")
+    wishes = selection.Wishes(first and first.date(), last and last.date(), sensor or (), names or ())
+    layout = run.Layout(form, untimed, occasion_days, exact)
+    with Database(database) as opened:
+        notes = run.export(opened, read_fleet(fleet) if fleet else None, wishes, layout, output)
+    print(*notes, sep="\n", file=sys.stderr)

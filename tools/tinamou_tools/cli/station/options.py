@@ -1,0 +1,35 @@
+"""The options that the station's commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tinamou.errors import UsageError
+
+if TYPE_CHECKING:
+    from tinamou.link.settings import Prefix
+
+DATABASE = "station.sqlite"
+DatabaseOption = Annotated[
+    str,
+    typer.Option(
+        metavar="URL", envvar="TINAMOU_DATABASE", help="An SQLite file, or postgresql://user@host/name."
+    ),
+]
+FleetOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", envvar="TINAMOU_FLEET", help="The fleet CSV, for sites and coordinates."),
+]
+PrefixOption = Annotated[
+    str, typer.Option(metavar="TOPIC", envvar="TINAMOU_PREFIX", help="The sensors' mqtt.prefix.")
+]
+
+
+def topic_prefix(option: str, text: str) -> "Prefix":
+    from tinamou.link.settings import Prefix
+
+    try:
+        return Prefix(text)
+    except ValueError as fault:
+        raise UsageError(f"{option}: {fault}") from None
