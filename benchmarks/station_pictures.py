@@ -28,6 +28,7 @@ SITES = (
 DAYS, DAY = 90, 288
 DEAF = {
     "listening": False,
+    "missed_for": "microphone",
     "problems": ("The microphone delivers a flat signal. Check that it is connected and not muted.",),
 }
 DIPS = {"problems": ("The supply voltage has dipped within the last hour. Check the battery and the cable.",)}

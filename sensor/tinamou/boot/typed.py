@@ -1,5 +1,6 @@
 """`tinamou.yaml` as someone typed it: read as plain values, and changed without touching the other lines."""
 
+import re
 from typing import Any
 
 import yaml
@@ -11,6 +12,10 @@ class _Dumper(yaml.BaseDumper, yaml.representer.SafeRepresenter):
     """It knows no numbers or booleans, like the reader, so it quotes no more than it must."""
 
     yaml_representers = yaml.representer.SafeRepresenter.yaml_representers
+
+
+# The reader refuses curly quotes unless straight ones surround them.
+_Dumper.add_implicit_resolver("quoted", re.compile("[\u2018-\u201f]"), None)
 
 
 def dump(values: object) -> str:

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tinamou.boot import typed
@@ -48,6 +48,7 @@ def test_a_password_leaves_however_it_was_typed_and_the_rest_stays(tmp_path, mqt
 
 
 @settings(max_examples=10)
+@example("\u201cmeant so\u201d")
 @given(st.text(st.characters(exclude_categories=["Cs", "Cc", "Cn"]), min_size=1, max_size=12))
 def test_any_password_arrives_as_it_was(password):
     with tempfile.TemporaryDirectory() as folder:

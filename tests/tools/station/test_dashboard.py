@@ -41,7 +41,7 @@ def fill(database, now_s):
         window(1, {"owl": 10}, sensor="well", boot_s=MAY_S),
         window(1, {MARKUP: 1}, sensor="markup", labels=(), boot_s=MAY_S),
         window(2, missed=MARKUP, sensor="markup", boot_s=MAY_S),
-        report("s1", listening=False, problems=("No microphone was found.",)),
+        report("s1", listening=False, missed_for="microphone", problems=("Any words.",)),
         *(report("well", listening=False), report("markup", problems=(MARKUP,))),
         *(report("asleep", 5 * 3600, state="sleeping", next_s=6 * 3600), report("overdue", 3600)),
         *(report("dead"), Status(v=1, sensor="dead", state="offline")),
@@ -193,7 +193,9 @@ def faults_by_sensor(database, *items):
 
 
 def test_a_sensor_that_clipped_before_its_rest_is_not_deaf(database):
-    resting = status(NEW_YEAR_S, listening=False, problems=("The microphone is clipping.",))
+    resting = status(
+        NEW_YEAR_S, listening=False, missed_for="schedule", problems=("The microphone is clipping.",)
+    )
     assert faults_by_sensor(database, resting) == {"s1": ["problem"]}
 
 

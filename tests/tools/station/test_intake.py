@@ -28,6 +28,11 @@ def test_messages_are_read_and_unknown_fields_and_topics_are_passed_over():
         assert taken(topic, payload) == ([], [])
 
 
+def test_a_status_with_only_some_figures_of_health_is_read():
+    (read,), refusals = taken("s1/status", changed(status(NEW_YEAR_S), health={"temperature_c": 40}))
+    assert (read.health.temperature_c, read.health.backlog, refusals) == (40, 0, [])
+
+
 def test_a_long_stretch_with_nothing_heard_may_be_one_message():
     for long in window(1, length_s=86_400), window(1, length_s=9 * 86_400, missed="a later reason"):
         assert taken("s1/scores", encode(long)) == ([long], [])

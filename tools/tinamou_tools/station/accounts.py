@@ -1,6 +1,5 @@
 """What the station knows of each sensor and each stream, and how a message changes that. No I/O."""
 
-import re
 from dataclasses import dataclass
 
 import msgspec
@@ -8,7 +7,6 @@ import msgspec
 from tinamou.report.messages import HeldRange, Scores, Status, encode
 
 _LISTED_STREAMS = 20  # a status with fewer lists all that the sensor holds
-_DEAFNESS = re.compile("microphone(?! is clipping| is losing)|recorder")  # those two last into a rest
 
 
 @dataclass
@@ -90,8 +88,8 @@ class Sensor:
             self.skew_s = 0
         if status.listening:
             self.deaf = False
-        elif status.listening is False and status.state != "offline":
-            self.deaf |= bool(_DEAFNESS.search(" ".join(status.problems or ())))
+        elif status.missed_for == "microphone":  # a rest by its schedule tells nothing
+            self.deaf = True
         return True
 
 
