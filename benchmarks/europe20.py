@@ -18,8 +18,9 @@ from false_alarms import half_of, sources
 
 from tinamou_tools.evaluation.metrics import RESAMPLES, summarise
 from tinamou_tools.evaluation.text import summary_lines
-from tinamou_tools.labels.classes import read_classes
 from tinamou_tools.labels.dataset import load_dataset
+from tinamou_tools.labels.options import LabelOptions
+from tinamou_tools.training.job import prepare
 from tinamou_tools.training.recipe import load_recipe
 from tinamou_tools.training.train import train
 
@@ -42,8 +43,10 @@ def copy_negatives(folder):
 def main(out):
     negatives = out.with_suffix(".negatives")
     copy_negatives(negatives)
-    dataset = load_dataset([DATA / "nips4b/train", negatives])
-    scored = train(dataset, load_recipe(RECIPE), out, read_classes(DATA / "nips4b/classes.csv")).scored
+    dataset = load_dataset(
+        [DATA / "nips4b/train", negatives], LabelOptions(classes=DATA / "nips4b/classes.csv")
+    )
+    scored = train(prepare(dataset, load_recipe(RECIPE), out)).scored
     shutil.rmtree(negatives)
     rows = np.flatnonzero([recording.path.is_relative_to(DATA) for recording, _ in scored.segments])
     arrays = {

@@ -42,7 +42,10 @@ def without_times(recording):
 def main(work):
     timed = load_dataset([DATA / "train"]).recordings
     for name, recordings in {"a list": [without_times(one) for one in timed], "every call": timed}.items():
-        trainer, parts = Trainer(make_plan(recordings, RECIPE, read_classes(DATA / "classes.csv")), work), []
+        trainer, parts = (
+            Trainer(make_plan(recordings, RECIPE, read_classes(DATA / "classes.csv").entries), work),
+            [],
+        )
         for fold in range(RECIPE.folds):
             bundle = trainer.write(
                 trainer.fit(fold, f"{name}, fold {fold + 1}", validate=False), trainer.folder / f"fold{fold}"

@@ -29,7 +29,7 @@ def test_the_table_sets_others_against_a_waveform_networks_time_alone():
     lean = Result("lean", 3, 1.5, 0.5, 5, (4, 6), 2000, None, 70, [])
     raw = Result("raw", 0, 180, 0, 180, (170, 190), 55.6, 150, 200, ["RFFT2D", "MUL", "MUL"])
     lines = [" ".join(line.split()) for line in as_table([lean, raw]).splitlines()]
-    assert lines[2] == "| lean | 3.00 | 1.50 | 0.50 | 5.00 | 4.00-6.00 | 2000 | 70 | yes |"
+    assert lines[1] == "lean 3.00 1.50 0.50 5.00 4.00-6.00 2000 70"
     assert lines[-2:] == [
         "That is 30.0 times what lean takes end to end.",
         "raw: outside XNNPACK are MUL, RFFT2D.",

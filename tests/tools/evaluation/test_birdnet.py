@@ -10,7 +10,7 @@ from rigs.birdnet import LABELS, birdnet_model
 from rigs.commands import tinamou, tools
 from rigs.whistles import dense_network
 from tinamou.audio.recordings import read_segments
-from tinamou.errors import UsageError
+from tinamou.errors import TinamouError, UsageError
 from tinamou.model.bundle import load_bundle
 from tinamou.model.classifier import Classifier
 from tinamou_tools.evaluation.birdnet import choose_classes, import_birdnet
@@ -99,7 +99,7 @@ def test_a_name_that_fits_two_classes_is_not_guessed(choose):
 def test_any_list_gives_its_species_or_a_short_error(choose, pieces):
     try:
         outcome = [entry.output for entry in choose("".join(pieces))]
-    except UsageError as fault:
+    except TinamouError as fault:
         outcome = str(fault)
     assert outcome == [3] or ("species.txt" in outcome and len(outcome.splitlines()) <= 2)
 
@@ -157,3 +157,9 @@ def test_analyze_gives_birdnets_own_confidences(data, tmp_path):
     assert {row["label"]: float(row["score"]) for row in rows} == pytest.approx(expected, abs=1e-4)
     assert max(expected.values()) > 0.01
     assert "not for commercial use" in load_bundle(tmp_path).manifest.provenance["licence"]
+
+
+def test_a_trained_model_is_never_replaced_by_an_import(custom):
+    custom.with_name("out.float").mkdir()
+    with pytest.raises(UsageError, match="a model that 'train' made"):
+        imported(custom)

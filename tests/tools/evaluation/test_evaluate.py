@@ -11,7 +11,7 @@ from rigs.whistles import HIGH_HZ, LOW_HZ, recording, whistle_bundle
 from tinamou.errors import TinamouError
 from tinamou.model.classifier import Ensemble
 from tinamou_tools.evaluation.metrics import summarise
-from tinamou_tools.evaluation.report import write_report
+from tinamou_tools.evaluation.report import check_report_path, write_report
 from tinamou_tools.evaluation.scoring import join, score_recordings
 from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.labels.duplicates import fingerprint
@@ -85,6 +85,18 @@ def test_evaluate_prints_its_figures_and_writes_a_report(tmp_path, field):
     assert "Nothing tells if the model was trained on this data" in (tmp_path / "new/report.html").read_text(
         "utf-8"
     )
+
+
+def test_a_report_replaces_only_an_earlier_report_of_evaluate(tmp_path, field):
+    page = tmp_path / "owls.html"
+    ensemble = Ensemble([whistle_bundle(tmp_path / "b")])
+    write_report(page, score_recordings(ensemble, load_dataset([field]).recordings), "")
+    check_report_path(page)
+    (tmp_path / "owls.float").mkdir()
+    (mine := tmp_path / "labels.csv").write_text("my work")
+    for path in page, mine:
+        with pytest.raises(TinamouError, match="Give --report another name"):
+            check_report_path(path)
 
 
 PROBE = """<script>addEventListener("load", () => {

@@ -5,9 +5,9 @@ from rigs.whistles import HIGH_HZ, LOW_HZ, recording, whistle_bundle
 from tinamou.errors import TinamouError
 from tinamou.model.classifier import Ensemble
 from tinamou_tools.evaluation.candidates import suggest
-from tinamou_tools.labels.dataset import LabelOptions, load_dataset
+from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.labels.model import IGNORED
-from tinamou_tools.labels.options import Unlabelled
+from tinamou_tools.labels.options import LabelOptions, Unlabelled
 
 each_format = pytest.mark.parametrize("audacity", [False, True])
 
@@ -110,3 +110,16 @@ def test_suggest_overwrites_nothing_and_goes_on_past_a_bad_recording(tmp_path):
     review(tmp_path / "tables/south" / mine.name, {"low": True, "(whole recording)": True})
     dataset = load_dataset([tmp_path / "field", tmp_path / "tables"])
     assert [(r.path.parent.name, r.events[0].label) for r in dataset.recordings] == [("south", "low")]
+
+
+@pytest.mark.parametrize("columns", [8, 10])
+def test_the_annotation_column_alone_can_hold_a_review(suggested, columns):
+    """Raven Lite offers no other. Whether or not it keeps Score and Review, they stay as they were."""
+    table = suggested(False)
+    text = "\n".join("\t".join(line.split("\t")[:columns]) for line in table.read_text().splitlines())
+    text = text.replace("\tlow", "\tYes: low").replace("\t(whole", "\tyes:(whole")
+    table.unlink()
+    (saved := table.with_name("a.Table.1.selections.txt")).write_text(text)
+    assert spans(saved) == [(9, 11, "low"), (15, 16, IGNORED)]
+    saved.write_text(text.replace("\thigh", "\tno: high"))
+    assert spans(saved) == [(9, 11, "low")]

@@ -9,10 +9,11 @@ import soundfile
 from rigs.commands import tools
 from tinamou.errors import TinamouError
 from tinamou_tools.labels.classes import ClassEntry, read_classes
-from tinamou_tools.labels.dataset import LabelOptions, load_dataset
+from tinamou_tools.labels.dataset import load_dataset, survey
 from tinamou_tools.labels.duplicates import fingerprint
+from tinamou_tools.labels.inspection import inspect_dataset
 from tinamou_tools.labels.model import IGNORED, Event
-from tinamou_tools.labels.options import GroupBy, Unlabelled
+from tinamou_tools.labels.options import GroupBy, LabelOptions, Unlabelled
 
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tSpecies"
 OWL = "1\t2\towl\n"
@@ -153,7 +154,7 @@ def test_the_classes_file_maps_merges_and_ignores(folder):
     assert labels(load(root, classes=root / "mine.csv")) == {
         "a": [*["Strix aluco"] * 4, *[IGNORED] * 3, "frog"]
     }
-    assert read_classes(root / "mine.csv") == (
+    assert read_classes(root / "mine.csv").entries == (
         ClassEntry("Strix aluco", "target", "Tawny Owl", 0.5),
         ClassEntry("rain", "interference"),
     )
@@ -161,7 +162,7 @@ def test_the_classes_file_maps_merges_and_ignores(folder):
 
 def test_a_plain_list_is_a_classes_file(folder):
     root = folder({"list.txt": "# mine\nStrix aluco\n\nBufo bufo\nstrix aluco\n"})
-    assert [entry.name for entry in read_classes(root / "list.txt")] == ["Strix aluco", "Bufo bufo"]
+    assert [entry.name for entry in read_classes(root / "list.txt").entries] == ["Strix aluco", "Bufo bufo"]
 
 
 @pytest.mark.parametrize(
@@ -173,7 +174,10 @@ def test_a_plain_list_is_a_classes_file(folder):
     ],
 )
 def test_rain_is_no_species_unless_the_classes_file_says_so(folder, text, kind):
-    assert [entry.kind for entry in read_classes(folder({"c.csv": text}) / "c.csv")] == ["target", kind]
+    assert [entry.kind for entry in read_classes(folder({"c.csv": text}) / "c.csv").entries] == [
+        "target",
+        kind,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -260,10 +264,45 @@ def test_inspect_prints_classes_and_problems_in_any_locale(folder, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     lines = [" ".join(line.split()) for line in tools("inspect", root).stdout.splitlines()]
     assert r"m\xe9sange 1 1 1 1.5 1.50 1.50 to 1.50 300 to 900" in lines
-    assert lines[-1].endswith("a.txt, row 3: the selection has no length, so it is ignored.")
+    assert "a.txt, row 3: the selection has no length, so it is ignored." in lines[-1]
 
 
 def test_one_file_brings_only_its_own_partner(folder):
     root = folder({"a.wav": 1, "a.txt": OWL, "b.wav": 1})
     shutil.copy(root / "a.txt", root / "b.txt")
     assert labels(load(root / "a.txt")) == labels(load(root / "a.wav")) == {"a": ["owl"]}
+
+
+def test_a_table_with_no_class_at_all_stops_a_set_that_has_classes_elsewhere(folder):
+    root = folder({"a.wav": 1, "a.txt": "1\t2\t\n", "b.wav": 1, "b.txt": OWL + "3\t4\t\n"})
+    with pytest.raises(TinamouError, match=r"a\.txt.*--label"):
+        load(root)
+    assert labels(load(root, label=IGNORED)) == {"a": [IGNORED], "b": ["owl", IGNORED]}
+    assert labels(load(root / "b.wav")) == {"b": ["owl", IGNORED]}
+
+
+def test_one_recording_is_inspected_without_its_neighbours_tables(folder):
+    root = folder({"a.wav": 1, "a.txt": OWL, "b.wav": 1, "b.txt": "1\t2\tfrog\n"})
+    assert inspect_dataset(survey([root / "a.wav"])).labels == {"owl": 1}
+
+
+def test_inspect_shows_where_labels_and_classes_file_disagree(folder):
+    root = folder({"a.wav": 1, "a.txt": "1\t2\towll\n", "classes.txt": "owl\n"})
+    *_, missing, others = inspect_dataset(survey([root], LabelOptions(classes=root / "classes.txt"))).notes
+    assert (missing.endswith("refuses: owl."), others.endswith("background: owll.")) == (True, True)
+
+
+def test_a_wrong_folder_or_classes_file_gets_a_remedy(tmp_path):
+    with pytest.raises(TinamouError, match="Check the folder"):
+        survey([tmp_path])
+    with pytest.raises(TinamouError, match=r"clases\.csv.*Check the path"):
+        survey([tmp_path], LabelOptions(classes=tmp_path / "clases.csv"))
+
+
+def test_birdnet_analyzers_side_files_do_not_stop_a_persons_labels(folder):
+    files = {
+        "BirdNET_SelectionTable.list.txt": "/card/a.wav\n",
+        "BirdNET_Kaleidoscope.csv": "INDIR,FOLDER,IN FILE,OFFSET,DURATION,scientific_name,confidence\n"
+        "/,card,a.wav,0.0,3.0,Strix aluco,0.8123\n",
+    }
+    assert labels(load(folder({"a.wav": 1, "a.txt": OWL} | files))) == {"a": ["owl"]}

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from tinamou.errors import TinamouError
 from tinamou_tools.labels.classes import read_classes
-from tinamou_tools.labels.dataset import LabelOptions, load_dataset
+from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.labels.model import Event, LabelledRecording
-from tinamou_tools.labels.options import GroupBy
+from tinamou_tools.labels.options import GroupBy, LabelOptions
 from tinamou_tools.labels.splits import assign_folds
 
 
@@ -55,7 +55,7 @@ def test_four_folds_by_site_leave_out_each_boobook_site_with_calls(data, seed):
 
 def test_every_fold_of_nips4b_leaves_every_species_something_to_train_on(data):
     recordings = load_dataset([data / "nips4b/train"]).recordings
-    classes = [entry.name for entry in read_classes(data / "nips4b/classes.csv")]
+    classes = [entry.name for entry in read_classes(data / "nips4b/classes.csv").entries]
     folds = assign_folds(recordings, 3, classes, seed=0)
     for left_out in range(3):
         kept = [one for one, fold in zip(recordings, folds, strict=True) if fold != left_out]

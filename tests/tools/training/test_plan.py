@@ -1,8 +1,10 @@
+import os
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from rigs.commands import tools
 from tinamou.errors import TinamouError, UsageError
 from tinamou_tools.labels.classes import ClassEntry
 from tinamou_tools.labels.dataset import load_dataset
@@ -62,3 +64,17 @@ def test_a_network_that_averages_time_learns_on_whole_segments(recordings):
 
 def test_a_recipe_s_region_goes_with_its_classes(recordings):
     assert make_plan(recordings, load_recipe(Path("paper")), [ClassEntry("riser")]).recipe.region is None
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        (["--recipe", "quik.yaml"], "or one of: paper, presence"),
+        (["--architecture", "leen"], "no architecture 'leen'"),
+        (["--recipe", "paper"], "No training events for: Amazona"),
+    ],
+)
+def test_train_refuses_a_mistake_before_it_loads_tensorflow(voices, tmp_path, mistake, cause):
+    listing_imports = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    said = tools("train", voices, "--output", tmp_path / "b", *mistake, env=listing_imports).stderr
+    assert (cause in said, "numpy" in said, "keras" in said) == (True, True, False)

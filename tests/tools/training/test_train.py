@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from tinamou.model.classifier import Classifier
 from tinamou.model.timing import noise_segment
 from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.training import checkpoint, fitting
+from tinamou_tools.training.account import caveats
 from tinamou_tools.training.corpus import Corpus
+from tinamou_tools.training.job import prepare
 from tinamou_tools.training.plan import make_plan
 from tinamou_tools.training.recipe import Band, Recipe
 from tinamou_tools.training.sweep import sweep
@@ -52,10 +55,18 @@ def test_convert_makes_the_same_bundle_from_the_checkpoint(trained, voices, tmp_
 
 def test_training_from_a_checkpoint_keeps_what_it_knew_within_a_time_budget(trained, new_voices, tmp_path):
     start, recipe = checkpoint.load(trained), Recipe(steps=10**6, batch=4, learning_rate=1e-4, folds=2)
-    result = train(load_dataset([new_voices]), recipe, tmp_path / "b", start=start, minutes=0.02)
+    result = train(prepare(load_dataset([new_voices]), recipe, tmp_path / "b", start), minutes=0.02)
     assert result.out_of_fold.macro_auc > 0.95
     assert any("time budget" in note for note in result.notes)
     assert checkpoint.load(tmp_path / "b").fingerprints > start.fingerprints
+
+
+def test_notes_say_what_the_figures_leave_out_and_warn_of_a_deaf_model(recordings):
+    plan = make_plan(recordings, Recipe(), seen_groups=frozenset({recordings[0].group}))
+    summary = SimpleNamespace(classes=[SimpleNamespace(name="riser", recall=0)], interference=[])
+    _, left_out, deaf = caveats(plan, plan.recipe.steps, plan.recipe.epochs, summary)
+    assert "leave out 6 recording(s)" in left_out
+    assert deaf.startswith("Warning: no held-out call reaches the threshold for riser")
 
 
 def test_an_interrupted_training_resumes_to_the_same_weights(recordings, tmp_path, monkeypatch):
@@ -108,10 +119,10 @@ def test_series_c_learns_from_segment_labels_and_a_sweep_resumes(recordings, tmp
 
 def test_a_folder_that_is_no_bundle_is_never_overwritten(voices):
     with pytest.raises(UsageError, match="not a bundle"):
-        train(load_dataset([voices]), Recipe(), voices)
+        prepare(load_dataset([voices]), Recipe(), voices)
 
 
 def test_a_person_s_page_is_never_replaced_by_the_report(voices, tmp_path):
     (tmp_path / "owls.html").write_text("mine")
     with pytest.raises(UsageError, match=r"would replace .*owls\.html"):
-        train(load_dataset([voices]), Recipe(), tmp_path / "owls")
+        prepare(load_dataset([voices]), Recipe(), tmp_path / "owls")

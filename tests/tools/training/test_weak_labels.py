@@ -15,6 +15,7 @@ from tinamou_tools.training import checkpoint
 from tinamou_tools.training.architectures import build
 from tinamou_tools.training.epochs import Epoch, best_epoch
 from tinamou_tools.training.fitting import learning_rate
+from tinamou_tools.training.job import prepare
 from tinamou_tools.training.plan import for_training, make_plan
 from tinamou_tools.training.recipe import Augmentation, Band, Recipe, load_recipe
 from tinamou_tools.training.train import convert, train
@@ -61,7 +62,7 @@ def test_species_lists_of_long_recordings_teach_where_the_calls_are(tmp_path):
     dataset = listed(
         tmp_path / "data", 20, "File;Species;Remarks", ["riser;", "faller;far off", "none;windy"]
     )
-    trained = train(dataset, Recipe(**QUICK), tmp_path / "b")
+    trained = train(prepare(dataset, Recipe(**QUICK), tmp_path / "b"))
     recipe = checkpoint.load(tmp_path / "b").recipe
     assert (recipe.architecture, trained.bundle.manifest.pooling.kind) == ("lean-mil", "softmax")
     assert 'id="epochs"' in trained.report.read_text()
@@ -85,7 +86,7 @@ def test_raven_tables_and_folders_of_mp3s_train_together(tmp_path):
         # A riser sings unmarked behind every other faller.
         behind = [("riser", 3)][: index % 2]
         write(library / "faller" / f"XC{index}.mp3", 4, ("faller", 0.5 + index / 5), *behind, seed=50 + index)
-    trained = train(load_dataset([field, library]), Recipe(**QUICK), tmp_path / "b")
+    trained = train(prepare(load_dataset([field, library]), Recipe(**QUICK), tmp_path / "b"))
 
     assert trained.out_of_fold.recordings == 8, "only the field recordings judge"
     assert any(note.startswith("Warning: the thresholds for faller are guesses") for note in trained.notes)
@@ -98,7 +99,7 @@ def test_folders_alone_tell_species_apart_but_set_no_threshold(tmp_path):
     for index in range(12):
         voice = [*VOICES][index % 2]
         write(tmp_path / "library" / voice / f"XC{index}.mp3", 3, (voice, 0.5 + index / 8), seed=index)
-    trained = train(load_dataset([tmp_path / "library"]), Recipe(**QUICK), tmp_path / "b")
+    trained = train(prepare(load_dataset([tmp_path / "library"]), Recipe(**QUICK), tmp_path / "b"))
     assert {(one.slope, one.offset, one.threshold) for one in trained.bundle.manifest.classes} == {
         (1, 0, 0.5)
     }
@@ -125,7 +126,7 @@ def test_a_deep_mil_presence_bundle_publishes_beside_europe20(tmp_path):
     (tmp_path / "r.yaml").write_text(
         "{width: 0.05, epochs: 80, batch: 9, folds: 2, front_end: {coefficients: 15}}"
     )
-    trained = train(dataset, load_recipe(tmp_path / "r.yaml", "Deep-MIL"), tmp_path / "presence")
+    trained = train(prepare(dataset, load_recipe(tmp_path / "r.yaml", "Deep-MIL"), tmp_path / "presence"))
     assert trained.out_of_fold.macro_auc > 0.9
     again = convert(checkpoint.load(tmp_path / "presence"), dataset.recordings, tmp_path / "again")
     assert again.manifest.self_test.logits == pytest.approx(trained.bundle.manifest.self_test.logits, abs=0.5)

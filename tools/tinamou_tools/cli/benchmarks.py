@@ -41,7 +41,7 @@ def import_birdnet(
     if not 0 < threshold <= 1:
         raise UsageError(f"--threshold is {threshold:g}. Give a score above 0 and up to 1, such as 0.25.")
     bundle = birdnet.import_birdnet(model, out, species=classes, labels=labels, threshold=threshold)
-    print(f"Wrote {bundle.folder} with {len(bundle.manifest.classes)} classes.")
+    print(f"Wrote {bundle.folder} with {len(bundle.manifest.classes)} class(es).")
     print(f"Its licence is {birdnet.LICENCE}.")
 
 

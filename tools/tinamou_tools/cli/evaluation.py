@@ -45,6 +45,9 @@ def evaluate(
 
     if report:
         require_extra("train", "matplotlib", "jinja2")
+        from tinamou_tools.evaluation.report import check_report_path, write_report
+
+        check_report_path(report)
     ensemble = load_ensemble([bundle, *(models or ())])
     bundles = [member.bundle for member in ensemble.members]
     dataset = read_labels(data, options)
@@ -59,14 +62,8 @@ def evaluate(
     if warning:
         print(warning, file=sys.stderr)
     if report:
-        from tinamou_tools.evaluation.report import write_report
-
         names = " + ".join(one.manifest.name for one in bundles)
         title = f"{names} on {', '.join(path.resolve().name for path in data)}"
-        notes = [*([warning] if warning else []), *dataset.notes]
-        if dataset.problems:
-            notes.append(
-                f"The labels have {len(dataset.problems)} problem(s). 'tinamou-tools inspect' lists them."
-            )
+        notes = [*([warning] if warning else []), *dataset.report_notes]
         write_report(report, scored, title, notes, summary)
         print(f"Wrote {report}.", file=sys.stderr)

@@ -87,6 +87,7 @@ def suggest(
     print(f"Wrote {done.candidates} candidate(s) in {done.tables} table(s), {place}.")
     if done.kept:
         print(f"Left {len(done.kept)} existing table(s) untouched, such as {done.kept[0]}.")
+        print("For new candidates there, delete those that you have not reviewed.")
     if done.tables:
         print(candidates.AUDACITY_STEPS if audacity else candidates.RAVEN_STEPS)
     for fault in done.faults:

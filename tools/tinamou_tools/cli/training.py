@@ -1,6 +1,7 @@
 """`tinamou-tools train`, `convert`, `sweep` and `architectures`."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -21,8 +22,13 @@ RecipeOption = Annotated[
 ]
 
 
-def _load_tensorflow() -> None:
+def _require_extra() -> None:
     require_extra("train", "tensorflow", "keras", "scipy", "matplotlib", "jinja2")
+
+
+def _load_tensorflow() -> None:
+    """It is slow, so each command first refuses what it can without it."""
+    _require_extra()
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # a third quicker, but off on some processors
@@ -56,21 +62,21 @@ def train(
     Example:
       tinamou-tools train recordings --output owls --label "Ninox boobook"
     """
-    _load_tensorflow()
-    from tinamou_tools.labels.classes import read_classes
+    _require_extra()
+    from tinamou_tools.evaluation.text import summary_lines
     from tinamou_tools.training import checkpoint
+    from tinamou_tools.training.account import describe
+    from tinamou_tools.training.job import prepare
     from tinamou_tools.training.recipe import load_recipe
 
     start = checkpoint.load(start_from) if start_from else None
-    chosen = load_recipe(recipe, architecture)
-    if start and chosen.architecture == "auto":  # for that architecture's own defaults
-        chosen = load_recipe(recipe, start.recipe.architecture)
-    dataset = read_labels(data, options)
-    from tinamou_tools.evaluation.text import summary_lines
+    chosen = load_recipe(recipe, architecture, if_auto=start.recipe.architecture if start else None)
+    job = prepare(read_labels(data, options), chosen, out, start)
+    print(describe(job.plan), file=sys.stderr)
+    _load_tensorflow()
     from tinamou_tools.training.train import train
 
-    entries = read_classes(options.classes) if options.classes else ()
-    trained = train(dataset, chosen, out, entries, start, minutes)
+    trained = train(job, minutes)
     print(*summary_lines(trained.out_of_fold), "", *trained.notes, sep="\n")
     print(f"Bundle: {trained.bundle.folder}\nReport: {trained.report}")
 
@@ -79,7 +85,10 @@ def train(
 @with_label_options
 def convert(
     options: LabelOptions,
-    checkpoint: Annotated[Path, typer.Argument(help="The .float folder that 'train' wrote beside a bundle.")],
+    checkpoint: Annotated[
+        Path,
+        typer.Argument(metavar="CHECKPOINT", help="The .float folder that 'train' wrote beside a bundle."),
+    ],
     data: Data,
     out: BundleOut,
 ) -> None:
@@ -89,12 +98,12 @@ def convert(
     Example:
       tinamou-tools convert owls.float recordings --output owls --label "Ninox boobook"
     """
-    _load_tensorflow()
     from tinamou_tools.training.checkpoint import load
+
+    start, dataset = load(checkpoint), read_labels(data, options)
+    _load_tensorflow()
     from tinamou_tools.training.train import convert
 
-    start = load(checkpoint)
-    dataset = read_labels(data, options)
     print(f"Bundle: {convert(start, dataset.recordings, out).folder}")
 
 
@@ -118,15 +127,14 @@ def sweep(
     Example:
       tinamou-tools sweep recordings --output sweep --architecture B02 --architecture B03
     """
-    _load_tensorflow()
-    from tinamou_tools.labels.classes import read_classes
     from tinamou_tools.training.recipe import load_recipe
-    from tinamou_tools.training.sweep import sweep
 
     chosen = [load_recipe(recipe, name) for name in architecture]
     dataset = read_labels(data, options)
-    entries = read_classes(options.classes) if options.classes else ()
-    for run in sweep(dataset.recordings, chosen, entries, repeats, out):
+    _load_tensorflow()
+    from tinamou_tools.training.sweep import sweep
+
+    for run in sweep(dataset.recordings, chosen, dataset.classes, repeats, out):
         unscored = f"  unscored {run.unscored}" if run.unscored else ""
         print(
             f"{run.architecture:<11} repeat {run.repeat + 1}  "
@@ -146,7 +154,8 @@ def architectures(as_json: Json = False) -> None:
       tinamou-tools architectures --json
     """
     _load_tensorflow()
-    from tinamou_tools.training.architectures import NAMES, figures
+    from tinamou_tools.training.architectures import figures
+    from tinamou_tools.training.catalogue import NAMES
 
     if as_json:
         print_json([figures(name) for name in NAMES])

@@ -22,6 +22,7 @@ from tinamou.model.classifier import Ensemble, load_ensemble
 from tinamou.model.frontends import Waveform
 from tinamou.model.timing import Timing, noise_segment, time_stages
 from tinamou.progress import progress
+from tinamou_tools.labels.text import aligned
 
 TURN_S = 0.3  # long enough to outweigh a cold cache and a coarse clock
 
@@ -114,20 +115,8 @@ def processor_name() -> str:
 
 
 def as_table(results: Sequence[Result]) -> str:
-    """A Markdown table, then what does not fit a column."""
-    rows = [
-        [
-            "bundle",
-            "front end",
-            "network",
-            "pooling",
-            "end to end",
-            "range",
-            "factor",
-            "peak MB",
-            "all XNNPACK",
-        ]
-    ]
+    """Then what does not fit a column."""
+    rows = [["Bundle", "Front end", "Network", "Pooling", "End to end", "Range", "Factor", "Peak MB"]]
     rows += [
         [
             one.name,
@@ -135,17 +124,11 @@ def as_table(results: Sequence[Result]) -> str:
             "{:.2f}-{:.2f}".format(*one.end_to_end_range_ms),
             f"{one.processing_factor:.0f}" if one.processing_factor >= 10 else f"{one.processing_factor:.1f}",
             f"{one.peak_mb:.0f}" if one.peak_mb else "",
-            "no" if one.outside_xnnpack else "yes",
         ]
         for one in results
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
-    lines = [
-        f"| {' | '.join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])} |" for row in rows
-    ]
     notes = [note for one in results for note in _notes(one, results)]
-    return "\n".join([*lines, "", *notes]).rstrip()
+    return "\n".join([*aligned(rows), "", *notes]).rstrip()
 
 
 def _notes(one: Result, results: Sequence[Result]) -> Iterator[str]:

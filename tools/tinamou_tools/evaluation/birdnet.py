@@ -18,7 +18,9 @@ from tinamou.model.classifier import run_network
 from tinamou.model.frontends import Waveform
 from tinamou.model.network import Network
 from tinamou.model.timing import noise_segment
-from tinamou_tools.evaluation.species_list import Wanted, fold, read_lines, read_species
+from tinamou_tools.evaluation.originals import float_folder
+from tinamou_tools.evaluation.species_list import Wanted, fold, read_species
+from tinamou_tools.labels.sheets import read_text
 from tinamou_tools.packing import check_destination, write_bundle
 
 FRONT_END = Waveform(length_s=3)
@@ -35,9 +37,11 @@ def import_birdnet(
     model: Path, folder: Path, *, species: Path | None, labels: Path | None, threshold: float
 ) -> Bundle:
     check_destination(folder)
+    if float_folder(folder).exists():
+        raise UsageError(f"{folder} is a model that 'train' made. Give --output a new folder.")
     outputs = _count_outputs(model)
     labels = labels or _labels_beside(model)
-    lines = [line.strip() for line in read_lines(labels) if line.strip()]
+    lines = [line.strip() for line in read_text(labels).splitlines() if line.strip()]
     if len(lines) != outputs:
         raise UsageError(
             f"{labels} has {len(lines)} labels, but {model.name} has {outputs} outputs. Give --labels the "

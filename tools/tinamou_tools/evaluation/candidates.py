@@ -17,7 +17,8 @@ from tinamou_tools.labels.table import CANDIDATES_IN_NAME, UNREVIEWED_MARK, WHOL
 THRESHOLD_SHARE = 0.5
 
 RAVEN_STEPS = (
-    "In Raven, set each Review to yes or no. Set it to yes for '(whole recording)' once no call is missing."
+    "In Raven, set each Review to yes or no. Set it to yes for '(whole recording)' once no call is missing.\n"
+    "Without that column, as in Raven Lite, start each Annotation with 'yes:' or 'no:'."
 )
 AUDACITY_STEPS = (
     "In Audacity, delete the '?' of each true label, and replace that of each false one with 'no:'.\n"

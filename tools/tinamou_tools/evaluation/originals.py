@@ -19,6 +19,10 @@ def float_folder(bundle_folder: Path) -> Path:
     return folder.with_name(f"{folder.name}.float")
 
 
+def training_report(bundle_folder: Path) -> Path:
+    return Path(f"{bundle_folder.resolve()}.html")
+
+
 def float_ensemble(bundles: Sequence[Bundle]) -> Ensemble | None:
     """None unless every bundle has an original with all its classes."""
     originals = []

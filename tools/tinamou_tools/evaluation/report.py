@@ -10,9 +10,11 @@ import jinja2
 import numpy as np
 
 from tinamou.audio.segments import SEGMENT_S
+from tinamou.errors import UsageError
 from tinamou.model.bundle import ModelClass
 from tinamou_tools.evaluation import pictures
 from tinamou_tools.evaluation.metrics import FEWEST_GROUPS, RESAMPLES, Summary, detections, summarise
+from tinamou_tools.evaluation.originals import float_folder
 from tinamou_tools.evaluation.ranking import Ranking
 from tinamou_tools.evaluation.scoring import Scored, class_columns
 from tinamou_tools.labels.model import IGNORED
@@ -31,6 +33,15 @@ class Mistake:
     start_s: float
     labels: list[str]
     picture: str
+
+
+def check_report_path(path: Path) -> None:
+    """`evaluate` may replace its own report. That of a training cannot be made again without training."""
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            ours = b'name="tinamou-report-format"' in file.read(1000)
+        if not ours or float_folder(path.with_suffix("")).exists():
+            raise UsageError(f"{path} exists, and 'evaluate' did not write it. Give --report another name.")
 
 
 def write_report(

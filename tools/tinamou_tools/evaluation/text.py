@@ -16,8 +16,9 @@ def summary_lines(summary: Summary) -> Iterator[str]:
     if summary.float_macro_auc is not None:
         auc, ap = _figure(summary.float_macro_auc), _figure(summary.float_macro_ap)
         yield f"The float original: macro AUC {auc}, macro AP {ap}."
-    if summary.classes:
+    if summary.precision is not None or summary.recall is not None:
         yield f"At threshold: precision {_percent(summary.precision)}, recall {_percent(summary.recall)}."
+    if summary.classes:
         yield f"{summary.false_alarms} of {summary.empty_segments} segments with no target had a false alarm."
     everything = (*summary.classes, *summary.interference)
     for why in sorted({one.unscored for one in everything if one.unscored}):
@@ -25,6 +26,8 @@ def summary_lines(summary: Summary) -> Iterator[str]:
         yield f"Not scored, as {why}: {some_names(names)}."
     if summary.other_labels:
         yield f"Labels that are no class of the model: {some_names(summary.other_labels)}."
+        if summary.unscored:
+            yield "If one of them is a class under another name, list it among its aliases with --classes."
 
 
 def _table(title: str, classes: Sequence[ClassSummary]) -> list[str]:

@@ -4,9 +4,9 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from tinamou_tools.labels.events import SCORE, Columns, read_rows
+from tinamou_tools.labels.events import SCORE, VERDICT, Columns, read_rows
 from tinamou_tools.labels.sheets import Sheet, is_remark, tidy
-from tinamou_tools.labels.table import BIRDNET_IN_NAME, REJECTED_MARK, UNREVIEWED_MARK, WHOLE_RECORDING, Table
+from tinamou_tools.labels.table import BIRDNET_IN_NAME, UNREVIEWED_MARK, WHOLE_RECORDING, Table
 
 _NUMBER = r'"?(-?\d[\d.,:]*(?:[eE][-+]?\d+)?)"?'
 _GAP = r"[;\s]+"
@@ -53,6 +53,6 @@ def _label_cells(text: str) -> tuple[str, str, str]:
         return re.split("_|, ", label)[0], "", rest.strip()  # the scientific name comes first
     if label.startswith(UNREVIEWED_MARK) and label.strip(UNREVIEWED_MARK):
         return label.removeprefix(UNREVIEWED_MARK).strip(), "todo", ""
-    if label.lower().startswith(REJECTED_MARK):
-        return label[len(REJECTED_MARK) :].strip(), "no", ""
+    if verdict := VERDICT.fullmatch(label):
+        return verdict[2], verdict[1], ""
     return label, "yes" if label == WHOLE_RECORDING else "", ""

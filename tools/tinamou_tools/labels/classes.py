@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tinamou.model.bundle import Kind
@@ -44,19 +44,20 @@ class ClassEntry:
     calls_per_hour: float | None = None
 
 
+@dataclass(frozen=True)
+class Classes:
+    entries: tuple[ClassEntry, ...] = ()  # to learn, in order: none that is ignored or merged into another
+    known: dict[str, str] = field(default_factory=dict)  # the class for the `name_key` of every name
+
+
 def usual_kind(name: str) -> Kind:
     """Where nobody gives a kind, rain and the like are still never taken for species."""
     return "interference" if name.lower().removesuffix("s") in _INTERFERENCE else "target"
 
 
-def read_classes(path: Path) -> tuple[ClassEntry, ...]:
-    """The classes to learn, in order. Names that are ignored, or merged into another, are not among them."""
-    return _read(path)[0]
-
-
-def class_names(labels: Iterable[str], path: Path | None) -> dict[str, str]:
+def class_names(labels: Iterable[str], classes: Classes) -> dict[str, str]:
     """The class of each label. Spellings of one name become the classes file's, else the commonest."""
-    known = {name_key(IGNORED): IGNORED} | (_read(path)[1] if path else {})
+    known = {name_key(IGNORED): IGNORED} | classes.known
     names = {}
     for label, _ in Counter(labels).most_common():
         doubted = not label or label.endswith("?")
@@ -64,8 +65,7 @@ def class_names(labels: Iterable[str], path: Path | None) -> dict[str, str]:
     return names
 
 
-def _read(path: Path) -> tuple[tuple[ClassEntry, ...], dict[str, str]]:
-    """The classes, and the class for the `name_key` of every name in the file."""
+def read_classes(path: Path) -> Classes:
     sheet = _sheet(path)
     name_at = sheet.column(_NAME_COLUMNS)
     at = {role: sheet.column(keys) for role, keys in _COLUMNS.items()}
@@ -104,7 +104,7 @@ def _read(path: Path) -> tuple[tuple[ClassEntry, ...], dict[str, str]]:
                 raise LabelError(path, number, f"'{alias}' has another meaning in row {row}. Keep one.")
     if not entries:
         raise LabelError(path, None, "it names no class. Write one name on each line.")
-    return tuple(entries.values()), _known_names(path, entries, meanings)
+    return Classes(tuple(entries.values()), _known_names(path, entries, meanings))
 
 
 def _known_names(

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tinamou.audio.recordings import RecordingError, open_recording
-from tinamou.errors import TinamouError
+from tinamou.errors import TinamouError, UsageError
 from tinamou.progress import progress
-from tinamou_tools.labels.classes import class_names, read_classes
+from tinamou_tools.labels.classes import ClassEntry, Classes, class_names, read_classes
 from tinamou_tools.labels.duplicates import find_duplicates, glimpse
 from tinamou_tools.labels.folders import Sources, read_sources
 from tinamou_tools.labels.groups import assign_groups, join_groups
@@ -19,8 +19,6 @@ from tinamou_tools.labels.table import Problem, Row, Says, Table
 from tinamou_tools.labels.text import some_names
 from tinamou_tools.labels.truth import settle
 from tinamou_tools.labels.unlabelled import Outcome, folder_labels, without_labels
-
-__all__ = ["Dataset", "LabelOptions", "load_dataset", "survey"]
 
 _DEFAULTS = LabelOptions()
 
@@ -35,6 +33,13 @@ class Dataset:
     """All the recordings, checked or not."""
     tables: tuple[Table, ...] = ()
     """Every label file, with its labels mapped to classes, whether or not it has a recording."""
+    classes: tuple[ClassEntry, ...] = ()
+    """Those of the classes file, if one was given."""
+
+    @property
+    def report_notes(self) -> list[str]:
+        problems = f"The labels have {len(self.problems)} problem(s). 'tinamou-tools inspect' lists them."
+        return [*self.notes, *([problems] if self.problems else [])]
 
 
 def load_dataset(paths: Sequence[Path], options: LabelOptions = _DEFAULTS) -> Dataset:
@@ -52,14 +57,20 @@ def load_dataset(paths: Sequence[Path], options: LabelOptions = _DEFAULTS) -> Da
 
 def survey(paths: Sequence[Path], options: LabelOptions = _DEFAULTS) -> Dataset:
     """Whatever the paths hold, with the faults of their files as problems."""
+    classes = read_classes(options.classes) if options.classes else Classes()
     sources = read_sources(paths, options)
+    if not (sources.roots or sources.tables or sources.problems):
+        raise UsageError(
+            f"{', '.join(map(str, paths))} holds no label file, and no WAV, FLAC, Ogg or MP3 file. "
+            "Check the folder."
+        )
     default = tidy(options.label or "")
     written = [row.event.label or default for table in sources.tables for row in table.rows if row.event]
-    listed = [entry.name for entry in read_classes(options.classes)] if options.classes else []
+    listed = [entry.name for entry in classes.entries]
     by_folder = folder_labels(sources, set(map(name_key, {*written, *listed, default})) - {""})
-    names = class_names([*written, *by_folder.values()], options.classes)
+    names = class_names([*written, *by_folder.values()], classes)
     names[""] = names.get(default, IGNORED)
-    problems = [*sources.problems, *([] if default else _blank_labels(sources.tables, not any(written)))]
+    problems = [*sources.problems, *([] if default else _blank_labels(sources.tables))]
 
     recordings: list[LabelledRecording] = []
     outcomes: Counter[Outcome] = Counter()
@@ -92,8 +103,8 @@ def survey(paths: Sequence[Path], options: LabelOptions = _DEFAULTS) -> Dataset:
     if groups:
         how = ", ".join(f"{rule} ({count} recordings)" for rule, count in rules.most_common())
         notes.append(f"{len(set(groups.values()))} group(s), by {how}.")
-    if classes := sorted({r.events[0].label for r in recordings if r.from_folder}):
-        notes.append(f"Folders taken as classes: {some_names(classes)}.")
+    if folders := sorted({r.events[0].label for r in recordings if r.from_folder}):
+        notes.append(f"Folders taken as classes: {some_names(folders)}.")
     notes += [table.note for table in sources.tables if table.note]
     if renamed := [f"'{label}' as '{name}'" for label, name in names.items() if label and label != name]:
         notes.append(f"Labels read as another: {some_names(renamed)}.")
@@ -103,6 +114,7 @@ def survey(paths: Sequence[Path], options: LabelOptions = _DEFAULTS) -> Dataset:
         tuple(notes),
         len(sources.roots),
         tuple(replace(t, rows=tuple(_mapped(row, names) for row in t.rows)) for t in sources.tables),
+        classes.entries,
     )
 
 
@@ -112,18 +124,18 @@ def _mapped(row: Row, names: Mapping[str, str]) -> Row:
     return row
 
 
-def _blank_labels(tables: Sequence[Table], fatal: bool) -> list[Problem]:
-    blank = [
-        (table.path, row.number)
-        for table in tables
-        for row in table.rows
-        if row.event and not row.event.label
-    ]
+def _blank_labels(tables: Sequence[Table]) -> list[Problem]:
+    """An odd blank may be a call that nobody could name. A table of nothing else was made for one class."""
+    blank, fatal = [], False
+    for table in tables:
+        labels = [(row.number, row.event.label) for row in table.rows if row.event]
+        blank += [(table.path, number) for number, label in labels if not label]
+        fatal |= {label for _, label in labels} == {""}
     if not blank:
         return []
     files, result = len({path for path, _ in blank}), "" if fatal else f", so they count as {IGNORED}"
-    text = f"{len(blank)} event(s) in {files} table(s) have no class{result}. Name it with --label."
-    return [Problem(*blank[0], text, fatal)]
+    text = f"{len(blank)} event(s) in {files} table(s) have no class{result}. Name it with --label"
+    return [Problem(*blank[0], text + (f", which may be {IGNORED}." if fatal else "."), fatal)]
 
 
 def _label(

@@ -48,6 +48,7 @@ YES = frozenset({"yes", "y", "1", "1.0", "1,0", "true", "t", "x", "ok", "present
 NO = frozenset({"no", "n", "0", "0.0", "0,0", "false", "f", "absent", "wrong", "-"})
 NO_CLASS = frozenset({"none", "nothing", "-", "empty", "no call", "no calls", "nocall", "absent"})
 
+VERDICT = re.compile(r"(yes|no) ?: ?(.*)", re.IGNORECASE)  # starts a label, where no column can hold it
 _RAVEN_TEXT_COLUMNS = ("view", "endfile", "endpath", "begindate", "beginclocktime", "endclocktime")
 
 
@@ -167,7 +168,11 @@ def _one_view(sheet: Sheet) -> Sheet:
 
 def read_rows(sheet: Sheet, at: Columns, guesses: bool) -> Table:
     marks = decimal_marks(sheet.cells(at.start, at.end, at.offset, at.low, at.high))
-    guesses = guesses or CANDIDATES_IN_NAME in sheet.path.name or WHOLE_RECORDING in sheet.cells(at.label)
+    guesses = (
+        guesses
+        or CANDIDATES_IN_NAME in sheet.path.name
+        or any(label.endswith(WHOLE_RECORDING) for label in sheet.cells(at.label))
+    )
     several_files = any(sheet.cells(at.file))
     rows, problems = [], []
     for number, cells in sheet.rows:
@@ -184,7 +189,11 @@ def read_rows(sheet: Sheet, at: Columns, guesses: bool) -> Table:
                 Problem(sheet.path, number, f"{fault}. Its recording is left out until it is mended.")
             )
         if row.says is Says.POINT:
-            problems.append(Problem(sheet.path, number, "the selection has no length, so it is ignored."))
+            problems.append(
+                Problem(
+                    sheet.path, number, "the selection has no length, so it is ignored. Widen or delete it."
+                )
+            )
         rows.append(row)
     return Table(sheet.path, "", tuple(rows), tuple(problems), guesses)
 
@@ -203,6 +212,8 @@ def _read_row(number: int, cells: list[str], at: Columns, marks: set[str], guess
         return hz if (hz := value(column, "frequency")) >= 0 else None  # Audacity writes -1 for none
 
     file, label, review = cell(cells, at.file), cell(cells, at.label), name_key(cell(cells, at.review))
+    if verdict := VERDICT.fullmatch(label):
+        review, label = verdict[1].lower(), verdict[2]
     channel = int(value(at.channel, "channel")) if cell(cells, at.channel) else 1
     if label == WHOLE_RECORDING:
         return Row(number, Says.CHECKED if review in YES else Says.NOTHING, None, file, channel)

@@ -16,7 +16,10 @@ from tinamou_tools.labels.table import LabelError, NotLabelsError, Problem, Row,
 from tinamou_tools.labels.truth import Claim
 
 _NAMED_AS_LABELS = re.compile(r"label|annotation|selection", re.IGNORECASE)
-_NAMED_AS_OTHER = re.compile(r"(classes|metadata|deployments?|readme|config|licen[cs]e)\b", re.IGNORECASE)
+_NAMED_AS_OTHER = re.compile(
+    r"(classes|metadata|deployments?|readme|config|licen[cs]e|birdnet_(analysis_params|selectiontable\.list))\b",
+    re.IGNORECASE,
+)
 _SPREADSHEETS = frozenset({".xlsx", ".xls", ".ods"})
 
 
@@ -45,13 +48,17 @@ def read_sources(paths: Sequence[Path], options: LabelOptions) -> Sources:
             sources.groups |= groups
             sources.absent |= absent
 
+    def for_others(table: Path) -> bool:
+        namesakes = index.namesakes(table)
+        return bool(namesakes) and asked.isdisjoint(namesakes)
+
     lone_folders = {path.parent for path in paths if is_recording(path)}
     for file in files:
         if is_recording(file):
             continue
         if file.resolve() in named:
             _pair(sources, read_table(file, options.label_column), index)
-        elif (file in asked or file.parent in lone_folders) and (
+        elif (file in asked or (file.parent in lone_folders and not for_others(file))) and (
             table := _read(sources, file, index, options)
         ):
             _pair(sources, table, index)
@@ -70,7 +77,10 @@ def _files(paths: Sequence[Path]) -> dict[Path, tuple[Path, bool]]:
     roots: dict[Path, bool] = {}
     for path in sorted(paths, key=lambda path: not path.is_dir()):
         if not path.exists():
-            raise UsageError(f"{path} does not exist. Name a folder of recordings and labels.")
+            raise UsageError(
+                f"{path} does not exist. Name a folder of recordings and labels, and put any name that has "
+                "spaces in quotation marks."
+            )
         roots.setdefault(path if path.is_dir() else path.parent, path.is_dir())
     for root, whole in roots.items():
         for file in sorted(root.rglob("*") if whole else root.iterdir()):
@@ -136,7 +146,7 @@ def _pair(sources: Sources, table: Table, index: Recordings) -> None:
         text = (
             f"{what} fits both {found[0]} and {found[1]}. Put the table beside the one that it means."
             if found
-            else f"no recording fits {what}, so its labels are not used."
+            else f"no recording fits {what}, so its labels are not used. Give the two the same name."
         )
         sources.problems.append(Problem(table.path, rows[0].number if name else None, text))
     if complete:

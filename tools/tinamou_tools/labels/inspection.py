@@ -2,14 +2,14 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import msgspec
 
 from tinamou_tools.labels.dataset import Dataset
-from tinamou_tools.labels.model import Event
+from tinamou_tools.labels.model import IGNORED, Event
 from tinamou_tools.labels.table import Says
-from tinamou_tools.labels.text import aligned
+from tinamou_tools.labels.text import aligned, some_names
 
 
 class ClassCounts(msgspec.Struct, frozen=True, kw_only=True):
@@ -89,9 +89,17 @@ def inspect_dataset(dataset: Dataset) -> Inspection:
         unreviewed=sum(one.unreviewed for one in classes),
         labels={one.name: one.events for one in classes},
         classes=tuple(classes),
-        notes=dataset.notes,
+        notes=(*dataset.notes, *_against_classes_file(dataset, found)),
         problems=tuple({"file": str(p.path), "row": p.row, "text": p.text} for p in dataset.problems),
     )
+
+
+def _against_classes_file(dataset: Dataset, labels: Collection[str]) -> Iterator[str]:
+    names = [entry.name for entry in dataset.classes]
+    if missing := [name for name in names if name not in labels]:
+        yield f"Classes with no event, which 'train' refuses: {some_names(missing)}."
+    if names and (others := sorted({*labels} - {*names, IGNORED})):
+        yield f"Labels that are not in the classes file, and count as background: {some_names(others)}."
 
 
 def inspection_lines(found: Inspection) -> Iterator[str]:
@@ -104,16 +112,7 @@ def inspection_lines(found: Inspection) -> Iterator[str]:
         yield f"{found.unreviewed} of the events are candidates that nobody has reviewed. They are not truth."
     yield from found.notes
     if found.classes:
-        titles = [
-            "Class",
-            "Events",
-            "Recordings",
-            "Groups",
-            "Total s",
-            "Median s",
-            "Lengths s",
-            "Frequencies Hz",
-        ]
+        titles = ["Class", "Events", "Recordings", "Groups", "Total s", "Median s", "Lengths s", "Band Hz"]
         rows = [
             [
                 one.name,

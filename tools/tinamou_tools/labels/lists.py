@@ -42,11 +42,11 @@ def read_list(sheet: Sheet, label_column: str | None) -> Table | None:
         used = [chosen]
     if not used:
         return None
-    _refuse_times(sheet)
     if has_scores(sheet):
         raise NotLabelsError(
             sheet.path, None, "it holds a model's scores. If a person checked it, delete them."
         )
+    _refuse_times(sheet)
     flags = _is_flags(sheet, used[0])
     # Where absence is spelled out, a blank is a cell that nobody has filled in yet.
     spelled = {i for i in used if any(text.lower() in NO | NO_CLASS for text in sheet.cells(i))}

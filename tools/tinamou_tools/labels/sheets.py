@@ -83,6 +83,8 @@ def cell(cells: Sequence[str], column: int | None) -> str:
 
 
 def read_text(path: Path) -> str:
+    if not path.is_file():
+        raise LabelError(path, None, "there is no such file. Check the path.")
     if path.stat().st_size > MAX_BYTES:
         raise LabelError(path, None, f"it is over {MAX_BYTES // 10**6} MB. Split it.")
     try:
@@ -90,7 +92,9 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
-        raise LabelError(path, None, "it is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8').")
+        raise LabelError(
+            path, None, "it is not UTF-8 text. Save it as UTF-8 in Notepad, or as 'CSV UTF-8' in Excel."
+        )
     return text
 
 

@@ -10,7 +10,7 @@ from tinamou_tools.labels.model import Event
 WHOLE_RECORDING = "(whole recording)"
 """The label of the row by which a person says that a table of candidates now holds every call."""
 CANDIDATES_IN_NAME, BIRDNET_IN_NAME = ".candidates", ".birdnet."
-UNREVIEWED_MARK, REJECTED_MARK = "?", "no:"  # Audacity has no columns, so these start the label
+UNREVIEWED_MARK = "?"  # Audacity has no column for a review, so this starts the label
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,9 @@ class Outcome(StrEnum):
     UNCHECKED = (
         "are left out as unchecked: they have no labels. If they hold no calls, use --unlabelled empty"
     )
-    UNREVIEWED = "are left out as unchecked: they have only candidates that nobody has reviewed"
+    UNREVIEWED = (
+        "are left out as unchecked: they have only candidates that nobody has reviewed. Review their tables"
+    )
     FAULTY = "are left out for a problem with them or their labels"
 
 

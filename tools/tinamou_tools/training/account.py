@@ -7,7 +7,7 @@ from tinamou.report.regions import band_hz
 from tinamou_tools.evaluation.metrics import Summary
 from tinamou_tools.labels.model import LabelledRecording
 from tinamou_tools.training.checkpoint import Checkpoint
-from tinamou_tools.training.plan import Plan, for_training
+from tinamou_tools.training.plan import NEVER_HELD_OUT, Plan, for_training
 
 
 def judges_of(plan: Plan) -> list[LabelledRecording]:
@@ -40,8 +40,18 @@ def _untestable(plan: Plan) -> list[str]:
     return [name for name, folds in folds_of.items() if len(folds) < 2]
 
 
-def caveats(plan: Plan, steps: int, epoch: int) -> list[str]:
+def caveats(plan: Plan, steps: int, epoch: int, summary: Summary) -> list[str]:
     notes = ["Each group was scored by a network that never met it. The bundle then learnt from all."]
+    if seen := plan.folds.count(NEVER_HELD_OUT):
+        notes.append(
+            f"The figures and thresholds leave out {seen} recording(s), from groups that the starting model "
+            "had learnt."
+        )
+    if deaf := [one.name for one in (*summary.classes, *summary.interference) if one.recall == 0]:
+        notes.append(
+            f"Warning: no held-out call reaches the threshold for {', '.join(deaf)}, so expect few "
+            "detections. Label more of them, train for longer, or ask for less precision in the recipe."
+        )
     if plan.weak:
         notes.append(
             f"The bundle is the network from {epoch / plan.recipe.epochs:.0%} of the way through its "

@@ -1,6 +1,7 @@
 """The networks. Each takes (time, bands, 1) and gives logits of shape (steps, 1, outputs)."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -8,39 +9,22 @@ from typing import Any
 import keras
 from keras import layers
 
-from tinamou.errors import UsageError
-from tinamou.model.bundle import Pooling
-from tinamou.model.frontends import FRAME_S, FRAMES, Mfcc
+from tinamou.model.frontends import FRAME_S, FRAMES
+from tinamou_tools.training.catalogue import (
+    DEEP_MIL,
+    IMAGE_NETWORKS,
+    LEAN,
+    SERIES,
+    averages_time,
+    default_bands,
+)
+from tinamou_tools.training.checkpoint import Checkpoint
 
 Tensor = Any
 Model = Any
 
-_LINEAR = (32, 64, 96, 128, 160, 192, 224)
-_SERIES = {
-    "A": _LINEAR,
-    "B": _LINEAR,
-    "C": _LINEAR,
-    "D": tuple(2 * channels for channels in _LINEAR),
-    "E": tuple(32 << block for block in range(7)),
-}
-# Each layer's (channels, kernel, stride, pool). Striding from the first layer on saves most of the work.
-_LEAN = {
-    "lean-small": ((8, 5, 2, 1), (16, 3, 2, 1), (24, 3, 2, 1), (24, 3, 1, 1), (32, 3, 2, 1), (32, 3, 1, 1)),
-    "lean": ((16, 5, 2, 1), (32, 3, 2, 1), (48, 3, 2, 1), (48, 3, 1, 1), (64, 3, 2, 1), (64, 3, 1, 1)),
-    "lean-mil": ((12, 5, 2, 1), (16, 3, 1, 2), (32, 3, 1, 2), (48, 3, 1, 1), (64, 3, 1, 2)),
-}
-_LEAN["lean-song"] = _LEAN["lean-mil"]
 _SONG_STEPS = 7  # 2.2 s: enough for a phrase of several kinds of note
-DEEP_MIL = "deep-mil"
-_IMAGE_NETWORKS = {"DEN": "DenseNet121", "MOB": "MobileNetV2"}
 _MOMENTUM = 0.9  # Keras's 0.99 leaves the statistics far behind after a short training
-
-NAMES = (
-    *(f"{series}0{number}" for series in _SERIES for number in range(8)),
-    *(f"{family}0{number}" for family in _IMAGE_NETWORKS for number in range(2)),
-    *_LEAN,
-    DEEP_MIL,
-)
 
 
 @dataclass(frozen=True)
@@ -53,35 +37,15 @@ class Figures:
     bands: int
 
 
-def canonical_name(name: str) -> str:
-    for known in NAMES:
-        if known.lower() == name.lower():
-            return known
-    raise UsageError(f"There is no architecture '{name}'. 'tinamou-tools architectures' lists them.")
-
-
-def default_bands(name: str) -> int:
-    return Mfcc().shape[1] if name == DEEP_MIL else 64 if name in _LEAN else 128
-
-
-def default_pooling(name: str) -> Pooling:
-    """Never the mean, which would halve when the same call sits in twice the audio."""
-    return {DEEP_MIL: Pooling(top_s=0), "lean-mil": Pooling(kind="softmax")}.get(name, Pooling())
-
-
-def averages_time(name: str) -> bool:
-    return name[0] == "C" or name in ("DEN00", "MOB00")
-
-
 def build(name: str, outputs: int, bands: int, width: float = 1, frames: int | None = None) -> Model:
     """Without `frames` the network takes any length."""
     if name == DEEP_MIL:
         return _deep_mil(outputs, bands, width)
     spectrogram = keras.Input((frames, bands, 1))
-    if name in _LEAN:
+    if name in LEAN:
         features = _unwrap(_lean_layers(spectrogram, name, width), 128, 0.2, name == "lean-song")
-    elif name[:3] in _IMAGE_NETWORKS:
-        features = _image_network(spectrogram, _IMAGE_NETWORKS[name[:3]])
+    elif name[:3] in IMAGE_NETWORKS:
+        features = _image_network(spectrogram, IMAGE_NETWORKS[name[:3]])
         features = _average(features) if averages_time(name) else _unwrap(features, 256)
     else:
         features = _unwrap(_paper_blocks(spectrogram, name[0], int(name[1:]), width), 256)
@@ -106,9 +70,19 @@ def output_layers(model: Model) -> list[Any]:
     return list(model.layers[model.layers.index(model.get_layer("logits")) :])
 
 
+def load_weights(model: Model, outputs: Sequence[str], start: Checkpoint) -> None:
+    """Every layer as it was, but for the outputs that the checkpoint did not have."""
+    own = [weight for layer in output_layers(model) for weight in layer.get_weights()]
+    for column, name in enumerate(outputs):
+        if name in start.outputs:
+            for new, old in zip(own, start.weights[-len(own) :], strict=True):
+                new[..., column] = old[..., start.outputs.index(name)]
+    model.set_weights([*start.weights[: -len(own)], *own])
+
+
 def _paper_blocks(x: Tensor, series: str, number: int, width: float) -> Tensor:
     in_time = 7 - number
-    for block, channels in enumerate(_SERIES[series][: 7 if series == "A" else in_time]):
+    for block, channels in enumerate(SERIES[series][: 7 if series == "A" else in_time]):
         kernel, pool = ((3, 3), (2, 2)) if block < in_time else ((1, 3), (1, 2))
         for _ in range(2):
             x = layers.BatchNormalization(momentum=_MOMENTUM)(x)
@@ -118,7 +92,7 @@ def _paper_blocks(x: Tensor, series: str, number: int, width: float) -> Tensor:
 
 
 def _lean_layers(x: Tensor, name: str, width: float) -> Tensor:
-    for channels, kernel, stride, pool in _LEAN[name]:
+    for channels, kernel, stride, pool in LEAN[name]:
         x = layers.Conv2D(math.ceil(channels * width), kernel, stride, padding="same", use_bias=False)(x)
         x = layers.ReLU()(layers.BatchNormalization(momentum=_MOMENTUM)(x))
         x = layers.MaxPooling2D(pool)(x) if pool > 1 else x

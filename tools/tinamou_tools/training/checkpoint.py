@@ -12,7 +12,6 @@ from tinamou.audio.segments import Floats
 from tinamou.errors import UsageError
 from tinamou.model.bundle import Bundle, load_bundle
 from tinamou_tools.evaluation.originals import TRAINING_RECORDINGS_FILE, float_folder
-from tinamou_tools.training.architectures import Model, output_layers
 from tinamou_tools.training.recipe import Recipe
 
 FORMAT = 1
@@ -28,20 +27,15 @@ class Checkpoint:
     weights: list[Floats]
     fingerprints: frozenset[str]
 
-    def load_into(self, model: Model, outputs: Sequence[str]) -> None:
-        """Every layer as it was, but for the outputs that the checkpoint did not have."""
-        own = [weight for layer in output_layers(model) for weight in layer.get_weights()]
-        for column, name in enumerate(outputs):
-            if name in self.outputs:
-                for new, old in zip(own, self.weights[-len(own) :], strict=True):
-                    new[..., column] = old[..., self.outputs.index(name)]
-        model.set_weights([*self.weights[: -len(own)], *own])
-
 
 def save(
-    folder: Path, model: Model, recipe: Recipe, outputs: Sequence[str], fingerprints: Iterable[str]
+    folder: Path,
+    weights: Sequence[Floats],
+    recipe: Recipe,
+    outputs: Sequence[str],
+    fingerprints: Iterable[str],
 ) -> None:
-    np.savez(folder / _WEIGHTS_FILE, *model.get_weights(), outputs=list(outputs), format=FORMAT)
+    np.savez(folder / _WEIGHTS_FILE, *weights, outputs=list(outputs), format=FORMAT)
     yamlfile.dump(recipe, folder / RECIPE_FILE)
     (folder / TRAINING_RECORDINGS_FILE).write_text("".join(f"{line}\n" for line in sorted(fingerprints)))
 

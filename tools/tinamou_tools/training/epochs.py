@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from tinamou.audio.segments import Floats
 from tinamou.model.bundle import Pooling
 from tinamou.model.classifier import pool, run_network
+from tinamou.model.frontends import Input
 from tinamou_tools.evaluation.ranking import Ranking
 from tinamou_tools.training.architectures import Model
 from tinamou_tools.training.pieces import Piece, Store, bag_labels, bags_of
@@ -67,10 +67,15 @@ def pooled_logits(model: Model, store: Store, pieces: Sequence[Piece], pooling: 
     pooled = []
     for first in range(0, len(pieces), _PIECES_AT_ONCE):
         inputs = [store.inputs([piece]) for piece in pieces[first : first + _PIECES_AT_ONCE]]
-        values = np.stack([one.values[..., None] for own in inputs for one in own])
-        answers = iter(np.asarray(model(values))[:, :, 0])
-        pooled += [pool(run_network(partial(next, answers), own), pooling) for own in inputs]
+        pooled += _pooled_together(model, inputs, pooling)
     return np.array(pooled)
+
+
+def _pooled_together(model: Model, inputs: Sequence[Sequence[Input]], pooling: Pooling) -> list[Floats]:
+    """One batch is far quicker than a call for each input, so the classifier is handed ready outputs."""
+    batch = np.stack([one.values[..., None] for own in inputs for one in own])
+    outputs = iter(np.asarray(model(batch))[:, :, 0])
+    return [pool(run_network(lambda _values: next(outputs), own), pooling) for own in inputs]
 
 
 def _some(bags: list[list[Piece]], count: int) -> list[list[Piece]]:

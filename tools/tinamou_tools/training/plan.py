@@ -16,7 +16,7 @@ from tinamou.model.frontends import Mel, Mfcc
 from tinamou_tools.labels.classes import ClassEntry, usual_kind
 from tinamou_tools.labels.model import IGNORED, LabelledRecording
 from tinamou_tools.labels.splits import assign_folds
-from tinamou_tools.training.architectures import (
+from tinamou_tools.training.catalogue import (
     DEEP_MIL,
     averages_time,
     canonical_name,
@@ -38,12 +38,16 @@ class Plan:
 
     recipe: Recipe
     front_end: Mel | Mfcc
-    pooling: Pooling
     weak: bool
     classes: tuple[ClassEntry, ...]
     outputs: tuple[str, ...]
     recordings: tuple[LabelledRecording, ...]
     folds: tuple[int, ...]
+
+    @property
+    def pooling(self) -> Pooling:
+        assert self.recipe.pooling
+        return self.recipe.pooling
 
     @property
     def targets(self) -> set[str]:
@@ -71,7 +75,6 @@ def make_plan(
     ]
     architecture = canonical_name(by_itself if recipe.architecture.lower() == "auto" else recipe.architecture)
     others = [n for n in labels if n not in names and recipe.learn_other_labels and architecture != DEEP_MIL]
-    pooling = recipe.pooling or default_pooling(architecture)
     if architecture == DEEP_MIL and all(recording.from_folder for recording in recordings):
         raise UsageError(
             "deep-mil learns from recordings as they are, and from folders of classes alone it would take "
@@ -82,8 +85,8 @@ def make_plan(
     groups = len({recording.group for recording in unseen})
     if seen_groups and groups < 2:
         raise TinamouError(
-            "The starting model has already learnt from all but at most one of these groups, so nothing is "
-            "left to calibrate on. Add new recordings, or train without --start-from."
+            f"{groups} of these groups are new to the starting model, and its thresholds need two that are. "
+            "Add checked recordings from other sites or days, or train without --start-from."
         )
     # A label without times is true only of the whole, and an average over time holds only for its length.
     scene_s = SEGMENT_S if averages_time(architecture) else min(SEGMENT_S, max([recipe.scene_s, *untimed_s]))
@@ -94,7 +97,7 @@ def make_plan(
         recipe,
         architecture=architecture,
         front_end=Band(**{field: getattr(front_end, field, None) for field in Band.__struct_fields__}),
-        pooling=pooling,
+        pooling=recipe.pooling or default_pooling(architecture),
         classes=tuple(names),
         folds=count,
         steps=passes if architecture == DEEP_MIL else recipe.steps,
@@ -105,7 +108,7 @@ def make_plan(
     assigned = iter(assign_folds(unseen, recipe.folds, names, seed=0))  # the same folds for every seed
     folds = tuple(NEVER_HELD_OUT if r.group in seen_groups else next(assigned) for r in recordings)
     weak = bool(untimed_s) or architecture.endswith("-mil")
-    return Plan(recipe, front_end, pooling, weak, classes, (*names, *others), tuple(recordings), folds)
+    return Plan(recipe, front_end, weak, classes, (*names, *others), tuple(recordings), folds)
 
 
 def for_training(

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from tinamou import yamlfile
 from tinamou.errors import UsageError
 from tinamou.model.bundle import Pooling, Region
+from tinamou_tools.training.catalogue import DEEP_MIL, canonical_name
 
 RECIPES = Path(__file__).parent / "recipes"
 
@@ -75,14 +76,21 @@ class _DeepMilRecipe(Recipe, frozen=True, kw_only=True):
     weight_decay: Annotated[float, Meta(ge=0, le=1)] = 0
 
 
-def load_recipe(name: Path | None, architecture: str | None = None) -> Recipe:
-    """A recipe by its path, else by its shipped name; with neither, the defaults."""
-    if name and not name.is_file() and (RECIPES / f"{name}.yaml").is_file():
-        name = RECIPES / f"{name}.yaml"
+def load_recipe(name: Path | None, architecture: str | None = None, if_auto: str | None = None) -> Recipe:
+    """A recipe by its path, else by its shipped name; with neither, the defaults.
+
+    `architecture` replaces the recipe's own, and `if_auto` does so only where that is left open.
+    """
+    if name and not name.is_file():
+        shipped = {path.stem: path for path in sorted(RECIPES.glob("*.yaml"))}
+        if str(name) not in shipped:
+            raise UsageError(f"{name} is not a file. Name a YAML recipe, or one of: {', '.join(shipped)}.")
+        name = shipped[str(name)]
 
     def load(defaults: type[Recipe]) -> Recipe:
         return yamlfile.load(name, defaults, UsageError) if name else defaults()
 
-    architecture = architecture or load(Recipe).architecture
-    recipe = load(_DeepMilRecipe if architecture.lower() == "deep-mil" else Recipe)
-    return msgspec.structs.replace(Recipe(**msgspec.structs.asdict(recipe)), architecture=architecture)
+    chosen = architecture or load(Recipe).architecture
+    chosen = (if_auto or "auto") if chosen.lower() == "auto" else canonical_name(chosen)
+    recipe = load(_DeepMilRecipe if chosen == DEEP_MIL else Recipe)
+    return Recipe(**msgspec.structs.asdict(recipe) | {"architecture": chosen})

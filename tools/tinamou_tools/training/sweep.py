@@ -17,7 +17,8 @@ from tinamou_tools.evaluation.metrics import summarise
 from tinamou_tools.evaluation.scoring import score_recordings
 from tinamou_tools.labels.classes import ClassEntry
 from tinamou_tools.labels.model import LabelledRecording
-from tinamou_tools.training.architectures import canonical_name, figures
+from tinamou_tools.training.architectures import figures
+from tinamou_tools.training.catalogue import canonical_name
 from tinamou_tools.training.plan import Plan, make_plan
 from tinamou_tools.training.recipe import Recipe
 from tinamou_tools.training.trainer import Trainer, plan_folder

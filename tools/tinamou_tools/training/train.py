@@ -1,7 +1,6 @@
 """Labels in; a calibrated int8 bundle, its float checkpoint and a report out."""
 
 import shutil
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -15,24 +14,21 @@ from tinamou.errors import UsageError
 from tinamou.model.bundle import Bundle, ModelClass
 from tinamou.model.classifier import Ensemble
 from tinamou.model.frontends import Waveform
-from tinamou_tools.evaluation.metrics import Summary, summarise
-from tinamou_tools.evaluation.originals import float_folder
+from tinamou_tools.evaluation.metrics import RESAMPLES, Summary, summarise
+from tinamou_tools.evaluation.originals import float_folder, training_report
 from tinamou_tools.evaluation.pictures import f1_by_epoch
 from tinamou_tools.evaluation.report import write_report
 from tinamou_tools.evaluation.scoring import Scored, join, score_recordings
-from tinamou_tools.labels.classes import ClassEntry
-from tinamou_tools.labels.dataset import Dataset
-from tinamou_tools.labels.duplicates import fingerprint
 from tinamou_tools.labels.model import LabelledRecording
 from tinamou_tools.packing import check_destination, write_bundle
 from tinamou_tools.training import checkpoint
-from tinamou_tools.training.account import caveats, describe, provenance_of
-from tinamou_tools.training.architectures import build
+from tinamou_tools.training.account import caveats, provenance_of
+from tinamou_tools.training.architectures import build, load_weights
 from tinamou_tools.training.calibration import HeldOut, calibrate
 from tinamou_tools.training.conversion import to_tflite
 from tinamou_tools.training.epochs import best_epoch
-from tinamou_tools.training.plan import for_training, make_plan
-from tinamou_tools.training.recipe import Recipe
+from tinamou_tools.training.job import Job
+from tinamou_tools.training.plan import for_training
 from tinamou_tools.training.trainer import Trainer, lessons_for, open_store
 
 _FITTING_SHARE = 0.85  # of a time budget; converting and scoring take the rest
@@ -47,29 +43,11 @@ class Trained:
     notes: list[str]
 
 
-def train(
-    dataset: Dataset,
-    recipe: Recipe,
-    out: Path,
-    entries: Sequence[ClassEntry] = (),
-    start: checkpoint.Checkpoint | None = None,
-    minutes: float | None = None,
-) -> Trained:
+def train(job: Job, minutes: float | None = None) -> Trained:
     deadline = time.monotonic() + minutes * 60 * _FITTING_SHARE if minutes else None
-    out, recordings = out.resolve(), dataset.recordings
-    float_out, work, report = float_folder(out), Path(f"{out}.work"), Path(f"{out}.html")
-    check_destination(out)
-    check_destination(float_out)
-    if report.exists() and not float_out.exists():
-        raise UsageError(f"The report would replace {report}. Move that file, or choose another --output.")
-
-    fingerprints = {recording.path: fingerprint(recording.path) for recording in recordings}
-    learnt = start.fingerprints if start else frozenset()
-    seen_groups = frozenset(r.group for r in recordings if fingerprints[r.path] in learnt)
-    plan = make_plan(recordings, _continuing(recipe, start.recipe) if start else recipe, entries, seen_groups)
-    recipe = plan.recipe
-    print(describe(plan), file=sys.stderr)
-    trainer = Trainer(plan, work / f"{minutes or 'all'}-minutes", start)
+    plan, recipe, out = job.plan, job.plan.recipe, job.out
+    float_out, work, report = float_folder(out), Path(f"{out}.work"), training_report(out)
+    trainer = Trainer(plan, work / f"{minutes or 'all'}-minutes", job.start)
 
     # Equal shares, so that the folds' networks are as well trained as the one that they vouch for.
     budget_s = max(deadline - time.monotonic(), 0.01) / (recipe.folds + 1) if deadline else None
@@ -89,28 +67,22 @@ def train(
         score_recordings(_calibrated(int8, classes), trainer.held_out(fold), _calibrated(original, classes))
         for fold, (int8, original) in enumerate(folds)
     ])  # fmt: skip
-    summary = summarise(scored)
+    summary = summarise(scored, RESAMPLES)
 
     # The network that is kept learns from everything.
     mean_steps = round(np.mean(steps))
     epoch = round(np.median([best_epoch(own).number for own in histories])) if plan.weak else recipe.epochs
     fitted = trainer.fit(None, "Final network", steps=mean_steps, until=epoch / recipe.epochs)
-    provenance = provenance_of(plan, fitted.course.steps, summary, start)
+    provenance = provenance_of(plan, fitted.course.steps, summary, job.start)
     trainer.write(fitted, float_out, classes, provenance, int8=False)
-    checkpoint.save(float_out, fitted.model, recipe, plan.outputs, learnt.union(fingerprints.values()))
+    checkpoint.save(float_out, fitted.model.get_weights(), recipe, plan.outputs, job.fingerprints)
     bundle = trainer.write(fitted, out, classes, provenance)
 
-    notes = [*caveats(plan, mean_steps, epoch), *notes]
-    if deaf := [one.name for one in (*summary.classes, *summary.interference) if one.recall == 0]:
-        notes.append(
-            f"No held-out call reaches the threshold for {', '.join(deaf)}, so expect few detections. "
-            "Label more of them, or ask for less precision in the recipe."
-        )
+    notes = [*caveats(plan, mean_steps, epoch, summary), *notes]
     title = f"{out.name}: cross-validation over {recipe.folds} folds"
     curves = [np.array([astuple(one)[:3] for one in own]) for own in histories if own]
-    write_report(
-        report, scored, title, [*notes, *dataset.notes], epochs=f1_by_epoch(curves) if curves else None
-    )
+    epochs = f1_by_epoch(curves) if curves else None
+    write_report(report, scored, title, [*notes, *job.dataset.report_notes], summary, epochs)
     shutil.rmtree(trainer.folder.parent)
     if not any(work.iterdir()):
         work.rmdir()
@@ -125,7 +97,7 @@ def convert(start: checkpoint.Checkpoint, recordings: Sequence[LabelledRecording
     manifest, recipe = start.bundle.manifest, start.recipe
     assert not isinstance(manifest.front_end, Waveform)
     model = build(recipe.architecture, len(start.outputs), manifest.front_end.shape[1], recipe.width)
-    start.load_into(model, start.outputs)
+    load_weights(model, start.outputs, start)
     with tempfile.TemporaryDirectory() as work:
         targets = {entry.name for entry in manifest.classes if entry.kind == "target"}
         store = open_store(for_training(recordings, targets), manifest.front_end, Path(work, "spectra"))
@@ -140,15 +112,6 @@ def convert(start: checkpoint.Checkpoint, recordings: Sequence[LabelledRecording
         region=manifest.region,
         provenance=manifest.provenance,
     )
-
-
-def _continuing(recipe: Recipe, earlier: Recipe) -> Recipe:
-    """Weights fit only the network and the band that they were trained with."""
-    kept = {field: getattr(earlier, field) for field in ("architecture", "width", "front_end")}
-    for field, value in kept.items():
-        if getattr(recipe, field) not in (value, getattr(Recipe(), field)):
-            raise UsageError(f"With --start-from the {field} is the starting model's. Do not set another.")
-    return msgspec.structs.replace(recipe, **kept)
 
 
 def _calibrated(bundle: Bundle, classes: Sequence[ModelClass]) -> Ensemble:

@@ -16,7 +16,7 @@ from tinamou.model.network import Network
 from tinamou_tools.labels.model import LabelledRecording
 from tinamou_tools.packing import write_bundle
 from tinamou_tools.training.account import judges_of
-from tinamou_tools.training.architectures import Model, build
+from tinamou_tools.training.architectures import Model, build, load_weights
 from tinamou_tools.training.bags import BagLessons, Instances
 from tinamou_tools.training.checkpoint import Checkpoint
 from tinamou_tools.training.conversion import to_tflite
@@ -92,7 +92,7 @@ class Trainer:
         keras.utils.set_random_seed(recipe.seed)
         model = build(recipe.architecture, len(plan.outputs), plan.front_end.shape[1], recipe.width)
         if self._start:
-            self._start.load_into(model, plan.outputs)
+            load_weights(model, plan.outputs, self._start)
         own, held_out = self._split(fold)
         lessons = lessons_for(model, self._store, own, plan.outputs, recipe)
         validation = None

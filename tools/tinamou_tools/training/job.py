@@ -1,0 +1,55 @@
+"""All that can be settled or refused before TensorFlow loads, which takes a while."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from tinamou.errors import UsageError
+from tinamou.progress import progress
+from tinamou_tools.evaluation.originals import float_folder, training_report
+from tinamou_tools.labels.dataset import Dataset
+from tinamou_tools.labels.duplicates import fingerprint
+from tinamou_tools.packing import check_destination
+from tinamou_tools.training.checkpoint import Checkpoint
+from tinamou_tools.training.plan import Plan, make_plan
+from tinamou_tools.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Job:
+    """`fingerprints` are of every recording that the bundle `out` will have learnt from."""
+
+    dataset: Dataset
+    plan: Plan
+    out: Path
+    start: Checkpoint | None
+    fingerprints: frozenset[str]
+
+
+def prepare(dataset: Dataset, recipe: Recipe, out: Path, start: Checkpoint | None = None) -> Job:
+    out, recordings = out.resolve(), dataset.recordings
+    check_destination(out)
+    check_destination(float_folder(out))
+    if (report := training_report(out)).exists() and not float_folder(out).exists():
+        raise UsageError(f"The report would replace {report}. Move that file, or choose another --output.")
+    recipe = _continuing(recipe, start.recipe) if start else recipe
+
+    fingerprints = {}
+    with progress("Reading recordings", len(recordings)) as advance:
+        for recording in recordings:
+            fingerprints[recording.path] = fingerprint(recording.path)
+            advance(1)
+    learnt = start.fingerprints if start else frozenset()
+    seen_groups = frozenset(r.group for r in recordings if fingerprints[r.path] in learnt)
+    plan = make_plan(recordings, recipe, dataset.classes, seen_groups)
+    return Job(dataset, plan, out, start, learnt.union(fingerprints.values()))
+
+
+def _continuing(recipe: Recipe, earlier: Recipe) -> Recipe:
+    """Weights fit only the network and the band that they were trained with."""
+    kept = {field: getattr(earlier, field) for field in ("architecture", "width", "front_end")}
+    for field, value in kept.items():
+        if getattr(recipe, field) not in (value, getattr(Recipe(), field)):
+            raise UsageError(f"With --start-from the {field} is the starting model's. Do not set another.")
+    return msgspec.structs.replace(recipe, **kept)
