@@ -1,6 +1,6 @@
 # Tinamou's settings. Every key is optional; docs/settings.md explains them all.
 # Indent with spaces. Put a value that holds punctuation, such as a password, in single quotes.
-# After an edit on a card, boot and read tinamou-status.txt. Elsewhere, run: tinamou check --config FILE
+# After an edit on a card, boot and read tinamou-status.txt. Elsewhere, run: tinamou check
 
 # Letters, digits, '-' and '_'. Without it, the name comes from the board's serial number.
 sensor: camargue-01
@@ -23,6 +23,8 @@ microphone:
 schedule: always
 
 window: 5min
+
+# Where the scores are kept. To try it as yourself, without the service, write: state
 state_dir: /var/lib/tinamou
 
 # To publish, remove the '# ' from the next four lines. Without them, scores stay on the card.

@@ -37,9 +37,9 @@ def read_report(config_path: Path, clock: Clock) -> Report:
     age_s = clock.uptime_s() - (status.uptime_s or 0)
     fresh = status.state == "online" and status.boot == clock.boot and age_s < 2 * STATUS_S
     if not running:  # a killed daemon has left `online` behind
-        status = replace(status, state="offline", listening=False)
+        status = replace(status, state="offline", listening=False, missed_for=None)
     elif not fresh:
-        status = replace(status, state="online", listening=None, problems=(_STALE,))
+        status = replace(status, state="online", listening=None, missed_for=None, problems=(_STALE,))
     link = snapshot.link if snapshot and running and fresh else None
     return Report(running=running, status=status, link=link, last_day=snapshot.last_day if snapshot else None)
 
@@ -53,6 +53,7 @@ def as_json(report: Report) -> str:
 def as_text(report: Report) -> str:
     status, health = report.status, report.status.health
     doing = {True: ", listening", False: ", not listening", None: ""}[status.listening]
+    doing = ", resting by its schedule" if status.missed_for == "schedule" else doing
     link = f", {report.link}" if report.link else ""
     lines = [f"{status.sensor}: " + (f"running{doing}{link}" if report.running else "not running")]
     if status.time and health:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
 from tinamou.audio.levels import Levels
 from tinamou.audio.segments import SEGMENT_S, Reason
@@ -103,7 +103,7 @@ class Vitals:
         self._levels: Levels | None = None
         self._factor: float | None = None
         self._saturated = 0
-        self._doing: Reason | Literal["starting", "listening"] = "starting"
+        self._doing = "starting"  # a key of `_DOING`
         self._started_s = clock.uptime_s()
         self._overloaded_s = self._dipped_s = self._looked_s = self._written_s = -math.inf
         self._shown: object = None
@@ -130,7 +130,7 @@ class Vitals:
         epoch, uptime_s = live_epoch(self._clock), int(self._clock.uptime_s())
         levels, sensor = self._levels, str(self._settings.sensor)
         health = read_health(self._settings.state_dir)
-        listening = None if self._doing == "starting" else self._doing == "listening"
+        listening = state != "offline" and {"starting": None, "listening": True}.get(self._doing, False)
         holdings = self._keeper.use(Store.holdings, sensor)
         return Status(
             v=1,
@@ -141,7 +141,8 @@ class Vitals:
             boot=epoch.boot,
             uptime_s=uptime_s,
             next_s=next_s,
-            listening=state != "offline" and listening,
+            listening=listening,
+            missed_for=self._doing if listening is False and state != "offline" else None,
             health=SensorHealth(
                 level_dbfs=round(levels.level_dbfs) if levels else None,
                 clipped=round(levels.clipped, 4) if levels else None,

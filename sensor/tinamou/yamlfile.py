@@ -25,6 +25,7 @@ T = TypeVar("T")
 MAX_BYTES = 2_000_000
 MAX_DEPTH = 12
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_CURLY = "[\u2018-\u201f].*[\u2018-\u201f'\"]"
 _LISTS = (types.ListType, types.VarTupleType, types.FrozenSetType)
 
 
@@ -148,6 +149,8 @@ class _Reader:
             return [self._value(item, kind.item_type, f"{place}[{i}]") for i, item in enumerate(items)]
         if not isinstance(node, yaml.ScalarNode):
             raise _LineError(node.start_mark, f"{name} takes one value. If this is one, put it in quotes.")
+        if not node.style and re.fullmatch(_CURLY, node.value):  # they would become part of a password
+            raise _LineError(node.start_mark, f"{name} is in curly quotes. Type straight ones, as in 'this'.")
         try:
             return self._scalar(node.value, kind)
         except ValueError as fault:

@@ -133,3 +133,11 @@ def test_a_bad_setting_is_named_with_its_remedy(tmp_path, text, complaint):
     with pytest.raises(SettingsError, match=complaint) as caught:
         load_equipment(write_settings(tmp_path, text))
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("typed", ["\u2018hunter2\u2019", "\u201chunter2\u201d", "\u2018hunter2'"])
+def test_curly_quotes_from_a_word_processor_are_refused_and_not_taken_for_the_password(tmp_path, typed):
+    (path := tmp_path / "tinamou.yaml").write_text(f"mqtt:\n  url: broker\n  password: {typed}\n", "utf-8")
+    with pytest.raises(SettingsError, match=r"line 3: mqtt\.password is in curly quotes") as refusal:
+        load_settings(path)
+    assert "hunter2" not in str(refusal.value)

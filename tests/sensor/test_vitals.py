@@ -37,6 +37,18 @@ def test_problems_come_in_words_and_go_when_they_are_over(tmp_path, monkeypatch)
         assert (sensor.problems(), sensor.status().listening) == ("", False)
 
 
+def test_a_sensor_at_rest_differs_from_a_deaf_one_without_reading_its_problems(tmp_path):
+    with Simulation(tmp_path) as sensor:
+        assert sensor.status().missed_for is None
+        for reason, words in ("schedule", "resting by its schedule"), ("microphone", "not listening"):
+            sensor.miss(10, reason)
+            sensor.vitals.tick()
+            assert (sensor.status().listening, sensor.status().missed_for) == (False, reason)
+            assert words in as_text(read_report(sensor.config, sensor.clock))
+        sensor.hear(1)
+        assert sensor.status().missed_for is None
+
+
 def test_status_shows_the_last_day_also_after_a_restart(tmp_path):
     with Simulation(tmp_path) as sensor:
         sensor.ensemble.scores = itertools.repeat([1] * 20)

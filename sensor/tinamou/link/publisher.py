@@ -204,7 +204,7 @@ class Publisher:
                 outbox.answered(connection.answers.popleft(), self._answered_s)
             while connection.inbox:
                 message = connection.inbox.popleft()
-                if not message.retain and (request := parse_request(message.payload)):
+                if not message.retain and (request := parse_request(bytes(message.payload))):
                     outbox.resends.ask(request.stream, request.ranges)
         if outbox.flying and self._now_s() - self._answered_s > _ANSWER_S:
             raise LinkError(f"The broker {self._mqtt.url} stopped answering.")

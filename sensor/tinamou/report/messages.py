@@ -109,15 +109,15 @@ class HeldRange(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class SensorHealth(Struct, frozen=True, kw_only=True):
     """Null is a figure that is not known yet, or that this board does not give."""
 
-    level_dbfs: int | None
-    clipped: Score | None
-    processing_factor: float | None
-    backlog: Count
-    disk_free_mb: int | None
-    temperature_c: float | None
-    under_voltage: bool | None
-    restarts: Count
-    given_up: dict[str, Count]
+    level_dbfs: int | None = None
+    clipped: Score | None = None
+    processing_factor: float | None = None
+    backlog: Count = 0
+    disk_free_mb: int | None = None
+    temperature_c: float | None = None
+    under_voltage: bool | None = None
+    restarts: Count = 0
+    given_up: dict[str, Count] = {}
 
 
 class Status(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -132,6 +132,7 @@ class Status(Struct, frozen=True, kw_only=True, omit_defaults=True):
     uptime_s: Count | None = None
     next_s: Count | None = None
     listening: bool | None = None
+    missed_for: str | None = None
     health: SensorHealth | None = None
     problems: tuple[str, ...] | None = None
     streams: dict[str, HeldRange] | None = None

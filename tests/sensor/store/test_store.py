@@ -158,7 +158,7 @@ def test_damage_that_is_not_utf8_is_damage_too(tmp_path, good, bad):
 
 def test_another_users_state_folder_is_refused_unless_nobody_is_there(tmp_path, monkeypatch):
     def refuse(*_, **__):
-        raise PermissionError
+        raise PermissionError(13, "Permission denied")
 
     monkeypatch.setattr("pathlib.Path.mkdir", refuse)  # the tests may run as root
     with pytest.raises(TinamouError, match="state_dir: state"):
