@@ -93,4 +93,4 @@ def load_recipe(name: Path | None, architecture: str | None = None, if_auto: str
     chosen = architecture or load(Recipe).architecture
     chosen = (if_auto or "auto") if chosen.lower() == "auto" else canonical_name(chosen)
     recipe = load(_DeepMilRecipe if chosen == DEEP_MIL else Recipe)
-    return Recipe(**msgspec.structs.asdict(recipe) | {"architecture": chosen})
+    return msgspec.structs.replace(Recipe(**msgspec.structs.asdict(recipe)), architecture=chosen)
