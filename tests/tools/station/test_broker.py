@@ -152,6 +152,16 @@ def test_any_clock_accepts_the_certificate(out, clock_s):
     assert done.returncode == 0, done.stderr
 
 
+def test_home_assistant_can_delete_a_device_as_staff_and_still_writes_no_scores(tmp_path):
+    (tmp_path / "fleet.csv").write_text("sensor\ns1\n")
+    plan = replace(PLAN, port=free_port(), staff_port=free_port(), home_assistant=True)
+    write_setup(read_fleet(tmp_path / "fleet.csv"), plan, out := tmp_path / "out")
+    with running(out):
+        staff = Account(out, "staff")
+        assert staff.publish("homeassistant/sensor/tinamou_s1/owl/config", b"") != REFUSED
+        assert staff.publish("tinamou/s1/scores") == REFUSED
+
+
 def test_no_secret_is_open_to_other_users(out):
     open_to_all = {path.name for path in out.rglob("*") if path.stat().st_mode & 0o077}
     assert open_to_all == {"ca.crt", "mosquitto", "mosquitto.conf", "conf.d"}

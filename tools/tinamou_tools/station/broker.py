@@ -118,7 +118,7 @@ def _staff_rules(plan: Plan) -> str:
     staff = [
         f"topic read {plan.prefix}/#",
         f"topic read {decoded}",
-        *["topic read homeassistant/#"] * plan.home_assistant,
+        *["topic readwrite homeassistant/#"] * plan.home_assistant,  # it deletes a device by publishing
     ]
     return "\n".join(["user collector", *collector, "user staff", *staff, ""])
 
