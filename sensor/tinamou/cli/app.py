@@ -61,5 +61,7 @@ def run_app(app: typer.Typer) -> None:
         print(f"Error: {fault}", file=sys.stderr)
         sys.exit(fault.exit_code)
     except OSError as fault:
-        place = f"{fault.filename}: " if fault.filename else ""
-        sys.exit(f"Error: {place}{fault.strerror or fault}.")
+        reason = fault.strerror or fault
+        if fault.filename:
+            sys.exit(f"Error: {fault.filename}: {reason}. Check the path, its permissions and its disk.")
+        sys.exit(f"Error: {reason}.")

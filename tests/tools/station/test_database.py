@@ -1,10 +1,11 @@
+import fcntl
 import sqlite3
 from contextlib import closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import delete, text
+from sqlalchemy import delete, event, text
 
 from rigs.mosquitto import free_port
 from rigs.station import store, stored, window
@@ -37,6 +38,22 @@ def test_a_failed_transaction_leaves_nothing(either):
     with pytest.raises(DatabaseError):
         clear()
     assert stored(either) == [window(1)]
+
+
+def test_an_sqlite_writer_keeps_others_out_through_its_commit_and_no_longer(tmp_path):
+    def is_free():
+        with (tmp_path / "station.sqlite-turn").open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+        return True
+
+    with Database(str(tmp_path / "station.sqlite"), writable=True) as database:
+        at_commit = []
+        event.listen(database.engine, "commit", lambda _: at_commit.append(is_free()))
+        store(database, window(1))
+        assert (set(at_commit), is_free()) == ({False}, True)
 
 
 def test_a_wrong_address_is_named_and_changes_nothing(tmp_path):

@@ -5,8 +5,10 @@ while the collector runs. Readers see one moment's data, and hold nobody up.
 """
 
 import logging
+import os
 import re
 import sqlite3
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,7 +54,7 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """All or nothing, and on disk when the block ends. Raises `DatabaseError`."""
-        with self._in_words(), self.engine.begin() as db:
+        with self._in_words(), self.engine.connect() as db, self._own_turn(), db.begin():
             db.exec_driver_sql(
                 "BEGIN IMMEDIATE" if self.file else f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})"
             )
@@ -95,6 +97,23 @@ class Database:
         config.set_main_option("script_location", f"{__package__}:migrations")
         command.upgrade(config, "head")
         self.is_new = not found
+
+    @contextmanager
+    def _own_turn(self) -> Iterator[None]:
+        """SQLite checkpoints after it lets go of its write lock. Before 3.51.3, another writer's commit at
+        that moment can lose pages (the "WAL-reset bug"), so this lock lasts until the checkpoint is done.
+        """
+        if self.file is None or sys.platform == "win32":
+            yield
+            return
+        import fcntl
+
+        handle = os.open(f"{self.file}-turn", os.O_RDONLY | os.O_CREAT, 0o644)
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(handle)
 
     @contextmanager
     def _in_words(self) -> Iterator[None]:
