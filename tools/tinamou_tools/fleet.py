@@ -13,10 +13,10 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from tinamou.analyze.tables import as_text
 from tinamou.config import Name
 from tinamou.errors import TinamouError
 from tinamou.link.settings import BrokerUrl, Prefix
-from tinamou.report.tables import as_text
 from tinamou.system.times import named_zone
 from tinamou_tools.labels.sheets import Sheet, cell, column_key, find_sheet, name_key, read_text
 

@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TextIO
 
+from tinamou.analyze.regions import Region, band_hz
 from tinamou.analyze.scoring import Scored, thresholds
+from tinamou.analyze.tables import RavenTable, as_text, write_audacity
 from tinamou.model.classifier import Ensemble
-from tinamou.report.regions import Region, band_hz
-from tinamou.report.tables import RavenTable, as_text, write_audacity
 
 CSV_COLUMNS = ("file", "start_s", "end_s", "time", "label", "score", "detected")
 

@@ -11,13 +11,13 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from tinamou.analyze.regions import Region, find_regions, merge_regions
 from tinamou.audio.recordings import open_recording, read_segments
 from tinamou.audio.segments import SEGMENT_S, Floats
 from tinamou.audio.start_time import start_time
 from tinamou.errors import TinamouError
 from tinamou.model.bundle import ModelClass
 from tinamou.model.classifier import Ensemble, load_ensemble
-from tinamou.report.regions import Region, find_regions, merge_regions
 
 _loaded = threading.local()  # a Dask worker has several threads, and an interpreter serves one
 

@@ -65,23 +65,20 @@ def batch_parcels(
 
 def class_parcels(mqtt: MqttSettings, window: Scores, setup: Setup) -> list[Parcel]:
     parcels = []
-    for entry in setup.classes:
-        if entry.kind == "target":
-            scores = window.classes.get(entry.name)
-            message = ClassWindow(
-                sensor=window.sensor,
-                label=entry.name,
-                start=window.start,
-                end=window.end,
-                clock=window.clock,
-                listened_s=window.listened_s,
-                mean=scores.mean if scores else None,
-                max=scores.max if scores else None,
-                detections=scores.detections if scores else None,
-            )
-            parcels.append(
-                Parcel(mqtt.topic(window.sensor, f"class/{entry.slug}"), encode(message), retain=True)
-            )
+    for entry in setup.targets:
+        scores = window.classes.get(entry.name)
+        message = ClassWindow(
+            sensor=window.sensor,
+            label=entry.name,
+            start=window.start,
+            end=window.end,
+            clock=window.clock,
+            listened_s=window.listened_s,
+            mean=scores.mean if scores else None,
+            max=scores.max if scores else None,
+            detections=scores.detections if scores else None,
+        )
+        parcels.append(Parcel(mqtt.topic(window.sensor, f"class/{entry.slug}"), encode(message), retain=True))
     return parcels
 
 
@@ -89,23 +86,22 @@ def discovery_parcels(mqtt: MqttSettings, setup: Setup) -> list[Parcel]:
     """A Home Assistant sensor per class, whose state is the newest window's detections."""
     device = f"tinamou_{setup.sensor}"
     parcels = []
-    for entry in setup.classes:
-        if entry.kind == "target":
-            topic = mqtt.topic(setup.sensor, f"class/{entry.slug}")
-            entity = {
-                "name": entry.common_name or entry.name,
-                "unique_id": f"{device}_{entry.slug}",
-                "state_topic": topic,
-                "value_template": "{{ value_json.detections }}",
-                "json_attributes_topic": topic,
-                "state_class": "measurement",
-                "unit_of_measurement": "detections",
-                # Or a class that no model has any more would show its last count for ever.
-                "expire_after": 2 * setup.window_s + 60,
-                "availability_topic": mqtt.topic(setup.sensor, "status"),
-                "availability_template": "{{ value_json.state }}",
-                "device": {"identifiers": [device], "name": setup.sensor, "model": "Tinamou"},
-            }
-            place = f"homeassistant/sensor/{device}/{entry.slug}/config"
-            parcels.append(Parcel(place, msgspec.json.encode(entity), retain=True))
+    for entry in setup.targets:
+        topic = mqtt.topic(setup.sensor, f"class/{entry.slug}")
+        entity = {
+            "name": entry.common_name or entry.name,
+            "unique_id": f"{device}_{entry.slug}",
+            "state_topic": topic,
+            "value_template": "{{ value_json.detections }}",
+            "json_attributes_topic": topic,
+            "state_class": "measurement",
+            "unit_of_measurement": "detections",
+            # Or a class that no model has any more would show its last count for ever.
+            "expire_after": 2 * setup.window_s + 60,
+            "availability_topic": mqtt.topic(setup.sensor, "status"),
+            "availability_template": "{{ value_json.state }}",
+            "device": {"identifiers": [device], "name": setup.sensor, "model": "Tinamou"},
+        }
+        place = f"homeassistant/sensor/{device}/{entry.slug}/config"
+        parcels.append(Parcel(place, msgspec.json.encode(entity), retain=True))
     return parcels

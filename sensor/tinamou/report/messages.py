@@ -97,6 +97,10 @@ class Setup(Message, frozen=True, kw_only=True):
     bin_edges: tuple[Score, ...]
     classes: tuple[SetupClass, ...]
 
+    @property
+    def targets(self) -> list[SetupClass]:
+        return [entry for entry in self.classes if entry.kind == "target"]
+
 
 class HeldRange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The windows of one stream that the sensor holds. `sensor` appears if they bear an earlier name."""

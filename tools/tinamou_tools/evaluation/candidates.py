@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tinamou.analyze.regions import Region, find_regions, merge_regions
+from tinamou.analyze.tables import write_audacity, write_raven
 from tinamou.audio.recordings import RecordingError, find_recordings, open_recording, read_segments
 from tinamou.errors import UsageError
 from tinamou.model.classifier import Ensemble
 from tinamou.progress import progress
-from tinamou.report.regions import Region, find_regions, merge_regions
-from tinamou.report.tables import write_audacity, write_raven
 from tinamou_tools.labels.table import CANDIDATES_IN_NAME, UNREVIEWED_MARK, WHOLE_RECORDING
 
 # A missed call costs more than a candidate to reject.

@@ -3,7 +3,7 @@
 from datetime import date
 from importlib.metadata import version
 
-from tinamou.report.regions import band_hz
+from tinamou.analyze.regions import band_hz
 from tinamou_tools.evaluation.metrics import Summary
 from tinamou_tools.labels.model import LabelledRecording
 from tinamou_tools.training.checkpoint import Checkpoint

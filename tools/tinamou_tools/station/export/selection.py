@@ -11,10 +11,10 @@ from typing import Any, TextIO
 
 from sqlalchemy import Connection, func, select
 
+from tinamou.analyze.tables import as_text
 from tinamou.errors import UsageError
 from tinamou.progress import progress
 from tinamou.report.messages import Scores
-from tinamou.report.tables import as_text
 from tinamou_tools.fleet import Fleet
 from tinamou_tools.labels.sheets import name_key
 from tinamou_tools.station import schema

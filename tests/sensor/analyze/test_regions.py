@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rigs.whistles import HIGH_HZ, LOW_HZ, STEP_S, sound, whistle_bundle
+from tinamou.analyze.regions import Region, find_regions, merge_regions
+from tinamou.analyze.tables import as_text, write_audacity, write_raven
 from tinamou.model.classifier import Classifier
-from tinamou.report.regions import Region, find_regions, merge_regions
-from tinamou.report.tables import as_text, write_audacity, write_raven
 
 
 def test_regions_lie_within_a_step_of_their_calls(tmp_path):
