@@ -12,7 +12,7 @@ from tinamou.model.classifier import Classifier
 
 
 def test_regions_lie_within_a_step_of_their_calls(tmp_path):
-    classifier = Classifier(whistle_bundle(tmp_path))
+    classifier = Classifier(whistle_bundle(tmp_path / "whistles"))
     steps = classifier.steps(sound(10, (1, 2, LOW_HZ), (4, 5.5, HIGH_HZ), (7, 8, LOW_HZ)))
     regions = find_regions(classifier, steps, 60, [0.5, 0.5])
     assert [region.label for region in regions] == ["low", "high", "low"]
