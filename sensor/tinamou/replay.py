@@ -4,7 +4,8 @@ A recording with a start time is placed at it, as `file`. One that follows on fr
 time line, so that one-minute files fill five-minute windows. Recordings with no time lie end to end from now.
 
 The store knows how far each recording is scored, under two keys: one for the whole file, and one for its
-first bytes. Two files that start alike and differ in length are copies, of which one was cut short.
+start. Two WAV files that start alike and differ in length are copies, of which one was cut short. A WAV's
+header states its whole size, where other formats can start with nothing but a shared cover picture.
 """
 
 import hashlib
@@ -178,9 +179,10 @@ class Replay:
         context = when, self._channel, setup.sensor, [model.sha256 for model in setup.models]
         try:
             with recording.path.open("rb") as file:
-                contents = file_sha256(recording.path), file.read(_HEAD_BYTES)
+                digest, start = file_sha256(recording.path), file.read(_HEAD_BYTES)
         except OSError as fault:
             raise RecordingError(f"{recording.path}: {fault.strerror}. Copy it again.") from None
+        contents = digest, start if start.startswith(b"RIFF") else digest
         whole, head = (hashlib.sha256(repr((one, *context)).encode()).hexdigest()[:32] for one in contents)
         return whole, head
 

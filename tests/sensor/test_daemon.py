@@ -111,6 +111,15 @@ def test_recordings_that_only_start_alike_are_each_scored(tmp_path):
     assert [window.listened_s for window in stored(tmp_path)] == [24]
 
 
+def test_mp3_files_with_the_same_name_and_cover_picture_are_each_scored(tmp_path):
+    tag = b"ID3\x03\x00\x00" + bytes([0, 5, 0, 0]) + bytes(5 << 14)
+    for folder, length_s in ("1", 12), ("2", 6):
+        path = recording(tmp_path / folder / "a.mp3", length_s)
+        path.write_bytes(tag + path.read_bytes())
+    assert "Scored 2" in tinamou("run", "--config", settings(tmp_path), "--input", tmp_path).stderr
+    assert sum(window.listened_s for window in stored(tmp_path)) == pytest.approx(18, abs=0.3)
+
+
 def test_settings_are_found_in_the_current_folder_else_where_the_installer_puts_them(tmp_path, monkeypatch):
     monkeypatch.setattr("tinamou.cli.sensor._INSTALLED", tmp_path / "etc/tinamou.yaml")
     monkeypatch.chdir(tmp_path)

@@ -11,6 +11,7 @@ import logging
 import os
 import secrets
 import sqlite3
+import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -56,7 +57,8 @@ class Keeper:
         try:
             self._store = self._open_disk()
         except _FAULTS as fault:
-            if attended and isinstance(fault, PermissionError):
+            if attended and (isinstance(fault, PermissionError) or _is_another_users(folder)):
+                self._claim.release()
                 raise SettingsError(
                     f"This user may not use {folder}. "
                     "In the settings, name a folder of your own, such as 'state_dir: state'."
@@ -182,6 +184,16 @@ class Keeper:
             return list(self.folder.glob("damaged-*.sqlite"))
         except OSError:
             return []
+
+
+def _is_another_users(folder: Path) -> bool:
+    """SQLite calls that a fault of the disk."""
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+        (folder / FILE).open("r+b").close()
+    except OSError as fault:
+        return isinstance(fault, PermissionError)
+    return False
 
 
 def _is_damage(fault: Exception) -> bool:

@@ -1,8 +1,10 @@
 import os
 import random
 import sqlite3
+import tempfile
 from contextlib import closing
 from itertools import accumulate
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -166,6 +168,20 @@ def test_another_users_state_folder_is_refused_unless_nobody_is_there(tmp_path, 
     unattended = keeper.Keeper(tmp_path / "state", "board", 10**7)
     assert "held in memory" in unattended.problems()[0]
     unattended.close()
+
+
+def test_a_store_that_root_left_behind_is_refused():
+    with tempfile.TemporaryDirectory() as name:
+        (folder := Path(name)).chmod(0o777)
+        keeper.Keeper(folder, "board", 10**7).close()
+        (folder / keeper.FILE).chmod(0o444)
+        user = os.geteuid()
+        os.seteuid(user or 65534)
+        try:
+            with pytest.raises(TinamouError, match="state_dir: state"):
+                keeper.Keeper(folder, "board", 10**7, attended=True)
+        finally:
+            os.seteuid(user)
 
 
 def test_no_scribble_on_the_file_stops_listening_or_alters_a_score(tmp_path):

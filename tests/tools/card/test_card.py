@@ -167,14 +167,22 @@ def test_a_replaced_model_and_key_leave_the_card_and_other_files_stay(card, boot
     keys = f", cert_file: {certificates.client}, key_file: {certificates.client_key}}}"
     card("--boot", boot, settings=ONLINE.replace("}", keys))
     shutil.copytree(SHIPPED / "europe20", boot / "tinamou/models/by-hand")
-    card("--boot", boot, "--model", "interference", settings=ONLINE)
+    with (boot / "tinamou.yaml").open("a") as file:
+        file.write("# models: [tinamou/models/by-hand]\n")
+    (same_blocks := boot.parent / "link").hardlink_to(boot / "tinamou/key.pem")
+    said = card("--boot", boot, "--model", "interference", settings=ONLINE)
+    assert f"Removed {boot / 'tinamou/key.pem'}" in said
+    assert b"PRIVATE" not in same_blocks.read_bytes()
     assert {path.name for path in (boot / "tinamou/models").iterdir()} == {"interference", "by-hand"}
     assert not list(boot.glob("tinamou/*.pem"))
 
 
 def test_the_card_remembers_for_the_led_what_was_allowed_this_time(card, boot):
     card("--boot", boot, "--any-region", "--no-clock", settings="models: europe20\n" + MANAUS)
+    card("--boot", boot)  # an update
     assert (boot / ACCEPTED).read_text().split() == ["model", "clock"]
+    with pytest.raises(TinamouError, match="--any-region"):
+        card("--boot", boot, "--model", "europe20")
     card("--boot", boot, settings=ONLINE)
     assert (boot / ACCEPTED).read_text() == ""
 

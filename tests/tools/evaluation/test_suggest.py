@@ -5,7 +5,7 @@ from rigs.whistles import HIGH_HZ, LOW_HZ, recording, whistle_bundle
 from tinamou.errors import TinamouError
 from tinamou.model.classifier import Ensemble
 from tinamou_tools.evaluation.candidates import suggest
-from tinamou_tools.labels.dataset import load_dataset
+from tinamou_tools.labels.dataset import load_dataset, survey
 from tinamou_tools.labels.model import IGNORED
 from tinamou_tools.labels.options import LabelOptions, Unlabelled
 
@@ -121,5 +121,19 @@ def test_the_annotation_column_alone_can_hold_a_review(suggested, columns):
     table.unlink()
     (saved := table.with_name("a.Table.1.selections.txt")).write_text(text)
     assert spans(saved) == [(9, 11, "low"), (15, 16, IGNORED)]
-    saved.write_text(text.replace("\thigh", "\tno: high"))
+    saved.write_text(text.replace("\thigh", "\tno: high").replace("(whole", "(Whole"))
     assert spans(saved) == [(9, 11, "low")]
+
+
+def test_a_yes_typed_before_audacitys_question_mark_accepts_the_candidate(suggested):
+    table = suggested(True)
+    text = table.read_text().replace("? high", "no: ? high")
+    table.write_text(text.replace("? low", "yes: ? low").replace("? (whole", "yes: ? (Whole"))
+    assert spans(table) == [(9, 11, "low")]
+
+
+def test_a_label_and_a_review_that_disagree_are_a_problem(suggested):
+    table = suggested(False)
+    review(table, {"low": False})
+    table.write_text(table.read_text().replace("\tlow", "\tyes: low"))
+    assert "label says 'yes' and its review 'no'" in str(survey([table.parent]).problems[0])

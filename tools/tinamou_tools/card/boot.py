@@ -1,21 +1,25 @@
 """A Pi's boot partition, as a folder: what `card` adds to it, and how the first boot comes to call that."""
 
 import filecmp
+import os
 import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
+
+import yaml
 
 from tinamou.boot.board import with_rtc
 from tinamou.boot.card import ACCEPTED, SETTINGS, STATUS, secret_files
 from tinamou.boot.typed import PLACEHOLDER
 from tinamou.errors import TinamouError
 from tinamou.model.bundle import MANIFEST_FILE, NETWORK_FILE
-from tinamou.system.files import write_whole
+from tinamou.system.files import read_text, write_whole
 from tinamou_tools.card.kit import Kit
 from tinamou_tools.card.plan import FOLDER, Plan
 
 KIT = "kit.tar"
+_COPY = rf"{FOLDER}/(?:models/[\w-]+|(?:ca|cert|key)\.pem)"
 _SPARE_BYTES = 2_000_000
 # An ordinary boot with one more service, so that cloud-init and the system's own first boot run as ever.
 # It can stay for good, which spares the Pi from rewriting the one file that it cannot boot without.
@@ -42,8 +46,15 @@ def check_boot(boot: Path, shown: Path) -> None:
         raise TinamouError(f"{shown} holds the 32-bit system. Use Raspberry Pi OS Lite (64-bit).")
 
 
-def write_boot(boot: Path, kit: Kit, plan: Plan) -> None:
-    """Every refusal comes before the first write, and the hook after the files. Results are never touched."""
+def accepted_checks(boot: Path) -> list[str]:
+    return (read_text(boot / ACCEPTED) or "").split()
+
+
+def write_boot(boot: Path, kit: Kit, plan: Plan) -> list[Path]:
+    """Every refusal comes before the first write, and the hook after the files. Results are never touched.
+
+    Returns the files that it has removed, because the settings no longer name them.
+    """
     if plan.placeholders and not (boot / STATUS).exists():
         raise TinamouError(
             f"The secret of {plan.placeholders[0]} is {PLACEHOLDER}, but this card has never held one. "
@@ -73,16 +84,22 @@ def write_boot(boot: Path, kit: Kit, plan: Plan) -> None:
     if plan.source.resolve() == (boot / SETTINGS).resolve():
         _blank_originals(boot.resolve(), plan, {(boot / name).resolve() for name in own})
     for path in replaced:
+        if path.suffix == ".pem":  # or a key would stay in the card's free space
+            _blank(path)
         path.unlink()
         with suppress(OSError):  # if that has emptied it
             path.parent.rmdir()
+    return replaced
 
 
 def _named_copies(boot: Path) -> list[Path]:
     """The models and certificates that an earlier run put here for the card's present settings."""
-    text = (boot / SETTINGS).read_bytes() if (boot / SETTINGS).exists() else b""
-    names = re.findall(rf"{FOLDER}/(?:models/[\w-]+|(?:ca|cert|key)\.pem)", text.decode(errors="replace"))
-    places = {boot / name for name in names}
+    try:
+        tokens = list(yaml.scan((boot / SETTINGS).read_bytes()))
+    except (FileNotFoundError, yaml.YAMLError):
+        return []
+    values = (token.value for token in tokens if isinstance(token, yaml.ScalarToken))
+    places = {boot / name for name in values if re.fullmatch(_COPY, name)}
     files = (path for one in places for path in (one, one / MANIFEST_FILE, one / NETWORK_FILE))
     return list(filter(Path.is_file, files))
 
@@ -91,8 +108,14 @@ def _blank_originals(boot: Path, plan: Plan, copies: set[Path]) -> None:
     """The Pi would leave these secret files on the card, since the settings now name their copies."""
     for path in {path.resolve() for path in secret_files(plan.settings)} - copies:
         if path.is_relative_to(boot):
-            with path.open("r+b") as file:
-                file.write(PLACEHOLDER.encode().ljust(path.stat().st_size, b"\n"))
+            _blank(path)
+
+
+def _blank(path: Path) -> None:
+    with path.open("r+b") as file:
+        file.write(PLACEHOLDER.encode().ljust(path.stat().st_size, b"\n"))
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _holds(path: Path, data: bytes) -> bool:

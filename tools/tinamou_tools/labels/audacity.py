@@ -54,5 +54,7 @@ def _label_cells(text: str) -> tuple[str, str, str]:
     if label.startswith(UNREVIEWED_MARK) and label.strip(UNREVIEWED_MARK):
         return label.removeprefix(UNREVIEWED_MARK).strip(), "todo", ""
     if verdict := VERDICT.fullmatch(label):
-        return verdict[2], verdict[1], ""
-    return label, "yes" if label == WHOLE_RECORDING else "", ""
+        label = verdict[2].removeprefix(UNREVIEWED_MARK).strip()
+        if verdict[1].lower() == "no":
+            return label, "no", ""
+    return label, "yes" if label.lower() == WHOLE_RECORDING else "", ""

@@ -171,7 +171,7 @@ def read_rows(sheet: Sheet, at: Columns, guesses: bool) -> Table:
     guesses = (
         guesses
         or CANDIDATES_IN_NAME in sheet.path.name
-        or any(label.endswith(WHOLE_RECORDING) for label in sheet.cells(at.label))
+        or any(label.lower().endswith(WHOLE_RECORDING) for label in sheet.cells(at.label))
     )
     several_files = any(sheet.cells(at.file))
     rows, problems = [], []
@@ -211,11 +211,10 @@ def _read_row(number: int, cells: list[str], at: Columns, marks: set[str], guess
             return None
         return hz if (hz := value(column, "frequency")) >= 0 else None  # Audacity writes -1 for none
 
-    file, label, review = cell(cells, at.file), cell(cells, at.label), name_key(cell(cells, at.review))
-    if verdict := VERDICT.fullmatch(label):
-        review, label = verdict[1].lower(), verdict[2]
+    file = cell(cells, at.file)
+    label, review = _reviewed(cell(cells, at.label), name_key(cell(cells, at.review)))
     channel = int(value(at.channel, "channel")) if cell(cells, at.channel) else 1
-    if label == WHOLE_RECORDING:
+    if label.lower() == WHOLE_RECORDING:
         return Row(number, Says.CHECKED if review in YES else Says.NOTHING, None, file, channel)
     if guesses and cell(cells, at.detected).lower() in NO:
         return Row(number, Says.NOTHING, file=file)
@@ -237,6 +236,15 @@ def _read_row(number: int, cells: list[str], at: Columns, marks: set[str], guess
     )
     event = Event(start_s, end_s, label, frequency(at.low), frequency(at.high))
     return Row(number, says, event, file, channel, cell(cells, at.end_file))
+
+
+def _reviewed(label: str, review: str) -> tuple[str, str]:
+    """The label and its review, where the label may start with that."""
+    if not (verdict := VERDICT.fullmatch(label)):
+        return label, review
+    if review in (NO if verdict[1].lower() in YES else YES):
+        raise ValueError(f"its label says '{verdict[1]}' and its review '{review}'")
+    return verdict[2], verdict[1].lower()
 
 
 def _verdict(review: str, proposed: bool, guesses: bool) -> Says:
