@@ -1,4 +1,5 @@
 import json
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +10,7 @@ from tinamou.errors import UsageError
 from tinamou.model.bundle import load_bundle
 from tinamou.model.classifier import Classifier
 from tinamou.model.timing import noise_segment
+from tinamou_tools.evaluation.originals import keep_earlier
 from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.training import checkpoint, fitting
 from tinamou_tools.training.account import caveats
@@ -59,6 +61,27 @@ def test_training_from_a_checkpoint_keeps_what_it_knew_within_a_time_budget(trai
     assert result.out_of_fold.macro_auc > 0.95
     assert any("time budget" in note for note in result.notes)
     assert checkpoint.load(tmp_path / "b").fingerprints > start.fingerprints
+
+
+def test_training_again_to_the_same_folder_keeps_the_earlier_model(trained, voices, tmp_path):
+    out = shutil.copytree(trained, tmp_path / trained.name)
+    shutil.copytree(trained.with_suffix(".float"), out.with_suffix(".float"))
+    shutil.copy(trained.with_suffix(".html"), tmp_path)
+    result = train(prepare(load_dataset([voices]), Recipe(**TINY), out))
+    kept = result.earlier / out.name
+    assert load_bundle(kept).manifest == load_bundle(trained).manifest != result.bundle.manifest
+    assert checkpoint.load(kept).bundle.manifest == checkpoint.load(trained).bundle.manifest
+    assert kept.with_suffix(".html").read_bytes() == trained.with_suffix(".html").read_bytes()
+
+
+def test_a_run_that_stopped_halfway_through_replacing_does_not_spoil_the_kept_model(trained, tmp_path):
+    assert keep_earlier(tmp_path / "owls") is None
+    out = shutil.copytree(trained, tmp_path / "owls")
+    original = shutil.copytree(trained.with_suffix(".float"), tmp_path / "owls.float") / "model.tflite"
+    kept, before = keep_earlier(out), original.read_bytes()
+    original.write_bytes(b"the new one")
+    assert keep_earlier(out) == kept
+    assert (kept / "owls.float" / "model.tflite").read_bytes() == before
 
 
 def test_notes_say_what_the_figures_leave_out_and_warn_of_a_deaf_model(recordings):

@@ -1,6 +1,8 @@
 """What training leaves beside a bundle, in `<bundle>.float`: its float original, and what it learned from."""
 
+import shutil
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -21,6 +23,23 @@ def float_folder(bundle_folder: Path) -> Path:
 
 def training_report(bundle_folder: Path) -> Path:
     return Path(f"{bundle_folder.resolve()}.html")
+
+
+def keep_earlier(bundle_folder: Path) -> Path | None:
+    """Copy a bundle that training will replace, with its original and report: it cannot be made again."""
+    folder = bundle_folder.resolve()
+    if not (folder / MANIFEST_FILE).is_file():
+        return None
+    made = datetime.fromtimestamp((folder / MANIFEST_FILE).stat().st_mtime, UTC)
+    kept = Path(f"{folder}.earlier", f"{made:%Y%m%dT%H%M%SZ}")
+    if not kept.exists():  # else an interrupted run kept it, and may have replaced the original since
+        draft = kept.with_suffix(".part")
+        for source in filter(Path.exists, (folder, float_folder(folder))):
+            shutil.copytree(source, draft / source.name, dirs_exist_ok=True)
+        if training_report(folder).exists():
+            shutil.copy2(training_report(folder), draft)
+        draft.rename(kept)
+    return kept
 
 
 def float_ensemble(bundles: Sequence[Bundle]) -> Ensemble | None:

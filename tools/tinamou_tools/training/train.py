@@ -15,7 +15,7 @@ from tinamou.model.bundle import Bundle, ModelClass
 from tinamou.model.classifier import Ensemble
 from tinamou.model.frontends import Waveform
 from tinamou_tools.evaluation.metrics import RESAMPLES, Summary, summarise
-from tinamou_tools.evaluation.originals import float_folder, training_report
+from tinamou_tools.evaluation.originals import float_folder, keep_earlier, training_report
 from tinamou_tools.evaluation.pictures import f1_by_epoch
 from tinamou_tools.evaluation.report import write_report
 from tinamou_tools.evaluation.scoring import Scored, join, score_recordings
@@ -41,6 +41,7 @@ class Trained:
     scored: Scored
     out_of_fold: Summary
     notes: list[str]
+    earlier: Path | None  # where the model that this one replaced is kept
 
 
 def train(job: Job, minutes: float | None = None) -> Trained:
@@ -74,6 +75,7 @@ def train(job: Job, minutes: float | None = None) -> Trained:
     epoch = round(np.median([best_epoch(own).number for own in histories])) if plan.weak else recipe.epochs
     fitted = trainer.fit(None, "Final network", steps=mean_steps, until=epoch / recipe.epochs)
     provenance = provenance_of(plan, fitted.course.steps, summary, job.start)
+    earlier = keep_earlier(out)
     trainer.write(fitted, float_out, classes, provenance, int8=False)
     checkpoint.save(float_out, fitted.model.get_weights(), recipe, plan.outputs, job.fingerprints)
     bundle = trainer.write(fitted, out, classes, provenance)
@@ -86,7 +88,7 @@ def train(job: Job, minutes: float | None = None) -> Trained:
     shutil.rmtree(trainer.folder.parent)
     if not any(work.iterdir()):
         work.rmdir()
-    return Trained(bundle, report, scored, summary, notes)
+    return Trained(bundle, report, scored, summary, notes, earlier)
 
 
 def convert(start: checkpoint.Checkpoint, recordings: Sequence[LabelledRecording], out: Path) -> Bundle:
