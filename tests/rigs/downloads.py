@@ -1,9 +1,9 @@
 """Packages that tests need beside the project's own, fetched once into a cache outside the checkout."""
 
+import fcntl
 import os
 import subprocess
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from rigs.needs import missing
@@ -14,12 +14,13 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tina
 def cached(name, fill):
     """The cache's folder of this name, which `fill(folder)` makes unless an earlier run did."""
     folder = CACHE / name
-    if not folder.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            (draft := Path(scratch, name)).mkdir()
-            fill(draft)
-            with suppress(OSError):  # another run got there first
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # another test process may be making the same folder
+        if not folder.exists():
+            with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+                (draft := Path(scratch, name)).mkdir()
+                fill(draft)
                 draft.rename(folder)
     return folder
 

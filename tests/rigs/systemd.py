@@ -18,6 +18,7 @@ from pathlib import Path
 
 import psutil
 
+from rigs.downloads import cached
 from rigs.mosquitto import wait_until
 from rigs.needs import missing, program
 
@@ -73,17 +74,13 @@ def cached_root():
     if os.geteuid() or subprocess.run([program("unshare"), "--mount", "true"]).returncode:
         missing("root, with the right to make namespaces")
     suite = platform.freedesktop_os_release()["VERSION_CODENAME"]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tinamou"
-    root = cache / f"systemd-{suite}-{hashlib.sha256(PACKAGES.encode()).hexdigest()[:8]}"
-    if not root.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        building = Path(tempfile.mkdtemp(dir=cache))
-        building.chmod(0o755)
-        command = [program("mmdebstrap"), "--variant=apt", f"--include={PACKAGES}", suite, building]
+
+    def build(folder):
+        command = [program("mmdebstrap"), "--variant=apt", f"--include={PACKAGES}", suite, folder]
         command.append('--customize-hook=chroot "$1" useradd --system tinamou')
         subprocess.run([program("unshare"), "--mount", *command], check=True)
-        building.rename(root)
-    return root
+
+    return cached(f"systemd-{suite}-{hashlib.sha256(PACKAGES.encode()).hexdigest()[:8]}", build)
 
 
 def own_cgroup():
