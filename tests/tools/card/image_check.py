@@ -126,6 +126,8 @@ def test_a_stock_image_becomes_a_sensor_and_outlasts_its_mishaps(tmp_path):
             pi.wait_for(LED, "100 100 timer")
             pi.run(DRIVER + "bind")
             last = window(has_bird, deaf["seq"])
+            pi.wait_for(REPORT, "heron-1: Listening and connected.\n")
+            assert pi.run(LED) == "1000 1000 timer"
             assert pi.run("systemctl show --value -p NRestarts tinamou") == "0"
             passed("sound card unplugged and plugged in again")
         assert not boot_partition_holds(image, PASSWORD)
