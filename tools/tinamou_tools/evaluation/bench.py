@@ -24,7 +24,7 @@ from tinamou.model.timing import Timing, noise_segment, time_stages
 from tinamou.progress import progress
 from tinamou_tools.labels.text import aligned
 
-TURN_S = 0.3  # long enough to outweigh a cold cache and a coarse clock
+TURN_S = 0.3  # long enough to outweigh a coarse clock
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,9 @@ def _loaded(bundle: str) -> Ensemble:
 
 
 def _turn(bundle: str, repeats: int) -> Timing:
-    return time_stages(_loaded(bundle), noise_segment(), repeats)
+    ensemble, samples = _loaded(bundle), noise_segment()
+    ensemble.score(samples)  # the others' turns have emptied the cache, which would slow the first pass
+    return time_stages(ensemble, samples, repeats)
 
 
 def _result(bundle: str, turns: list[Timing]) -> Result:
