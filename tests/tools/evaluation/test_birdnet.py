@@ -159,6 +159,13 @@ def test_analyze_gives_birdnets_own_confidences(data, tmp_path):
     assert "not for commercial use" in load_bundle(tmp_path).manifest.provenance["licence"]
 
 
+def test_an_import_keeps_the_bundle_that_it_replaces(custom):
+    first = imported(custom, threshold=0.5).manifest
+    assert imported(custom).manifest != first
+    (kept,) = custom.with_name("out.earlier").glob("*/out")
+    assert load_bundle(kept).manifest == first
+
+
 def test_a_trained_model_is_never_replaced_by_an_import(custom):
     custom.with_name("out.float").mkdir()
     with pytest.raises(UsageError, match="a model that 'train' made"):

@@ -7,7 +7,7 @@ import pytest
 
 from rigs.commands import tools
 from tinamou.errors import UsageError
-from tinamou.model.bundle import load_bundle
+from tinamou.model.bundle import MANIFEST_FILE, load_bundle
 from tinamou.model.classifier import Classifier
 from tinamou.model.timing import noise_segment
 from tinamou_tools.evaluation.originals import keep_earlier
@@ -19,7 +19,7 @@ from tinamou_tools.training.job import prepare
 from tinamou_tools.training.plan import make_plan
 from tinamou_tools.training.recipe import Band, Recipe
 from tinamou_tools.training.sweep import sweep
-from tinamou_tools.training.train import train
+from tinamou_tools.training.train import convert, train
 from tinamou_tools.training.trainer import Trainer
 
 TINY = {"steps": 6, "batch": 2, "scene_s": 1, "folds": 2}
@@ -55,6 +55,19 @@ def test_convert_makes_the_same_bundle_from_the_checkpoint(trained, voices, tmp_
     assert again.self_test.logits == pytest.approx(first.self_test.logits, abs=0.3)
 
 
+def test_convert_keeps_the_bundle_that_it_replaces(trained, recordings, tmp_path, capsys):
+    out = shutil.copytree(trained, tmp_path / "owls")
+    shutil.copytree(trained.with_suffix(".float"), tmp_path / "owls.float")
+    with (out / MANIFEST_FILE).open("a") as manifest:
+        manifest.write("# thresholds checked in May\n")
+    with pytest.raises(UsageError, match="checkpoint of its own"):
+        convert(checkpoint.load(trained), recordings, out)
+    convert(checkpoint.load(out), recordings, out)
+    (kept,) = (tmp_path / "owls.earlier").iterdir()
+    assert "checked in May" in (kept / "owls" / MANIFEST_FILE).read_text()
+    assert str(kept) in capsys.readouterr().err
+
+
 def test_training_from_a_checkpoint_keeps_what_it_knew_within_a_time_budget(trained, new_voices, tmp_path):
     start, recipe = checkpoint.load(trained), Recipe(steps=10**6, batch=4, learning_rate=1e-4, folds=2)
     result = train(prepare(load_dataset([new_voices]), recipe, tmp_path / "b", start), minutes=0.02)
@@ -68,7 +81,7 @@ def test_training_again_to_the_same_folder_keeps_the_earlier_model(trained, voic
     shutil.copytree(trained.with_suffix(".float"), out.with_suffix(".float"))
     shutil.copy(trained.with_suffix(".html"), tmp_path)
     result = train(prepare(load_dataset([voices]), Recipe(**TINY), out))
-    kept = result.earlier / out.name
+    (kept,) = out.with_suffix(".earlier").glob(f"*/{out.name}")
     assert load_bundle(kept).manifest == load_bundle(trained).manifest != result.bundle.manifest
     assert checkpoint.load(kept).bundle.manifest == checkpoint.load(trained).bundle.manifest
     assert kept.with_suffix(".html").read_bytes() == trained.with_suffix(".html").read_bytes()

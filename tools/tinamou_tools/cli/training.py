@@ -79,8 +79,6 @@ def train(
     trained = train(job, minutes)
     print(*summary_lines(trained.out_of_fold), "", *trained.notes, sep="\n")
     print(f"Bundle: {trained.bundle.folder}\nReport: {trained.report}")
-    if trained.earlier:
-        print(f"The model that it replaces: {trained.earlier}")
 
 
 @app.command()

@@ -18,7 +18,7 @@ from tinamou.model.classifier import run_network
 from tinamou.model.frontends import Waveform
 from tinamou.model.network import Network
 from tinamou.model.timing import noise_segment
-from tinamou_tools.evaluation.originals import float_folder
+from tinamou_tools.evaluation.originals import float_folder, keep_earlier
 from tinamou_tools.evaluation.species_list import Wanted, fold, read_species
 from tinamou_tools.labels.sheets import read_text
 from tinamou_tools.packing import check_destination, write_bundle
@@ -58,6 +58,7 @@ def import_birdnet(
         raise UsageError(
             f"{species or labels} gives the name '{name}' to {count} classes. Rename all but one."
         )
+    keep_earlier(folder)
     return write_bundle(
         folder,
         model.read_bytes(),

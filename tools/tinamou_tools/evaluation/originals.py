@@ -1,6 +1,7 @@
 """What training leaves beside a bundle, in `<bundle>.float`: its float original, and what it learned from."""
 
 import shutil
+import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -26,7 +27,7 @@ def training_report(bundle_folder: Path) -> Path:
 
 
 def keep_earlier(bundle_folder: Path) -> Path | None:
-    """Copy a bundle that training will replace, with its original and report: it cannot be made again."""
+    """Copy a bundle that is about to be replaced, with its original and report, and say where to."""
     folder = bundle_folder.resolve()
     if not (folder / MANIFEST_FILE).is_file():
         return None
@@ -39,6 +40,7 @@ def keep_earlier(bundle_folder: Path) -> Path | None:
         if training_report(folder).exists():
             shutil.copy2(training_report(folder), draft)
         draft.rename(kept)
+    print(f"The earlier {folder.name} is kept in {kept}.", file=sys.stderr)
     return kept
 
 

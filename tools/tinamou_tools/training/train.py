@@ -41,7 +41,6 @@ class Trained:
     scored: Scored
     out_of_fold: Summary
     notes: list[str]
-    earlier: Path | None  # where the model that this one replaced is kept
 
 
 def train(job: Job, minutes: float | None = None) -> Trained:
@@ -75,7 +74,7 @@ def train(job: Job, minutes: float | None = None) -> Trained:
     epoch = round(np.median([best_epoch(own).number for own in histories])) if plan.weak else recipe.epochs
     fitted = trainer.fit(None, "Final network", steps=mean_steps, until=epoch / recipe.epochs)
     provenance = provenance_of(plan, fitted.course.steps, summary, job.start)
-    earlier = keep_earlier(out)
+    keep_earlier(out)
     trainer.write(fitted, float_out, classes, provenance, int8=False)
     checkpoint.save(float_out, fitted.model.get_weights(), recipe, plan.outputs, job.fingerprints)
     bundle = trainer.write(fitted, out, classes, provenance)
@@ -88,7 +87,7 @@ def train(job: Job, minutes: float | None = None) -> Trained:
     shutil.rmtree(trainer.folder.parent)
     if not any(work.iterdir()):
         work.rmdir()
-    return Trained(bundle, report, scored, summary, notes, earlier)
+    return Trained(bundle, report, scored, summary, notes)
 
 
 def convert(start: checkpoint.Checkpoint, recordings: Sequence[LabelledRecording], out: Path) -> Bundle:
@@ -96,6 +95,10 @@ def convert(start: checkpoint.Checkpoint, recordings: Sequence[LabelledRecording
     check_destination(out)
     if out.resolve() == start.bundle.folder.resolve():
         raise UsageError(f"{out} is the checkpoint itself. Name another folder.")
+    if float_folder(out).exists() and float_folder(out) != start.bundle.folder.resolve():
+        raise UsageError(
+            f"{out} has a checkpoint of its own. Convert that one, or give --output a new folder."
+        )
     manifest, recipe = start.bundle.manifest, start.recipe
     assert not isinstance(manifest.front_end, Waveform)
     model = build(recipe.architecture, len(start.outputs), manifest.front_end.shape[1], recipe.width)
@@ -105,6 +108,7 @@ def convert(start: checkpoint.Checkpoint, recordings: Sequence[LabelledRecording
         store = open_store(for_training(recordings, targets), manifest.front_end, Path(work, "spectra"))
         samples = lessons_for(model, store, store.pieces, start.outputs, recipe).samples()
         network = to_tflite(model, len(recipe.classes), samples)
+    keep_earlier(out)
     return write_bundle(
         out,
         network,
