@@ -20,7 +20,7 @@ def test_the_published_schema_is_current():
 
 @pytest.mark.parametrize("topic", TOPICS)
 def test_the_manual_has_a_true_example_of_every_topic(topic):
-    manual = (DOCS / "mqtt.md").read_text(encoding="utf-8")
+    manual = "".join((DOCS / name).read_text(encoding="utf-8") for name in ("mqtt.md", "delivery.md"))
     example = re.search(rf"(?s)\n## {topic}\n.*?```json\n(.*?)```", manual)[1]
     assert json.loads(msgspec.json.encode(msgspec.json.decode(example, type=TOPICS[topic]))) == json.loads(
         example
