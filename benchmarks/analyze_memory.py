@@ -27,7 +27,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for minutes in 1, round(hours * 60):
             write_noise(path := Path(folder, "noise.wav"), minutes)
-            command = [sys.executable, "-m", "tinamou", "analyze", path, "--all"]
+            command = [sys.executable, "-m", "tinamou", "analyze", path, "--all", "--model", "europe20"]
             with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
                 rows = sum(1 for _ in process.stdout) - 1
                 _, status, usage = os.wait4(process.pid, 0)

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from tinamou.audio.recordings import find_recordings
-from tinamou.model.bundle import DEFAULT_MODEL, load_bundle
+from tinamou.model.bundle import load_bundle
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 SCRIPT = REPOSITORY / "tests/rigs/score_sounds.py"
@@ -63,7 +63,7 @@ def scores(python, arguments, environment=None):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("paths", nargs="+", type=Path)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default="europe20")
     parser.add_argument(
         "--limit", type=int, default=30, help="recordings to take, spread evenly (default 30)"
     )

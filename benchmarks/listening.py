@@ -31,7 +31,7 @@ def measure(folder, length_s, clips):
     with VirtualMicrophone() as microphone, Mosquitto(folder) as broker, broker.subscribe() as heard:
         (folder / "tinamou.yaml").write_text(
             f"microphone: {{device: virtual}}\nstate_dir: state\nclips: {{enabled: {clips}}}\n"
-            f"mqtt:\n  url: {broker.url}\n"
+            f"models: europe20\nmqtt:\n  url: {broker.url}\n"
         )
         microphone.play(folder / "noise.wav")
         daemon = subprocess.Popen([*TINAMOU, "run", "--config", folder / "tinamou.yaml"], env=microphone.env)

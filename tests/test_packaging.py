@@ -16,7 +16,7 @@ from rigs.commands import tinamou
 from rigs.downloads import cached, pip
 from rigs.needs import missing, program
 from rigs.whistles import HIGH_HZ, LOW_HZ, recording
-from tinamou.model.bundle import DEFAULT_MODEL, shipped_names
+from tinamou.model.bundle import shipped_names
 
 REPOSITORY = Path(__file__).parent.parent
 
@@ -46,7 +46,7 @@ def install(folder, *requirement):
 def analyze_with(command, folder):
     path = recording(folder / "a.flac", 3, (1, 2, LOW_HZ))
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    return path, run(command, "analyze", path, "--all", cwd=folder, env=environment)
+    return path, run(command, "analyze", path, "--all", "--model", "europe20", cwd=folder, env=environment)
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def test_the_wheel_holds_the_shipped_models_and_no_checkpoint(wheel):
 def test_the_wheel_installs_with_its_own_dependencies_and_analyzes(wheel, tmp_path):
     command = install(tmp_path / "venv", wheel)
     path, table = analyze_with(command, tmp_path)
-    assert table == tinamou("analyze", path, "--all").stdout
+    assert table == tinamou("analyze", path, "--all", "--model", "europe20").stdout
     assert "import-birdnet" in run(command.with_name("tinamou-tools"), "--help", cwd=tmp_path)
 
 
@@ -103,8 +103,8 @@ def test_the_shipped_model_scores_alike_in_tflite_runtime_with_numpy_1(tmp_path)
     if folder := os.environ.get("TINAMOU_DATA"):
         sounds += sorted(Path(folder).absolute().glob("nips4b/train/*.flac"))[::10]
     environment = {"PYTHONPATH": f"{REPOSITORY / 'sensor'}{os.pathsep}{packages}"}
-    old = json.loads(run(python, "-SP", score_sounds.__file__, DEFAULT_MODEL, *sounds, env=environment))
-    new = score_sounds.report(DEFAULT_MODEL, sounds)
+    old = json.loads(run(python, "-SP", score_sounds.__file__, "europe20", *sounds, env=environment))
+    new = score_sounds.report("europe20", sounds)
     assert (old["runtimes"], old["numpy"][:2], new["runtimes"]) == (
         ["tflite_runtime"],
         "1.",

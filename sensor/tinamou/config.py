@@ -15,10 +15,10 @@ from tinamou import yamlfile
 from tinamou.audio.microphone import MicrophoneSettings
 from tinamou.audio.schedule import ALWAYS, Schedule, Timetable
 from tinamou.audio.segments import SEGMENT_S
-from tinamou.errors import SettingsError
+from tinamou.errors import NoModelError, SettingsError
 from tinamou.link.connection import Broker
 from tinamou.link.settings import MqttSettings, Secret
-from tinamou.model.bundle import DEFAULT_MODEL, Latitude, Longitude, Manifest, Region
+from tinamou.model.bundle import Latitude, Longitude, Manifest, Region
 from tinamou.model.classifier import Ensemble, load_ensemble
 from tinamou.report.messages import SENSOR_PATTERN, SetupClass
 from tinamou.report.setups import find_class, setup_classes
@@ -98,7 +98,8 @@ class Alerts(Struct, frozen=True, kw_only=True):
 class Settings(Struct, frozen=True, kw_only=True):
     sensor: Name = field(default_factory=lambda: Name(f"sensor-{board_serial()[-8:]}"))
     site: Site = Site()
-    models: Annotated[tuple[str, ...], Meta(min_length=1)] = (DEFAULT_MODEL,)
+    models: tuple[str, ...] = ()  # `status` works without one, and `load_equipment` insists on one
+    floor: Annotated[float, Meta(gt=0, le=1)] = 0.1
     thresholds: dict[str, Annotated[float, Meta(gt=0, le=1)]] = {}
     alerts: Alerts = Alerts()
     microphone: MicrophoneSettings = MicrophoneSettings()
@@ -163,9 +164,15 @@ def load_settings(path: Path) -> Settings:
     return settings
 
 
+def require_models(path: Path, settings: Settings) -> None:
+    if not settings.models:
+        raise NoModelError(path, settings.site.latitude, settings.site.longitude)
+
+
 def load_equipment(path: Path) -> Equipment:
     """All that a run needs but the microphone, the store and the network. Raises `SettingsError`."""
     settings = load_settings(path)
+    require_models(path, settings)
     ensemble = load_ensemble(settings.models, path.absolute().parent)
     with _key(path, "thresholds"):
         classes = setup_classes(ensemble.classes, settings.thresholds)

@@ -1,12 +1,17 @@
 """Faults that a user can mend. The commands print them without a traceback."""
 
 import importlib.util
+from pathlib import Path
 
 
 class TinamouError(Exception):
     """One or two lines that name the file, the place and the remedy."""
 
     exit_code = 1
+
+    def for_terminal(self) -> str:
+        """The text for the person who typed the command. Unlike `str`, it may hold coordinates."""
+        return str(self)
 
 
 class UsageError(TinamouError):
@@ -15,6 +20,38 @@ class UsageError(TinamouError):
 
 class SettingsError(TinamouError):
     exit_code = 78
+
+
+class NoModelError(SettingsError):
+    """The settings name no model."""
+
+    def __init__(self, path: Path, latitude: float | None, longitude: float | None) -> None:
+        self._path, self._place = path, (latitude, longitude)
+        super().__init__(self._text(None, None))
+
+    def for_terminal(self) -> str:
+        return self._text(*self._place)
+
+    def _text(self, latitude: float | None, longitude: float | None) -> str:
+        return (
+            f"{self._path} names no model. {how_to_make_a_model(latitude, longitude)}\n"
+            "Then add the line 'models: [birdnet]', with the path from the settings file to that folder."
+        )
+
+
+def missing_model_option() -> UsageError:
+    """For a command that was given no `--model`."""
+    return UsageError(f"No model is named. {how_to_make_a_model()}\nThen add: --model birdnet")
+
+
+def how_to_make_a_model(latitude: float | None = None, longitude: float | None = None) -> str:
+    place = "--latitude L --longitude L"
+    if latitude is not None and longitude is not None:
+        place = f"--latitude {latitude:g} --longitude {longitude:g}"
+    return (
+        "A model knows only the species of its own region. This command makes one for your place:\n"
+        f"  tinamou-tools import-birdnet {place} --output birdnet"
+    )
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -77,6 +77,7 @@ def write_settings(folder, text="", url=None, mqtt=""):
         f"{key}: {value}" for key, value in {"sensor": "s1", "state_dir": "state"}.items() if key not in text
     ]
     lines += [text, f"mqtt: {{url: '{url}', {mqtt}}}" if url else ""]
+    lines += ["" if "models" in text else "models: europe20"]
     (folder / "tinamou.yaml").write_text("\n".join(lines), encoding="utf-8")
     return folder / "tinamou.yaml"
 

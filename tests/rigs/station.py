@@ -7,7 +7,7 @@ import numpy as np
 from sqlalchemy import func, select
 
 from rigs.simulation import NEW_YEAR_S
-from tinamou.model.bundle import DEFAULT_MODEL, load_bundle
+from tinamou.model.bundle import load_bundle
 from tinamou.report.messages import (
     BIN_EDGES,
     ClassScores,
@@ -105,7 +105,7 @@ def status(time_s, held=None, *, backlog=0, boot_s=NEW_YEAR_S, **fields):
 
 def woodland(sensor, boot_s, count, seed=0, **place):
     """A setup of the default model's classes, and windows with a dawn chorus that differs by seed."""
-    classes = setup_classes(load_bundle(DEFAULT_MODEL).manifest.classes, {})
+    classes = setup_classes(load_bundle("europe20").manifest.classes, {})
     labels, random = [entry.name for entry in classes], np.random.default_rng(seed)
     day, hour = np.divmod((boot_s + 300 * np.arange(count)[:, None]) / 3600, 24)
     dawn = 5 + 0.02 * (day[0] - day) + random.normal(0.8, 0.5, len(labels))

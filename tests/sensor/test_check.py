@@ -12,7 +12,7 @@ from rigs.commands import TINAMOU, tinamou
 from rigs.mosquitto import Mosquitto, free_port, wait_until
 from rigs.pulse import VirtualMicrophone
 from tinamou import check, yamlfile
-from tinamou.model.bundle import DEFAULT_MODEL, MANIFEST_FILE, Region, load_bundle
+from tinamou.model.bundle import MANIFEST_FILE, Region, load_bundle
 from tinamou.model.timing import Timing
 from tinamou.system.clock import Clock
 
@@ -20,6 +20,7 @@ from tinamou.system.clock import Clock
 def settings(folder, text=""):
     (folder / "tinamou.yaml").write_text(
         f"sensor: oak\nstate_dir: state\nmicrophone: {{device: virtual}}\n{text}\n"
+        + ("" if "models" in text else "models: europe20\n")
     )
     return folder / "tinamou.yaml"
 
@@ -37,7 +38,7 @@ def failures(tmp_path, monkeypatch):
 
 
 def copy_of_bundle(folder, **changes):
-    bundle = load_bundle(DEFAULT_MODEL)
+    bundle = load_bundle("europe20")
     (folder / "own").mkdir()
     shutil.copy(bundle.network_path, folder / "own")
     yamlfile.dump(replace(bundle.manifest, **changes), folder / "own" / MANIFEST_FILE)

@@ -18,7 +18,6 @@ from rigs.needs import program
 from rigs.pulse import VirtualMicrophone
 from tinamou.audio.recordings import read_segments
 from tinamou.audio.segments import RATE_HZ, SEGMENT_SAMPLES
-from tinamou.model.bundle import DEFAULT_MODEL
 from tinamou.model.classifier import load_ensemble
 
 
@@ -34,7 +33,7 @@ def running(command, **options):
 def sensor(folder, microphone, broker):
     (folder / "tinamou.yaml").write_text(
         f"sensor: oak\nmicrophone: {{device: virtual}}\nwindow: 10s\nstate_dir: state\n"
-        f"mqtt:\n  url: {broker.url}\n"
+        f"models: europe20\nmqtt:\n  url: {broker.url}\n"
     )
     return running([*TINAMOU, "run", "--config", folder / "tinamou.yaml"], env=microphone.env)
 
@@ -45,7 +44,7 @@ def clear_songs(folder):
     This tests the path and not the model, so it takes the model's clearest clips, and of their species those
     that it finds wherever the segments happen to begin.
     """
-    ensemble = load_ensemble([DEFAULT_MODEL])
+    ensemble = load_ensemble(["europe20"])
 
     def margins(samples):
         return {

@@ -17,6 +17,7 @@ from tinamou.model.bundle import SHIPPED
 CONFIG = "/etc/tinamou/tinamou.yaml"
 # Nothing listens on that port, in the container's own network.
 SETTINGS = """
+models: europe20
 microphone: {device: virtual}
 window: 10s
 store_mb: 5

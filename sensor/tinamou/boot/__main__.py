@@ -11,7 +11,7 @@ from pathlib import Path
 from tinamou.boot import board, card
 from tinamou.config import load_equipment, load_settings
 from tinamou.errors import SettingsError, TinamouError
-from tinamou.model.bundle import DEFAULT_MODEL
+from tinamou.model.bundle import shipped_names
 from tinamou.model.classifier import load_ensemble
 from tinamou.report import results
 from tinamou.store.export import SPOOL
@@ -29,7 +29,8 @@ def prove(config: str | None = None) -> None:
     for module in ("tinamou.cli", "tinamou.boot.attend", "tinamou.daemon", "systemd.journal", "sounddevice"):
         importlib.import_module(module)
     if config is None:
-        load_ensemble([DEFAULT_MODEL])
+        for name in shipped_names():
+            load_ensemble([name])
     elif load_equipment(Path(config)).settings.clips.enabled:
         SpeechDetector()
 

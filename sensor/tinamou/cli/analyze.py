@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from tinamou.cli.options import Channel, Zone, model_option, output_option, parse_zone
-from tinamou.errors import UsageError
+from tinamou.errors import UsageError, missing_model_option
 
 app = typer.Typer()
 
@@ -25,7 +25,7 @@ def analyze(
     paths: Annotated[
         list[Path], typer.Argument(metavar="PATH", help="WAV, FLAC, Ogg or MP3 files, or folders of them.")
     ],
-    model: Annotated[list[str] | None, model_option(" [default: europe20]")] = None,
+    model: Annotated[list[str] | None, model_option("At least one is required.")] = None,
     everything: Annotated[
         bool, typer.Option("--all", help="Every class of every segment, not only detections.")
     ] = False,
@@ -53,17 +53,18 @@ def analyze(
 
     \b
     Examples:
-      tinamou analyze dawn.wav
-      tinamou analyze card/ --timezone Europe/Madrid --output scores.csv
-      tinamou analyze card/ --format raven --output card.selections.txt
+      tinamou analyze dawn.wav --model birdnet
+      tinamou analyze card/ --model birdnet --timezone Europe/Madrid --output scores.csv
+      tinamou analyze card/ --model birdnet --format raven --output card.selections.txt
     """
     from tinamou.analyze import run
-    from tinamou.model.bundle import DEFAULT_MODEL
 
+    if not model:
+        raise missing_model_option()
     if jobs and scheduler:
         raise UsageError("A cluster's workers decide how many recordings run at a time. Leave out --jobs.")
     options = run.Options(
-        models=model or [DEFAULT_MODEL],
+        models=model,
         format=table.value,
         everything=everything,
         output=output,

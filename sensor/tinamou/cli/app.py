@@ -58,7 +58,7 @@ def run_app(app: typer.Typer) -> None:
     try:
         app()
     except TinamouError as fault:
-        print(f"Error: {fault}", file=sys.stderr)
+        print(f"Error: {fault.for_terminal()}", file=sys.stderr)
         sys.exit(fault.exit_code)
     except OSError as fault:
         reason = fault.strerror or fault

@@ -13,7 +13,6 @@ from tinamou.errors import SettingsError
 from tinamou.model.frontends import FrontEnd
 
 FORMAT = 1
-DEFAULT_MODEL = "europe20"
 NETWORK_FILE = "model.tflite"
 MANIFEST_FILE = "model.yaml"
 SHIPPED = Path(__file__).parent.parent / "shipped"

@@ -12,7 +12,7 @@ from rigs.whistles import HIGH_HZ, LOW_HZ, STEP_S, recording, sound, whistle_bun
 from tinamou.audio.recordings import read_segments
 from tinamou.cli.options import parse_zone
 from tinamou.errors import TinamouError, UsageError
-from tinamou.model.bundle import DEFAULT_MODEL, Pooling
+from tinamou.model.bundle import Pooling
 from tinamou.model.classifier import load_ensemble
 from tinamou_tools.labels.readers import read_table
 
@@ -29,10 +29,10 @@ def columns(table, *names):
 
 def test_the_default_is_the_shipped_model_and_its_own_scores():
     path = recording(Path("a.flac"), 12.5, (1, 2, LOW_HZ), rate_hz=22_050)
-    done = tinamou("analyze", path, "--all")
+    done = tinamou("analyze", path, "--all", "--model", "europe20")
     assert (done.returncode, len(done.stderr.splitlines())) == (0, 1)
     assert done.stdout.startswith("file,start_s,end_s,time,label,score,detected\n")
-    ensemble, table = load_ensemble([DEFAULT_MODEL]), rows(done.stdout)
+    ensemble, table = load_ensemble(["europe20"]), rows(done.stdout)
     scores = np.concatenate([ensemble.score(segment.samples) for segment in read_segments(path)])
     assert [float(row["score"]) for row in table] == pytest.approx(scores, abs=1e-4)
     assert columns(table, "start_s", "end_s", "time", "label") == [

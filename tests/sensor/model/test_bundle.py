@@ -6,7 +6,7 @@ import pytest
 from rigs.commands import tinamou
 from rigs.whistles import dense_network, recording, whistle_bundle
 from tinamou.errors import UsageError
-from tinamou.model.bundle import DEFAULT_MODEL, BundleError, file_sha256, load_bundle, shipped_names
+from tinamou.model.bundle import BundleError, file_sha256, load_bundle, shipped_names
 from tinamou.model.classifier import load_ensemble
 
 
@@ -31,13 +31,13 @@ def test_a_written_bundle_reads_back(tmp_path):
 
 
 def test_every_shipped_model_passes_its_self_test():
-    assert DEFAULT_MODEL in shipped_names()
+    assert "europe20" in shipped_names()
     for name in shipped_names():
         assert load_ensemble([name]).classes
 
 
 def test_an_unknown_model_lists_the_shipped_ones():
-    with pytest.raises(BundleError, match=f"europe2 is not a bundle.*{DEFAULT_MODEL}"):
+    with pytest.raises(BundleError, match=r"europe2 is not a bundle.*europe20"):
         load_bundle("europe2")
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from rigs.whistles import HIGH_HZ, LOW_HZ, STEP_S, dense_network, sound, whistle_bundle
 from tinamou.errors import SettingsError
-from tinamou.model.bundle import DEFAULT_MODEL, Pooling
+from tinamou.model.bundle import Pooling
 from tinamou.model.classifier import Classifier, Ensemble, Steps, load_ensemble, pool, sigmoid
 from tinamou.model.network import Network
 from tinamou.model.timing import noise_segment, time_stages
@@ -83,11 +83,11 @@ def test_int8_is_quantised_going_in_and_restored_coming_out(tmp_path):
 
 
 def test_every_operator_of_the_shipped_model_runs_in_xnnpack():
-    assert load_ensemble([DEFAULT_MODEL]).members[0].network.operators_outside_xnnpack() == []
+    assert load_ensemble(["europe20"]).members[0].network.operators_outside_xnnpack() == []
 
 
 def test_the_shipped_model_scores_silence_clipping_and_scraps():
-    ensemble = load_ensemble([DEFAULT_MODEL])
+    ensemble = load_ensemble(["europe20"])
     for samples in np.zeros(480_000, np.float32), np.sign(sound(10)), sound(0.001):
         scores = ensemble.score(samples)
         assert len(scores) == len(ensemble.classes)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from rigs.whistles import sound
 from tinamou.audio.recordings import read_segments
-from tinamou.model.bundle import DEFAULT_MODEL, load_bundle
+from tinamou.model.bundle import load_bundle
 from tinamou.model.frontends import Mel, Mfcc, Waveform, median_over_time
 
 MELS = [
@@ -69,7 +69,7 @@ def test_the_spectrogram_matches_a_float64_computation(mel):
 
 
 def test_the_shipped_front_end_matches_on_real_sound(data):
-    mel = load_bundle(DEFAULT_MODEL).manifest.front_end
+    mel = load_bundle("europe20").manifest.front_end
     samples = next(read_segments(data / "nips4b/train/nips4b_birds_trainfile004.flac")).samples
     expected = reference(samples, mel)
     assert_matches(values(mel, samples)[: len(expected)], expected)

@@ -7,7 +7,7 @@ import soundfile
 from rigs.simulation import Simulation
 from tinamou.audio.recordings import find_recordings, read_segments
 from tinamou.audio.segments import SEGMENT_SAMPLES, Segment
-from tinamou.model.bundle import DEFAULT_MODEL, load_bundle
+from tinamou.model.bundle import load_bundle
 from tinamou.report.windows import Epoch
 from tinamou.store.clips import Clips, ClipSettings
 
@@ -17,7 +17,7 @@ NOISE = np.random.default_rng(0).normal(0, 0.01, SEGMENT_SAMPLES).astype(np.floa
 
 @pytest.fixture(scope="module")
 def bundle():
-    return load_bundle(DEFAULT_MODEL)
+    return load_bundle("europe20")
 
 
 @pytest.fixture

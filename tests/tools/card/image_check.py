@@ -48,7 +48,8 @@ def best_recording(folder):
     sources = sorted(Path(os.environ.get("TINAMOU_DATA", folder)).glob("nips4b/train/*.flac"))[::8]
     if not sources:
         write_soundscape(folder / "demo.wav")
-    rows = csv.DictReader(tinamou("analyze", *(sources or [folder / "demo.wav"])).stdout.splitlines())
+    table = tinamou("analyze", *(sources or [folder / "demo.wav"]), "--model", "europe20").stdout
+    rows = csv.DictReader(table.splitlines())
     best = max(rows, key=lambda row: float(row["score"]))
     source = next((path for path in sources if path.name == Path(best["file"]).name), folder / "demo.wav")
     sound, rate_hz = soundfile.read(source)

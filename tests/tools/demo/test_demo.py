@@ -11,7 +11,7 @@ from rigs.browser import fetch
 from rigs.commands import TOOLS, tools
 from rigs.mosquitto import wait_until
 from rigs.whistles import HIGH_HZ, LOW_HZ, recording, whistle_bundle
-from tinamou.model.bundle import DEFAULT_MODEL, load_bundle
+from tinamou.model.bundle import load_bundle
 from tinamou_tools.demo.soundscape import SCENES, SONGS
 
 
@@ -58,7 +58,7 @@ def in_a_terminal(place):
 def test_the_shipped_model_hears_the_synthetic_birds_and_the_dashboard_shows_them(place):
     output, page = in_a_terminal(place)
     assert "SYNTHETIC" in output
-    names = {entry.name: entry.common_name for entry in load_bundle(DEFAULT_MODEL).manifest.classes}
+    names = {entry.name: entry.common_name for entry in load_bundle("europe20").manifest.classes}
     assert set(SONGS) <= set(names)
     scenes = list(zip(SCENES, windows(output), strict=True))
     heard = {singer for singers, rows in scenes for singer in singers if names[singer] in rows}

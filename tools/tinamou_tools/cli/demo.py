@@ -30,7 +30,6 @@ def demo(
       tinamou-tools demo card/
     """
     require_extra("station", "amqtt", "sqlalchemy", "alembic", "starlette", "uvicorn", "jinja2")
-    from tinamou.model.bundle import DEFAULT_MODEL
     from tinamou_tools.demo import run
 
-    raise typer.Exit(run.demo(paths or [], model or [DEFAULT_MODEL]))
+    raise typer.Exit(run.demo(paths or [], model or ["europe20"]))
