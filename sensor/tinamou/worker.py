@@ -13,7 +13,7 @@ from tinamou.config import Equipment
 from tinamou.link.publisher import Publisher
 from tinamou.report.alerts import Watch
 from tinamou.report.messages import BIN_EDGES, Setup, SetupMicrophone, SetupModel
-from tinamou.report.setups import with_id
+from tinamou.report.setups import sparse_if_large, with_id
 from tinamou.report.windows import Aggregator, Draft, Entry, Epoch, Heard, pack
 from tinamou.store.clips import Clips
 from tinamou.store.keeper import Keeper
@@ -46,10 +46,19 @@ class Worker:
         # How far each recording has been replayed. It is stored together with the scores that it vouches for.
         self.replayed: dict[str, float] = {}
 
-    def take(self, item: Item, epoch: Epoch, replayed: dict[str, float] | None = None) -> Entry:
+    def take(
+        self,
+        item: Item,
+        epoch: Epoch,
+        replayed: dict[str, float] | None = None,
+        source: tuple[str, float] | None = None,
+    ) -> Entry:
+        """`source` is a replayed recording's id, and where in it the item starts."""
         entry = self._hear(item, epoch) if isinstance(item, Segment) else item
         if isinstance(entry, Missed):
             self._vitals.note_missed(entry.reason)
+        elif source:
+            entry = replace(entry, source=source)
         closed = self._aggregator.add(entry, self.setup, epoch)
         self.replayed |= replayed or {}
         self._unsaved_s += entry.end_s - entry.start_s
@@ -77,7 +86,7 @@ class Worker:
             for alert in self._watch.alerts(heard, self.setup, epoch):
                 self._publisher.alert(alert)
         self._clips.offer(segment, scores, epoch)
-        return heard
+        return heard.kept_for(self.setup)
 
     def _save(self, closed: list[Draft]) -> None:
         windows = self._keeper.use(Store.save, closed, self._aggregator.open, self.replayed)
@@ -95,9 +104,7 @@ class Worker:
 
 def _first_setup(equipment: Equipment, keeper: Keeper) -> Setup:
     """The setup until a microphone is known."""
-    settings, site, classes = equipment.settings, equipment.settings.site, equipment.classes
-    if settings.metered_s:  # where each connection pays for the setup again
-        classes = tuple(replace(entry, common_name=None) for entry in classes)
+    settings, site = equipment.settings, equipment.settings.site
     place = repr((site.name, site.latitude, site.longitude, site.timezone))
     setup = Setup(
         sensor=str(settings.sensor),
@@ -111,6 +118,7 @@ def _first_setup(equipment: Equipment, keeper: Keeper) -> Setup:
         segment_s=SEGMENT_S,
         window_s=int(settings.window),
         bin_edges=BIN_EDGES,
-        classes=classes,
+        classes=equipment.classes,
+        floor=settings.floor,
     )
-    return with_id(setup)
+    return with_id(sparse_if_large(setup))

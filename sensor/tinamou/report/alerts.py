@@ -2,8 +2,10 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 from tinamou.report.messages import Alert, Setup
-from tinamou.report.windows import SCALE, Epoch, Heard, scaled
+from tinamou.report.windows import SCALE, Epoch, Heard, limits_of
 
 
 class Watch:
@@ -15,8 +17,10 @@ class Watch:
         # Recordings are apart by their own times. A live clock can step, so there only uptime counts.
         at_s = segment.start_s + (epoch.utc_s if epoch.clock == "file" else 0)
         alerts = []
-        for entry, score in zip(setup.classes, segment.scores.tolist(), strict=True):
-            if entry.name not in self._names or score < scaled(entry.threshold):
+        scores = segment.scores
+        for column in np.flatnonzero(scores >= limits_of(setup).thresholds).tolist():
+            entry, score = setup.classes[column], int(scores[column])
+            if entry.name not in self._names:
                 continue
             if entry.name in self._last_s and abs(at_s - self._last_s[entry.name]) < self._cooldown_s:
                 continue

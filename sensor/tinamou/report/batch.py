@@ -1,22 +1,24 @@
 """Many windows in few bytes, for metered links: a version byte, then bzip2 around MessagePack.
 
 Windows are laid out by column, because one class changes less from window to window than one window does from
-class to class. A batch needs no setup to be read. `docs/mqtt.md` gives the layout.
+class to class. A batch needs no setup to be read. Its version is the highest of its windows, so a reader that
+knows only version 1 is never given a sparse window. `docs/mqtt.md` gives the layout.
 """
 
 import bz2
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from itertools import accumulate, groupby, pairwise, zip_longest
+from itertools import accumulate, groupby, islice, pairwise, zip_longest
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tinamou.errors import TinamouError
-from tinamou.report.messages import ClassScores, ClockState, Scores
+from tinamou.report.messages import ClassScores, ClockState, Count, RecordingPart, Scores
 from tinamou.report.windows import tenths
 
-VERSION = 1
 MAX_UNPACKED_BYTES = 4_000_000
 MAX_WINDOWS = 1000
 
@@ -26,17 +28,26 @@ class BatchError(TinamouError):
 
 
 class _Class(Struct, array_like=True):
-    """Each list has a value per window that listened. `bins` has such a list per bin, less the lowest."""
+    """The first lists have a value for each window that has the class.
+
+    `bins` has such a list per bin, less the lowest. `listed` counts the listed segments, and the last
+    three lists have a value for each of those. A score's last digit is noise, and packs better on its own.
+    """
 
     name: str
     mean_percent: list[int]
     max_percent: list[int]
     detections: list[int]
     bins: list[list[int]]
+    listed: list[Count] = []
+    start_steps_s: list[int] = []
+    hundredths: list[int] = []
+    last_digits: list[int] = []
+    window_steps: list[Count] = []  # in version 2, which windows have the class
 
 
 class _Run(Struct, array_like=True):
-    """Windows that share all the fields before `seq_steps`. Each list has a value per window."""
+    """Windows that share the fields that are not lists. Each list but `classes` has a value per window."""
 
     sensor: str
     stream: str
@@ -53,18 +64,23 @@ class _Run(Struct, array_like=True):
     interference: list[dict[str, int]]
     segments: list[int]
     classes: list[_Class]
+    v: Literal[1, 2] = 1
+    floor: float | None = None
+    clock_set_s: int | None = None
+    recordings: list[tuple[RecordingPart, ...]] = []
 
 
 def encode_batch(windows: Sequence[Scores]) -> bytes:
     runs = [_run(list(run)) for _, run in groupby(windows, _shared)]
+    version = max((run.v for run in runs), default=1)
     # bzip2 packs columns of small numbers tighter than zlib. Its level only sets the size of a block.
-    return bytes([VERSION]) + bz2.compress(msgspec.msgpack.encode(runs), 1)
+    return bytes([version]) + bz2.compress(msgspec.msgpack.encode(runs), 1)
 
 
 def decode_batch(payload: bytes) -> list[Scores]:
     """Exactly the `scores` messages that went in, as strictly checked as their JSON. Raises `BatchError`."""
-    if payload[:1] != bytes([VERSION]):
-        raise BatchError(f"This is not a batch of version {VERSION}. Upgrade Tinamou if the sensor is newer.")
+    if payload[:1] not in (b"\1", b"\2"):
+        raise BatchError("This is not a batch of version 1 or 2. Upgrade Tinamou if the sensor is newer.")
     try:
         unpacker = bz2.BZ2Decompressor()
         body = unpacker.decompress(payload[1:], MAX_UNPACKED_BYTES)
@@ -75,14 +91,18 @@ def decode_batch(payload: bytes) -> list[Scores]:
             raise ValueError(f"it holds more than {MAX_WINDOWS} windows")
         windows = [window for run in runs for window in _windows(run)]
         msgspec.json.decode(msgspec.json.encode(windows), type=list[Scores])
-    except (msgspec.DecodeError, ValueError, OverflowError, OSError, RecursionError) as fault:
+    except (msgspec.DecodeError, ValueError, IndexError, OverflowError, OSError, RecursionError) as fault:
         raise BatchError(f"This batch is damaged: {fault}.") from None
     return windows
 
 
-def _shared(window: Scores) -> tuple[str, str, str, str, ClockState, int]:
-    boot_utc_s = round(window.start.timestamp()) - window.uptime_s
-    return window.sensor, window.stream, window.setup, window.boot, window.clock, boot_utc_s
+def _boot_utc_s(window: Scores) -> int:
+    return round(window.start.timestamp()) - window.uptime_s
+
+
+def _shared(window: Scores) -> tuple[object, ...]:
+    identity = window.sensor, window.stream, window.setup, window.boot
+    return *identity, window.clock, _boot_utc_s(window), window.v, window.floor, window.clock_set_s
 
 
 def _steps(values: list[int]) -> list[int]:
@@ -90,21 +110,14 @@ def _steps(values: list[int]) -> list[int]:
 
 
 def _run(windows: list[Scores]) -> _Run:
-    listened = [window.classes for window in windows if window.classes]
-    classes = []
-    for name in listened[0] if listened else ():
-        column = [scores[name] for scores in listened]
-        classes.append(
-            _Class(
-                name,
-                [round(cell.mean * 100) for cell in column],
-                [round(cell.max * 100) for cell in column],
-                [cell.detections for cell in column],
-                [list(counts) for counts in zip_longest(*(cell.bins[1:] for cell in column), fillvalue=0)],
-            )
-        )
+    first = windows[0]
+    columns: dict[str, dict[int, ClassScores]] = {}
+    for row, window in enumerate(windows):
+        for name, cell in window.classes.items():
+            columns.setdefault(name, {})[row] = cell
+    names = sorted(columns) if first.v == 2 else list(columns)
     return _Run(
-        *_shared(windows[0]),
+        *(first.sensor, first.stream, first.setup, first.boot, first.clock, _boot_utc_s(first)),
         _steps([window.seq for window in windows]),
         _steps([window.uptime_s for window in windows]),
         [window.length_s for window in windows],
@@ -113,21 +126,48 @@ def _run(windows: list[Scores]) -> _Run:
         [window.level_dbfs for window in windows],
         [window.interference for window in windows],
         [next((sum(cell.bins) for cell in window.classes.values()), 0) for window in windows],
-        classes,
+        [_column(name, columns[name], sparse=first.v == 2) for name in names],
+        *(first.v, first.floor, first.clock_set_s),
+        [window.recordings for window in windows] if any(window.recordings for window in windows) else [],
+    )
+
+
+def _column(name: str, by_row: dict[int, ClassScores], sparse: bool) -> _Class:
+    cells = by_row.values()
+    thousandths = [round(score * 1000) for cell in cells for _, score in cell.segments]
+    return _Class(
+        name,
+        [round(cell.mean * 100) for cell in cells],
+        [round(cell.max * 100) for cell in cells],
+        [cell.detections for cell in cells],
+        [list(counts) for counts in zip_longest(*(cell.bins[1:] for cell in cells), fillvalue=0)],
+        [len(cell.segments) for cell in cells] if thousandths else [],
+        [step for cell in cells for step in _steps([start_s for start_s, _ in cell.segments])],
+        [score // 10 for score in thousandths],
+        [score % 10 for score in thousandths],
+        _steps(list(by_row)) if sparse else [],
     )
 
 
 def _windows(run: _Run) -> list[Scores]:
-    listened = [count for count in run.segments if count]
-    columns = {entry.name: iter(_cells(entry, listened)) for entry in run.classes}
+    classes: list[dict[str, ClassScores]] = [{} for _ in run.seq_steps]
+    listened = [row for row, count in enumerate(run.segments) if count]
+    for entry in run.classes:
+        places = accumulate(entry.window_steps) if run.v == 2 else listened
+        for row, cell in zip(places, _cells(entry), strict=True):
+            if run.v == 1:
+                cell = replace(cell, bins=(run.segments[row] - sum(cell.bins), *cell.bins))
+            classes[row][entry.name] = cell
     rows = zip(
         accumulate(run.seq_steps),
         accumulate(run.uptime_steps_s),
-        *(run.length_s, run.listened_s, run.missed_s, run.level_dbfs, run.interference, run.segments),
+        *(run.length_s, run.listened_s, run.missed_s, run.level_dbfs, run.interference, classes),
+        run.recordings or [()] * len(classes),
         strict=True,
     )
     return [
         Scores(
+            v=run.v,
             sensor=run.sensor,
             stream=run.stream,
             seq=seq,
@@ -141,18 +181,27 @@ def _windows(run: _Run) -> list[Scores]:
             missed_s={reason: tenths(part_s) for reason, part_s in missed_s.items()},
             level_dbfs=level_dbfs,
             interference=interference,
-            classes={name: next(column) for name, column in columns.items()} if segments else {},
+            classes=own,
+            floor=run.floor,
+            clock_set_s=run.clock_set_s,
+            recordings=parts,
         )
-        for seq, uptime_s, length_s, listened_s, missed_s, level_dbfs, interference, segments in rows
+        for seq, uptime_s, length_s, listened_s, missed_s, level_dbfs, interference, own, parts in rows
     ]
 
 
-def _cells(entry: _Class, segments: list[int]) -> list[ClassScores]:
-    cells = []
-    columns = segments, entry.mean_percent, entry.max_percent, entry.detections, *entry.bins
+def _cells(entry: _Class) -> Iterator[ClassScores]:
+    """With no lowest bin, which is what the other bins leave of the window's segments."""
+    listed = entry.listed or [0] * len(entry.detections)
+    if not sum(listed) == len(entry.start_steps_s) == len(entry.hundredths) == len(entry.last_digits):
+        raise ValueError("a class's lists of segments differ in length")
+    steps_s = iter(entry.start_steps_s)
+    scores = ((10 * high + low) / 1000 for high, low in zip(entry.hundredths, entry.last_digits, strict=True))
+    columns = listed, entry.mean_percent, entry.max_percent, entry.detections, *entry.bins
     for count, mean, most, detections, *upper in zip(*columns, strict=True):
         while upper and not upper[-1]:
             upper.pop()
-        bins = (count - sum(upper), *upper)
-        cells.append(ClassScores(mean=mean / 100, max=most / 100, detections=detections, bins=bins))
-    return cells
+        segments = tuple(zip(accumulate(islice(steps_s, count)), islice(scores, count), strict=True))
+        yield ClassScores(
+            mean=mean / 100, max=most / 100, detections=detections, bins=tuple(upper), segments=segments
+        )

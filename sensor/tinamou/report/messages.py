@@ -7,10 +7,13 @@ from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 SENSOR_PATTERN = "[a-z0-9][a-z0-9_-]{0,62}"
 BIN_EDGES = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
+MAX_DENSE_CLASSES = 50  # with more target classes than this, windows and setups are sparse, as version 2
+MAX_CLASSES = 2000
+MAX_MESSAGE_BYTES = 128_000  # AWS IoT takes 128 KiB, the least among the common hosted brokers
 
 ClockState = Literal["synced", "unsynced", "file"]
 State = Literal["online", "sleeping", "offline"]
@@ -27,17 +30,44 @@ class Message(Struct, frozen=True, kw_only=True):
     v: Literal[1] = 1
 
 
-class ClassScores(Struct, frozen=True, kw_only=True):
-    """One class in one window. `bins` counts segments by score, with trailing zeros left out."""
+class VersionedMessage(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Version 2 is for models of over 50 classes. Optional fields are left out where they are empty."""
+
+    v: Literal[1, 2] = field(default_factory=lambda: 1)  # a plain default would be left out too
+
+
+class ClassScores(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One class in one window.
+
+    `bins` counts segments by score, with trailing zeros left out. Version 2 has no bins. `segments` has each
+    segment that reached the floor or the class's threshold: its start in seconds from the window's start, and
+    its score rounded down to thousandths.
+    """
 
     mean: Score
     max: Score
     detections: Count
-    bins: tuple[Count, ...]
+    bins: tuple[Count, ...] = ()
+    segments: tuple[tuple[Count, Score], ...] = ()
 
 
-class Scores(Message, frozen=True, kw_only=True):
-    """Topic `scores`: one window, identified by `sensor`, `stream` and `seq`."""
+class RecordingPart(Struct, frozen=True, kw_only=True):
+    """Replayed sound that was listened to. It starts `from_s` into the recording and `at_s` into the window.
+
+    `id` stands for the recording's sound, its channel and the time that it states, whatever the time zone.
+    """
+
+    id: Id
+    from_s: Annotated[float, Meta(ge=0)]
+    at_s: float
+    length_s: Annotated[float, Meta(ge=0)]
+
+
+class Scores(VersionedMessage, frozen=True, kw_only=True):
+    """Topic `scores`: one window, identified by `sensor`, `stream` and `seq`.
+
+    In version 2, `classes` leaves out every class that stayed below `floor` and its own threshold.
+    """
 
     sensor: SensorName
     stream: Id
@@ -53,6 +83,9 @@ class Scores(Message, frozen=True, kw_only=True):
     level_dbfs: int | None
     interference: dict[str, Count]
     classes: dict[str, ClassScores]
+    floor: Score | None = None
+    clock_set_s: Count | None = None
+    recordings: tuple[RecordingPart, ...] = ()
 
     @property
     def length_s(self) -> int:
@@ -66,7 +99,7 @@ class SetupModel(Struct, frozen=True, kw_only=True):
 
 class SetupClass(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
-    slug: str
+    slug: str | None = None
     threshold: Score
     kind: Literal["target", "interference"] = "target"
     common_name: str | None = None
@@ -81,7 +114,7 @@ class SetupMicrophone(Struct, frozen=True, kw_only=True):
     channel: int
 
 
-class Setup(Message, frozen=True, kw_only=True):
+class Setup(VersionedMessage, frozen=True, kw_only=True):
     """Topic `setup/<id>`: what a window's `setup` stands for. `id` is a hash of the rest."""
 
     sensor: SensorName
@@ -96,6 +129,8 @@ class Setup(Message, frozen=True, kw_only=True):
     window_s: int
     bin_edges: tuple[Score, ...]
     classes: tuple[SetupClass, ...]
+    floor: Score | None = None
+    board: Id | None = None
 
     @property
     def targets(self) -> list[SetupClass]:
@@ -139,6 +174,8 @@ class Status(Struct, frozen=True, kw_only=True, omit_defaults=True):
     missed_for: str | None = None
     health: SensorHealth | None = None
     problems: tuple[str, ...] | None = None
+    problem_codes: tuple[str, ...] | None = None
+    board: Id | None = None
     streams: dict[str, HeldRange] | None = None
 
 
@@ -175,11 +212,13 @@ class Check(Message, frozen=True, kw_only=True):
     sensor: SensorName
 
 
-class Resend(Message, frozen=True, kw_only=True):
-    """Topic `resend`, to the sensor. Each range is `[first, last]`, both included."""
+class Resend(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Topic `resend`, to the sensor. Each range is `[first, last]`, both included. `setups` has their ids."""
 
+    v: Literal[1] = field(default_factory=lambda: 1)
     stream: Id
     ranges: Annotated[tuple[tuple[Seq, Seq], ...], Meta(max_length=1000)]
+    setups: Annotated[tuple[Id, ...], Meta(max_length=100)] = ()
 
 
 TOPICS: dict[str, type[Struct]] = {

@@ -1,5 +1,6 @@
-"""The classes as a setup lists them, and the setup's id."""
+"""The classes as a setup lists them, the setup's id, and its packed form for metered links."""
 
+import bz2
 import difflib
 import hashlib
 import re
@@ -7,14 +8,44 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+import msgspec
 from msgspec.structs import replace
 
 from tinamou.model.bundle import ModelClass
-from tinamou.report.messages import Setup, SetupClass, encode
+from tinamou.report.messages import MAX_DENSE_CLASSES, MAX_MESSAGE_BYTES, Setup, SetupClass, encode
+
+_MAX_UNPACKED_BYTES = 1_000_000
+_MICROPHONE_BYTES = 1000  # room for what joins a setup later
 
 
 def with_id(setup: Setup) -> Setup:
     return replace(setup, id=hashlib.sha256(encode(replace(setup, id=""))).hexdigest()[:8])
+
+
+def sparse_if_large(setup: Setup) -> Setup:
+    """Version 2 has no slugs, and no common names where they would make its message too large."""
+    if len(setup.targets) <= MAX_DENSE_CLASSES:
+        return setup
+    setup = replace(setup, v=2, classes=tuple(replace(entry, slug=None) for entry in setup.classes))
+    if len(encode(setup)) > MAX_MESSAGE_BYTES - _MICROPHONE_BYTES:
+        return replace(setup, classes=tuple(replace(entry, common_name=None) for entry in setup.classes))
+    return setup
+
+
+def pack_setup(setup: Setup) -> bytes:
+    return bz2.compress(encode(setup), 2)
+
+
+def unpack_setup(payload: bytes) -> Setup:
+    """Raises `ValueError`."""
+    unpacker = bz2.BZ2Decompressor()
+    try:
+        body = unpacker.decompress(payload, _MAX_UNPACKED_BYTES)
+        if not unpacker.eof:
+            raise ValueError(f"it is cut short, or unpacks to more than {_MAX_UNPACKED_BYTES} bytes")
+        return msgspec.json.decode(body, type=Setup)
+    except (msgspec.DecodeError, ValueError, OSError, RecursionError) as fault:
+        raise ValueError(f"This packed setup is damaged: {fault}.") from None
 
 
 def slugs(names: Iterable[str]) -> dict[str, str]:

@@ -49,7 +49,7 @@ def test_an_unknown_version_a_stump_and_a_bomb_are_refused(windows):
     good = encode_batch(windows)
     complaints = {
         b"": "version",
-        b"\2" + good[1:]: "version",
+        b"\3" + good[1:]: "version",
         good[:-9]: "cut short",
         b"\1" + bz2.compress(bytes(5_000_000)): "more than",
         encode_batch(windows[:1] * 1001): "more than 1000 windows",
