@@ -7,7 +7,7 @@ from tinamou import yamlfile
 from tinamou.errors import UsageError
 from tinamou.model import bundle
 from tinamou.model.classifier import self_test_logits
-from tinamou.model.frontends import FrontEnd
+from tinamou.model.frontends import FrontEnd, Waveform
 from tinamou.model.network import Network
 
 SELF_TEST_OUTPUTS = 20
@@ -28,26 +28,34 @@ def write_bundle(
     pooling: bundle.Pooling,
     classes: Sequence[bundle.ModelClass],
     region: bundle.Region | None = None,
+    outputs: bundle.Outputs | None = None,
+    makers: str | None = None,
+    terms: str | None = None,
     provenance: Mapping[str, str],
 ) -> bundle.Bundle:
     """Write a TFLite file's bytes as a bundle named after its folder, with its hash and self-test."""
     check_destination(folder)
     folder.mkdir(parents=True, exist_ok=True)
+    # Sensors that know only format 1 can go on running a bundle that needs nothing later.
+    needs_format_2 = bool(outputs or makers or terms) or isinstance(front_end, Waveform)
     draft = folder / f"{bundle.NETWORK_FILE}.part"
     try:
         draft.write_bytes(network)
-        logits = self_test_logits(Network(draft, front_end.shape), front_end, pooling)
-        outputs = tuple(entry.output for entry in classes[:SELF_TEST_OUTPUTS])
+        logits = self_test_logits(Network(draft, front_end.shape, outputs), front_end, pooling)
+        tested = tuple(entry.output for entry in classes[:SELF_TEST_OUTPUTS])
         manifest = bundle.Manifest(
-            format=bundle.FORMAT,
+            format=2 if needs_format_2 else 1,
             name=folder.resolve().name,
             sha256=bundle.file_sha256(draft),
+            makers=makers,
+            terms=terms,
             front_end=front_end,
+            outputs=outputs,
             pooling=pooling,
             region=region,
             classes=tuple(classes),
             self_test=bundle.SelfTest(
-                outputs=outputs, logits=tuple(round(float(logits[output]), 3) for output in outputs)
+                outputs=tested, logits=tuple(round(float(logits[output]), 3) for output in tested)
             ),
             provenance=dict(provenance),
         )

@@ -12,7 +12,7 @@ from tinamou import yamlfile
 from tinamou.errors import SettingsError
 from tinamou.model.frontends import FrontEnd
 
-FORMAT = 1
+FORMAT = 2  # the latest. Format 2 added makers, terms, outputs and a waveform's rate_hz
 NETWORK_FILE = "model.tflite"
 MANIFEST_FILE = "model.yaml"
 SHIPPED = Path(__file__).parent.parent / "shipped"
@@ -57,6 +57,14 @@ class Region(msgspec.Struct, frozen=True, kw_only=True):
     east: Longitude = 180
 
 
+class Outputs(msgspec.Struct, frozen=True, kw_only=True):
+    """What the network's output tensors hold. They are numbered from 0, in the order of the TFLite file."""
+
+    scores: Annotated[int, msgspec.Meta(ge=0)] = 0
+    probabilities: bool = False  # the scores are probabilities, not logits
+    embeddings: Annotated[int, msgspec.Meta(ge=0)] | None = None
+
+
 class SelfTest(msgspec.Struct, frozen=True, kw_only=True):
     """The pooled logits of some of the network's outputs for the generated test sound."""
 
@@ -73,7 +81,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int
     name: str
     sha256: str
+    makers: str | None = None
+    terms: str | None = None
     front_end: FrontEnd
+    outputs: Outputs | None = None
     pooling: Pooling
     region: Region | None = None
     classes: Annotated[tuple[ModelClass, ...], msgspec.Meta(min_length=1)]
@@ -81,8 +92,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     provenance: dict[str, str] = {}
 
     def __post_init__(self) -> None:
-        if self.format != FORMAT:
-            raise ValueError(f"this is bundle format {self.format}, not {FORMAT}. Upgrade Tinamou.")
+        if not 1 <= self.format <= FORMAT:
+            raise ValueError(f"this is bundle format {self.format}, not 1 to {FORMAT}. Upgrade Tinamou.")
         name, count = Counter(entry.name for entry in self.classes).most_common(1)[0]
         if count > 1:
             raise ValueError(f"the class '{name}' is listed twice. Keep one.")

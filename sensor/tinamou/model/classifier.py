@@ -1,7 +1,7 @@
 """The one classifier: front end, network, pooling over time, calibration."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from tinamou.audio.segments import RATE_HZ, SEGMENT_SAMPLES, Floats
 from tinamou.errors import SettingsError
 from tinamou.model.bundle import MANIFEST_FILE, Bundle, BundleError, ModelClass, Pooling, load_bundle
 from tinamou.model.frontends import FrontEnd, Input
-from tinamou.model.network import Network
+from tinamou.model.network import Network, logit
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,7 @@ def run_network(network: Callable[[Floats], Floats], inputs: Iterable[Input]) ->
 def pool(steps: Steps, pooling: Pooling) -> Floats:
     """One logit per output."""
     if pooling.kind == "mean":
-        mean = np.clip(sigmoid(steps.logits).mean(axis=0, dtype=np.float64), 1e-7, 1 - 1e-7)
-        return np.asarray(np.log(mean / (1 - mean)), np.float32)
+        return logit(sigmoid(steps.logits).mean(axis=0, dtype=np.float64))
     if pooling.kind == "softmax":
         odds = np.exp(steps.logits - steps.logits.max(axis=0))
         return np.asarray((steps.logits * odds).sum(axis=0) / odds.sum(axis=0))
@@ -73,7 +72,7 @@ class Classifier:
         self.bundle = bundle
         manifest = bundle.manifest
         self.classes = manifest.classes
-        self.network = Network(bundle.network_path, manifest.front_end.shape)
+        self.network = Network(bundle.network_path, manifest.front_end.shape, manifest.outputs)
         self._outputs = [entry.output for entry in self.classes]
         self._slopes = np.array([entry.slope for entry in self.classes], np.float32)
         self._offsets = np.array([entry.offset for entry in self.classes], np.float32)
@@ -93,6 +92,15 @@ class Classifier:
 
     def steps(self, samples: Floats) -> Steps:
         return run_network(self.network, self.bundle.manifest.front_end.inputs(samples))
+
+    def embed(self, samples: Floats) -> tuple[Steps, Floats]:
+        """A segment's steps, and from the same pass their embeddings, of shape (steps, features)."""
+        if not self.network.features:
+            raise BundleError(f"{self.bundle.folder} gives no embeddings. Use a bundle from import-birdnet.")
+        inputs = self.bundle.manifest.front_end.inputs(samples)
+        both = run_network(lambda values: np.hstack(self.network.embed(values)), inputs)
+        logits, embeddings = np.hsplit(both.logits, [self.network.outputs])
+        return replace(both, logits=logits), embeddings
 
     def score(self, samples: Floats) -> Floats:
         """A segment's score for each class, from 0 to 1."""

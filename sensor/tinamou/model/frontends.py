@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
+import soxr
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
@@ -141,22 +142,27 @@ class Mfcc(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag="mfc
 
 
 class Waveform(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag="waveform"):
-    """Raw samples, as BirdNET takes them: as few evenly spaced inputs as cover the segment."""
+    """Raw samples, as BirdNET takes them: as few evenly spaced inputs as cover the segment.
+
+    `length_s` and `rate_hz` describe the real sound. A network for 3 s at 48 kHz that was trained on sound
+    played at twice its speed therefore takes 6 s at 24 kHz.
+    """
 
     length_s: Annotated[float, msgspec.Meta(ge=0.1, le=SEGMENT_S)] = 3
+    rate_hz: Annotated[int, msgspec.Meta(ge=4000, le=480_000)] = RATE_HZ
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (round(self.length_s * RATE_HZ),)
+        return (round(self.length_s * self.rate_hz),)
 
     def inputs(self, samples: Floats) -> list[Input]:
-        (size,) = self.shape
+        (size,), rate_hz, length_s = self.shape, self.rate_hz, len(samples) / RATE_HZ
+        if rate_hz != RATE_HZ:
+            samples = soxr.resample(samples, RATE_HZ, rate_hz)
         if len(samples) <= size:
-            return [
-                Input(np.pad(samples, (0, size - len(samples))), 0, len(samples) / RATE_HZ, self.length_s)
-            ]
+            return [Input(np.pad(samples, (0, size - len(samples))), 0, length_s, self.length_s)]
         starts = np.linspace(0, len(samples) - size, math.ceil(len(samples) / size)).astype(int).tolist()
-        return [Input(samples[at : at + size], at / RATE_HZ, self.length_s, self.length_s) for at in starts]
+        return [Input(samples[at : at + size], at / rate_hz, self.length_s, self.length_s) for at in starts]
 
 
 FrontEnd = Mel | Mfcc | Waveform

@@ -44,8 +44,8 @@ def test_an_unknown_model_lists_the_shipped_ones():
 @pytest.mark.parametrize(
     ("pattern", "replacement", "cause"),
     [
-        ("format: 1", "format: 2", "format 2.*Upgrade"),
-        ("format: 1", "format: 2\nnew_field: 1", "format 2.*Upgrade|unknown key"),
+        ("format: 1", "format: 3", "format 3.*Upgrade"),
+        ("format: 1", "format: 3\nnew_field: 1", "format 3.*Upgrade|unknown key"),
         ("sha256: .*\n", "", "'sha256' is missing"),
         ("name: high", "name: low", "'low' is listed twice"),
         ("output: 1", "output: 2", "output past"),
