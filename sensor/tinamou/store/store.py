@@ -9,7 +9,7 @@ import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -17,6 +17,8 @@ from tinamou.report.messages import HeldRange, Scores, Setup
 from tinamou.report.windows import Draft, Entry, Epoch, repair, summarise
 from tinamou.store import retention
 from tinamou.store.schema import DamageError, fact, freeze, set_fact, thaw
+
+T = TypeVar("T")
 
 _ACKS_PER_COMMIT = 100
 _LISTED_STREAMS = 20
@@ -87,6 +89,16 @@ class Store:
         self.db.execute("DELETE FROM open")
         self.db.execute("DELETE FROM facts WHERE name = 'stream'")
         self.db.commit()
+
+    def recall(self, name: str, kind: type[T], default: T) -> T:
+        return fact(self.db, f"value {name}", kind, default)
+
+    def remember(self, name: str, value: object) -> None:
+        set_fact(self.db, f"value {name}", value)
+        self.commit()
+
+    def note_listed(self, streams: Iterable[str]) -> None:
+        """A broker has acknowledged a status that lists these streams."""
 
     def deployment(self, site: str) -> str:
         known, deployment = fact(self.db, "deployment", tuple[str, str], ("", ""))

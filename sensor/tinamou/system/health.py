@@ -40,6 +40,11 @@ def board_serial(root: Path = Path("/")) -> str:
     return hashlib.sha256(f"tinamou {machine}".encode()).hexdigest()[:16]
 
 
+def board_id(root: Path = Path("/")) -> str:
+    """Eight hex digits that tell two boards apart in messages, without giving away the serial number."""
+    return hashlib.sha256(f"tinamou board {board_serial(root)}".encode()).hexdigest()[:8]
+
+
 def _temperature_c(root: Path) -> float | None:
     millidegrees = read_number(root / "sys/class/thermal/thermal_zone0/temp")
     return None if millidegrees is None else round(millidegrees / 1000, 1)
