@@ -1,4 +1,5 @@
 from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
 
 import pytest
 from hypothesis import given
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 
 from tinamou.errors import TinamouError
 from tinamou_tools.fleet import Placement, degrees, read_fleet
+from tinamou_tools.labels.sheet_dates import day_comes_first, read_date
 
 HEADER = "sensor,site,latitude,longitude,timezone"
 LAKE = Placement(0, "lago-07", "Lago Mamirauá", -2.99, -64.9, "America/Manaus")
@@ -57,7 +59,7 @@ def test_a_column_that_is_nearly_one_of_ours_is_not_passed_over(tmp_path, title)
 
 
 def test_a_moved_sensor_is_where_its_row_has_not_ended(tmp_path):
-    fleet = fleet_of(tmp_path, "sensor,site,ended\na,Oak,\na,Fig,2027-03-01\nb,Elm,yes\n")
+    fleet = fleet_of(tmp_path, "sensor,site,ended\na,Oak,\na,Fig,2025-03-01\nb,Elm,yes\n")
     assert {name: one.site for name, one in fleet.active.items()} == {"a": "Oak"}
     with pytest.raises(TinamouError, match="each row of 'b' has ended"):
         fleet.current("b")
@@ -65,6 +67,58 @@ def test_a_moved_sensor_is_where_its_row_has_not_ended(tmp_path):
         fleet.current("a1")
     with pytest.raises(TinamouError, match="row 3: row 2 has this sensor and site elsewhere"):
         fleet_of(tmp_path, "sensor,site,lat,lon,ended\na,Fig,1,1,yes\na,fig,2,2,\n")
+
+
+def test_a_row_ends_on_its_date_and_not_before(tmp_path):
+    today = datetime.now(UTC).date()
+    later = today + timedelta(days=2)
+    rows = f"a,Oak,\na,Fig,{later}\nb,Elm,{later}\nc,Ash,{today}\nd,Yew,stolen {later}\n"
+    fleet = fleet_of(tmp_path, f"sensor,site,ended\n{rows}")
+    assert {name: one.site for name, one in fleet.active.items()} == {"a": "Fig", "b": "Elm"}
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["2027-04-03"],
+        ["2027/4/3 00:00:00"],
+        ["2027-04-03T10:00:00Z"],
+        ["20270403"],
+        ["03.04.2027"],
+        ["3 April 2027"],
+        ["03-Apr-27"],
+        ["Apr 3, 2027"],
+        ["Stolen on 2027-04-03"],
+        ["2027-04-03 (moved)"],
+        ["03/04/2027", "14/04/2027"],
+        ["4/3/27", "yes", "4/14/27"],
+    ],
+    ids=str,
+)
+def test_a_date_reads_the_same_however_it_was_written(tmp_path, cells):
+    rows = "".join(f"s{number};{text}\n" for number, text in enumerate(cells))
+    assert fleet_of(tmp_path, f"sensor;ended\n{rows}").placements[0].ended_on == date(2027, 4, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("03/04/2027", "could be 2027-04-03 or 2027-03-04"),
+        ("March 2027", "is not a whole date"),
+        ("2027-02-30", "is not a whole date"),
+        ("46480", "is not a whole date"),
+        ("not stolen", "could mean either"),
+    ],
+)
+def test_an_unclear_date_is_never_guessed(tmp_path, text, words):
+    with pytest.raises(TinamouError, match=f"row 2: ended: '{text}' {words}"):
+        fleet_of(tmp_path, f"sensor,ended\na,{text}\n")
+
+
+@given(st.dates(date(1970, 1, 1), date(2068, 12, 31)), st.sampled_from(["%d/%m/%Y", "%m/%d/%y", "%F"]))
+def test_a_column_that_shows_its_order_gives_every_date_back(day, pattern):
+    texts = [one.strftime(pattern) for one in (day, date(2027, 3, 14))]
+    assert read_date(texts[0], day_comes_first(texts)) == day
 
 
 def test_an_empty_cell_as_r_writes_it_or_an_unclear_word_does_not_end_a_sensor(tmp_path):

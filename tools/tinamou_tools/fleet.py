@@ -1,7 +1,7 @@
 """The fleet CSV: a row for each sensor at each site where it has stood. `docs/station.md` lists the columns.
 
 A sensor sends its site's name and never its coordinates, so that name ties a deployment to a row. When a
-sensor moves, its old row stays, marked under `ended`. Neither dates nor the order of rows matter.
+sensor moves, its old row stays, marked under `ended`. The order of the rows does not matter.
 """
 
 import csv
@@ -9,15 +9,18 @@ import io
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import date, datetime
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from tinamou.analyze.tables import as_text
 from tinamou.config import Name
 from tinamou.errors import TinamouError
 from tinamou.link.settings import BrokerUrl, Prefix
 from tinamou.system.times import named_zone
+from tinamou_tools.labels.sheet_dates import day_comes_first, read_date
 from tinamou_tools.labels.sheets import Sheet, cell, column_key, find_sheet, name_key, read_text
 
 MAX_ROWS = 20_000
@@ -41,6 +44,7 @@ _ANGLE = re.compile(
     rf"(?:(?<=[°º ])({_NUMBER}) ?['\u2032\u2019] ?(?:({_NUMBER}) ?(?:\"|''|\u2033|\u201d))?)?"
 )
 _EMPTY = ("na", "n/a", "#n/a", "nan", "null", "-")  # as R, pandas, spreadsheets and people write it
+_ENDED_WORDS = re.compile(r"\b(?:y|yes|true|x|ended|moved|stolen)\b(?: on\b)?|[()]", re.IGNORECASE)
 
 
 class FleetError(TinamouError):
@@ -50,7 +54,10 @@ class FleetError(TinamouError):
 
 @dataclass(frozen=True)
 class Placement:
-    """One sensor at one site. An empty cell is None. `ca_file` starts at the CSV's folder."""
+    """One sensor at one site. An empty cell is None. `ca_file` starts at the CSV's folder.
+
+    `ended`, `ended_on` and `stolen` are what the cell under `ended` says. Its date may lie in the future.
+    """
 
     row: int
     sensor: str
@@ -65,12 +72,22 @@ class Placement:
     password: str | None = field(default=None, repr=False)
     prefix: str | None = None
     ca_file: Path | None = None
+    ended_on: date | None = None
+    stolen: bool = False
+
+    def has_ended(self) -> bool:
+        if self.ended_on is None or self.stolen:
+            return self.ended
+        return self.ended_on <= datetime.now(ZoneInfo(self.timezone or "UTC")).date()
 
 
 @dataclass(frozen=True)
 class Fleet:
+    """`saved_s` is when the file was last changed."""
+
     sheet: Sheet = field(repr=False)
     placements: tuple[Placement, ...]
+    saved_s: float
 
     @property
     def path(self) -> Path:
@@ -78,8 +95,12 @@ class Fleet:
 
     @property
     def active(self) -> dict[str, Placement]:
-        """Where each sensor is now. One whose rows have all ended is left out."""
-        return {one.sensor: one for one in self.placements if not one.ended}
+        """Where each sensor is today: its row that ends next. One whose rows have all ended is left out."""
+        active: dict[str, Placement] = {}
+        for one in sorted(self.placements, key=lambda one: one.ended_on or date.max):
+            if not one.has_ended():
+                active.setdefault(one.sensor, one)
+        return active
 
     def current(self, sensor: str) -> Placement:
         """Raises `FleetError`."""
@@ -109,8 +130,8 @@ class Fleet:
         return out.getvalue()
 
 
-def read_fleet(path: Path) -> Fleet:
-    """Raises a `TinamouError` that names the row."""
+def read_fleet(path: Path, read_dates: bool = True) -> Fleet:
+    """Raises a `TinamouError` that names the row. Without `read_dates`, any date under `ended` means yes."""
     sheet = find_sheet(path, read_text(path), lambda keys: bool(keys & set(TITLES["sensor"])))
     if sheet is None or not sheet.rows:
         raise FleetError(
@@ -120,6 +141,8 @@ def read_fleet(path: Path) -> Fleet:
         raise FleetError(path, None, f"it has more than {MAX_ROWS} rows. Split it.")
     columns = {name: sheet.column(keys) for name, keys in TITLES.items()}
     _check_titles(sheet, [name for name in ("latitude", "longitude", "timezone") if columns[name] is None])
+    day_first = day_comes_first(_date_text(cell(cells, columns["ended"])) for _, cells in sheet.rows)
+    date_reader = (lambda text: read_date(text, day_first)) if read_dates else (lambda _: None)
     placements = []
     for number, cells in sheet.rows:
         if any(cells[len(sheet.titles) :]):
@@ -127,9 +150,9 @@ def read_fleet(path: Path) -> Fleet:
                 path, number, "it has more cells than the header. Quote a cell that holds a comma."
             )
         texts = {name: re.sub("^'(?=[-=+@])", "", cell(cells, column)) for name, column in columns.items()}
-        placements.append(_placement(path, number, texts))
+        placements.append(_placement(path, number, texts, date_reader))
     _check_together(path, placements)
-    return Fleet(sheet, tuple(placements))
+    return Fleet(sheet, tuple(placements), path.stat().st_mtime)
 
 
 def degrees(text: str, sides: str, limit: int) -> float:
@@ -158,13 +181,21 @@ def _check_titles(sheet: Sheet, absent: list[str]) -> None:
                 )
 
 
-def _ended(text: str) -> bool:
+def _ending(text: str, date_reader: Callable[[str], date | None]) -> dict[str, Any]:
     """Never a guess, since a sensor that has ended loses its account and its warnings."""
     if re.fullmatch(r"no?|false|0(\.0)?", text.lower()):
-        return False
-    if re.fullmatch(r"y(es)?|true|x|ended|moved|stolen|.*[1-9].*", text.lower()):
-        return True
-    raise ValueError(f"'{text[:40]}' could mean either. Write yes or a date, or leave it empty.")
+        return {}
+    ending = {"ended": True, "stolen": "stolen" in text.lower()}
+    if re.fullmatch(r"(1(\.0)?)?", rest := _date_text(text)):
+        return ending
+    if not re.search("[1-9]", rest):
+        raise ValueError(f"'{text[:40]}' could mean either. Write a date, yes or stolen, or leave it empty.")
+    return ending | {"ended_on": date_reader(rest)}
+
+
+def _date_text(text: str) -> str:
+    """The date in a cell such as 'stolen on 2027-03-14'."""
+    return _ENDED_WORDS.sub("", text).strip(" ,:")
 
 
 def _url(text: str) -> str:
@@ -172,13 +203,15 @@ def _url(text: str) -> str:
     return text
 
 
-def _placement(path: Path, row: int, texts: Mapping[str, str]) -> Placement:
+def _placement(
+    path: Path, row: int, texts: Mapping[str, str], date_reader: Callable[[str], date | None]
+) -> Placement:
     readers: dict[str, Callable[[str], Any]] = {
         "sensor": lambda text: str(Name(text)),
         "latitude": lambda text: degrees(text, "NS", 90),
         "longitude": lambda text: degrees(text, "EW", 180),
         "timezone": lambda text: named_zone(text).key,
-        "ended": _ended,
+        "ended": lambda text: _ending(text, date_reader),
         "deployment": str.lower,
         "url": _url,
         "prefix": lambda text: str(Prefix(text)),
@@ -193,7 +226,8 @@ def _placement(path: Path, row: int, texts: Mapping[str, str]) -> Placement:
             raise FleetError(path, row, f"{name}: {fault}") from None
     if ("latitude" in values) != ("longitude" in values):
         raise FleetError(path, row, "it needs both latitude and longitude, or neither.")
-    return Placement(row, **values)
+    ending = values.pop("ended", {})
+    return Placement(row, **values, **ending)
 
 
 def _check_together(path: Path, placements: list[Placement]) -> None:
@@ -201,7 +235,7 @@ def _check_together(path: Path, placements: list[Placement]) -> None:
     named: dict[tuple[str, str | None, str], Placement] = {}
     for one in placements:
         if not one.ended and (other := active.setdefault(one.sensor, one)) is not one:
-            remedy = "If it moved, write yes in a column 'ended' of the older row."
+            remedy = "If it moved, write the date in a column 'ended' of the older row."
             raise FleetError(path, one.row, f"'{one.sensor}' is also in row {other.row}. {remedy}")
         other = named.setdefault(
             (one.sensor, one.deployment, "" if one.deployment else name_key(one.site or "")), one

@@ -1,3 +1,6 @@
+import os
+from datetime import datetime
+
 from rigs.station import setup
 from tinamou_tools.fleet import read_fleet
 from tinamou_tools.station.sites import Sites
@@ -35,3 +38,30 @@ def test_an_unnamed_site_needs_its_deployment_once_there_are_two(tmp_path):
         "Fig",
         "Oak",
     ]
+
+
+def sites_at(folder, rows, *times, saved="2025-06-01T00:00Z"):
+    """Where windows that start at those times are placed, if their sensor's card says Fig."""
+    (path := folder / "fleet.csv").write_text(f"sensor,site,latitude,longitude,timezone,ended\n{rows}")
+    os.utime(path, (datetime.fromisoformat(saved).timestamp(),) * 2)
+    sites = Sites({("s1", "a"): setup(site="Fig")}, read_fleet(path))
+    return [sites.of("s1", "a", datetime.fromisoformat(text).timestamp()) for text in times]
+
+
+def test_windows_after_the_last_local_day_of_a_site_are_not_placed_there(tmp_path):
+    rows = "s1,Fig,1,1,Asia/Tokyo,2025-03-14\ns1,Oak,2,2"
+    last, after = sites_at(tmp_path, rows, "2025-03-14T23:55+09:00", "2025-03-15T00:00+09:00")
+    assert (last.name, last.latitude, last.end_notice()) == ("Fig", 1, None)
+    assert (after.name, after.latitude, after.longitude) == ("s1, after it left Fig", None, None)
+    assert "row 2 of the fleet CSV ended on 2025-03-14" in after.end_notice()
+
+
+def test_a_row_that_ended_with_no_date_places_nothing_from_after_it_was_saved(tmp_path):
+    before, after = sites_at(tmp_path, "s1,Fig,1,1,,yes", "2025-05-31T23:55Z", "2025-06-01T00:05Z")
+    assert (before.latitude, after.latitude) == (1, None)
+    assert "Write the date" in after.end_notice()
+
+
+def test_a_replacement_at_the_same_site_is_placed_there(tmp_path):
+    for rows in "s1,Fig,1,1,,stolen 2025-03-14\ns1,Fig,1,1", "s0,Fig,1,1,,2025-03-14":
+        assert sites_at(tmp_path, rows, "2025-04-01T00:00Z")[0].latitude == 1

@@ -1,6 +1,6 @@
 """Where each setup's windows were heard.
 
-A site belongs to a deployment, never to a date. The fleet CSV's row for a deployment is the first of these:
+A site belongs to a deployment. The fleet CSV's row for a deployment is the first of these:
 
 1. the sensor's row with that id under `deployment`
 2. the sensor's row with the site's name that the sensor itself gave
@@ -8,11 +8,17 @@ A site belongs to a deployment, never to a date. The fleet CSV's row for a deplo
 4. the sensor's only row, if it has had one deployment, and either it or the row names no site
 
 With no row, the site has the sensor's own name and time zone for it, and no coordinates.
+
+A sensor that is taken away with no change to its card goes on sending the old site's name. So what it hears
+after its own row has ended is given a separate site, with no coordinates.
 """
 
+import math
+import time
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -25,13 +31,35 @@ _zone_names = cache(available_timezones)
 
 @dataclass(frozen=True)
 class Site:
-    """Equal for all deployments at one place."""
+    """Equal for all deployments at one place. `ended_row` is set for what was heard after that row ended."""
 
     key: str
     latitude: float | None
     longitude: float | None
     name: str = field(compare=False)
     zone: ZoneInfo = field(compare=False)
+    ended_row: Placement | None = field(default=None, compare=False)
+
+    def end_notice(self) -> str | None:
+        """For a site after an end: what happened, and what to do. It holds no coordinates."""
+        if (row := self.ended_row) is None:
+            return None
+        if row.ended_on:
+            return (
+                f"'{row.sensor}' went on listening after row {row.row} of the fleet CSV ended on "
+                f"{row.ended_on}. Those windows have no site. Correct the date, or the site on its card."
+            )
+        return (
+            f"'{row.sensor}' went on listening after row {row.row} of the fleet CSV was marked as ended. "
+            "The windows since the CSV was saved have no site. Write the date on which it left under 'ended'."
+        )
+
+
+@dataclass(frozen=True)
+class _DeploymentSites:
+    before: Site
+    end_s: float
+    after: Site
 
 
 class Sites:
@@ -45,12 +73,20 @@ class Sites:
         self._deployments: dict[str, set[str]] = defaultdict(set)
         for setup in setups.values():
             self._deployments[setup.sensor].add(setup.deployment)
-        self._found: dict[tuple[str, str], Site] = {}
+        self._found: dict[tuple[str, str], _DeploymentSites] = {}
+        self._saved_s = fleet.saved_s if fleet else math.inf
 
-    def of(self, sensor: str, setup_id: str) -> Site:
-        if (key := (sensor, setup_id)) not in self._found:
-            self._found[key] = self._site(sensor, self.setups.get(key))
-        return self._found[key]
+    def of(self, sensor: str, setup_id: str, at_s: float | None = None) -> Site:
+        """`at_s` is the start of a window or an hour. Without it, this is the site before any end."""
+        found = self._sites(sensor, setup_id)
+        if at_s is None or at_s < found.end_s:
+            return found.before
+        # A time in the future is wrong, so it does not prove that the window came after the CSV was saved.
+        return found.before if found.end_s == self._saved_s and at_s > time.time() else found.after
+
+    def end_s(self, sensor: str, setup_id: str) -> float:
+        """From when `of` gives another site. It is infinite if that never happens."""
+        return self._sites(sensor, setup_id).end_s
 
     def deployment(self, sensor: str, setup_id: str) -> str:
         setup = self.setups.get((sensor, setup_id))
@@ -60,8 +96,27 @@ class Sites:
         classes = (entry for setup in self.setups.values() for entry in setup.classes)
         return {entry.name: entry.common_name for entry in classes if entry.common_name}
 
-    def _site(self, sensor: str, setup: Setup | None) -> Site:
-        row = self._row(sensor, setup) or Placement(0, sensor)
+    def _sites(self, sensor: str, setup_id: str) -> _DeploymentSites:
+        if (key := (sensor, setup_id)) not in self._found:
+            setup = self.setups.get(key)
+            rows = self._matching_rows(sensor, setup) or [Placement(0, sensor)]
+            site = self._site(sensor, setup, rows[0])
+            own = [row for row in rows if row.sensor == sensor]  # another sensor's end says nothing of this
+            last = max(own, key=lambda row: self._row_end_s(row, site.zone), default=None)
+            name = f"{sensor}, after it left {site.name}"
+            after = Site(name_key(name), None, None, name, site.zone, last)
+            self._found[key] = _DeploymentSites(site, self._row_end_s(last, site.zone), after)
+        return self._found[key]
+
+    def _row_end_s(self, row: Placement | None, zone: ZoneInfo) -> float:
+        """A date includes its whole day. A row with no date had ended by the time that the CSV was saved."""
+        if row is None or not row.ended:
+            return math.inf
+        if row.ended_on is None:
+            return self._saved_s
+        return datetime.combine(row.ended_on + timedelta(days=1), datetime.min.time(), zone).timestamp()
+
+    def _site(self, sensor: str, setup: Setup | None, row: Placement) -> Site:
         name = row.site or (setup and setup.site)
         if not name:
             alone = len(self._deployments[sensor]) <= bool(setup)
@@ -70,14 +125,14 @@ class Sites:
         zone = ZoneInfo(row.timezone or told or "UTC")
         return Site(name_key(name), row.latitude, row.longitude, name, zone)
 
-    def _row(self, sensor: str, setup: Setup | None) -> Placement | None:
+    def _matching_rows(self, sensor: str, setup: Setup | None) -> list[Placement]:
         own = self._rows[sensor]
         if setup and (pinned := [row for row in own if row.deployment == setup.deployment]):
-            return pinned[0]
+            return pinned
         if setup and setup.site:
             named = self._named[name_key(setup.site)]
             rows = [row for row in named if row.sensor == sensor and not row.deployment] or named
             if rows:
-                return rows[0] if len({(row.latitude, row.longitude) for row in rows}) == 1 else None
+                return rows if len({(row.latitude, row.longitude) for row in rows}) == 1 else []
         only = len(own) == 1 and not own[0].deployment and len(self._deployments[sensor]) <= bool(setup)
-        return own[0] if only and not (setup and setup.site and own[0].site) else None
+        return own if only and not (setup and setup.site and own[0].site) else []
