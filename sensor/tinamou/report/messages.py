@@ -243,7 +243,7 @@ def json_schema() -> dict[str, Any]:
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "Tinamou's MQTT messages",
         "anyOf": list(references),
-        "$defs": definitions,
+        "$defs": msgspec.json.decode(msgspec.json.encode(definitions)),  # with lists in place of tuples
     }
 
 
