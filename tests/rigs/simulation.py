@@ -190,4 +190,4 @@ def seqs(parcels):
 def timeless(message):
     """A `scores` message, as JSON or a dict, without what may differ when it is sent twice."""
     fields = json.loads(message) if isinstance(message, bytes) else message
-    return {key: value for key, value in fields.items() if key not in ("start", "end", "clock")}
+    return {key: value for key, value in fields.items() if key not in ("start", "end", "clock", "clock_set_s")}

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from tinamou.report.messages import HeldRange, Scores, Setup
+from tinamou.report.messages import HeldRange, Scores, Setup, Status
 from tinamou.report.windows import Draft, Entry, Epoch, repair, summarise
 from tinamou.store import retention
 from tinamou.store.schema import DamageError, fact, freeze, set_fact, thaw
@@ -97,8 +97,8 @@ class Store:
         set_fact(self.db, f"value {name}", value)
         self.commit()
 
-    def note_listed(self, streams: Iterable[str]) -> None:
-        """A broker has acknowledged a status that lists these streams."""
+    def note_listed(self, status: Status) -> None:
+        """A broker has acknowledged this status."""
 
     def deployment(self, site: str) -> str:
         known, deployment = fact(self.db, "deployment", tuple[str, str], ("", ""))
