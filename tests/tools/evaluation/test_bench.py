@@ -6,8 +6,8 @@ from rigs.birdnet import birdnet_model
 from rigs.commands import tools
 from rigs.whistles import whistle_bundle
 from tinamou.model.bundle import BundleError
+from tinamou_tools.bundles.birdnet import import_birdnet
 from tinamou_tools.evaluation.bench import Result, as_table, bench
-from tinamou_tools.evaluation.birdnet import import_birdnet
 
 
 def test_each_bundle_gets_its_own_times_and_memory(tmp_path):

@@ -10,7 +10,7 @@ from tinamou.errors import UsageError
 from tinamou.model.bundle import MANIFEST_FILE, load_bundle
 from tinamou.model.classifier import Classifier
 from tinamou.model.timing import noise_segment
-from tinamou_tools.evaluation.originals import keep_earlier
+from tinamou_tools.bundles.folders import keep_earlier
 from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.training import checkpoint, fitting
 from tinamou_tools.training.account import caveats

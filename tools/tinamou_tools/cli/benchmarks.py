@@ -18,31 +18,51 @@ def import_birdnet(
         Path, typer.Argument(metavar="MODEL", help="BirdNET's .tflite file, or a custom classifier's.")
     ],
     out: Annotated[Path, output_option("BUNDLE", "The bundle's folder.")],
+    latitude: Annotated[
+        str | None, typer.Option(metavar="DEGREES", help="The site's latitude. South is negative.")
+    ] = None,
+    longitude: Annotated[
+        str | None, typer.Option(metavar="DEGREES", help="The site's longitude. West is negative.")
+    ] = None,
+    fleet: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A fleet CSV, for the species of all its sites.")
+    ] = None,
     classes: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="The species to keep. A small custom classifier needs no list."),
+        typer.Option(metavar="FILE", help="Species to add. Without coordinates, the only ones to keep."),
     ] = None,
     labels: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The model's labels.  [default: the file beside it]")
+        Path | None, typer.Option(metavar="FILE", help="The model's labels.  [default: found beside it]")
+    ] = None,
+    range_model: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="BirdNET 2.4's range model.  [default: found beside MODEL]"),
     ] = None,
     threshold: Annotated[
         float, typer.Option(metavar="SCORE", help="The least confidence that is a detection.")
     ] = 0.25,
 ) -> None:
-    """Wrap your own copy of BirdNET as a bundle.
+    """Make a bundle of BirdNET with the species of a place.
 
     \b
-    Example:
-      tinamou-tools import-birdnet BirdNET_GLOBAL_6K_V2.4_Model_FP32.tflite \\
-          --classes species.txt --output birdnet-site
+    Examples:
+      tinamou-tools import-birdnet audio-model.tflite --latitude 46.55 --longitude 6.08 --output jura
+      tinamou-tools import-birdnet audio-model.tflite --fleet fleet.csv --output reserve
     """
-    from tinamou_tools.evaluation import birdnet
+    from tinamou_tools.bundles import birdnet, places
 
     if not 0 < threshold <= 1:
         raise UsageError(f"--threshold is {threshold:g}. Give a score above 0 and up to 1, such as 0.25.")
-    bundle = birdnet.import_birdnet(model, out, species=classes, labels=labels, threshold=threshold)
-    print(f"Wrote {bundle.folder} with {len(bundle.manifest.classes)} class(es).")
-    print(f"Its licence is {birdnet.LICENCE}.")
+    bundle = birdnet.import_birdnet(
+        model,
+        out,
+        sites=places.read_sites(latitude, longitude, fleet),
+        species=classes,
+        labels=labels,
+        range_model=range_model,
+        threshold=threshold,
+    )
+    print(birdnet.describe_import(bundle))
 
 
 @app.command()

@@ -12,9 +12,9 @@ import numpy as np
 from tinamou.audio.segments import SEGMENT_S
 from tinamou.errors import UsageError
 from tinamou.model.bundle import ModelClass
+from tinamou_tools.bundles.folders import float_folder
 from tinamou_tools.evaluation import pictures
 from tinamou_tools.evaluation.metrics import FEWEST_GROUPS, RESAMPLES, Summary, detections, summarise
-from tinamou_tools.evaluation.originals import float_folder
 from tinamou_tools.evaluation.ranking import Ranking
 from tinamou_tools.evaluation.scoring import Scored, class_columns
 from tinamou_tools.labels.model import IGNORED

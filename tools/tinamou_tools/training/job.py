@@ -7,7 +7,7 @@ import msgspec
 
 from tinamou.errors import UsageError
 from tinamou.progress import progress
-from tinamou_tools.evaluation.originals import float_folder, training_report
+from tinamou_tools.bundles.folders import float_folder, training_report
 from tinamou_tools.labels.dataset import Dataset
 from tinamou_tools.labels.duplicates import fingerprint
 from tinamou_tools.packing import check_destination

@@ -14,8 +14,8 @@ from tinamou.errors import UsageError
 from tinamou.model.bundle import Bundle, ModelClass
 from tinamou.model.classifier import Ensemble
 from tinamou.model.frontends import Waveform
+from tinamou_tools.bundles.folders import float_folder, keep_earlier, training_report
 from tinamou_tools.evaluation.metrics import RESAMPLES, Summary, summarise
-from tinamou_tools.evaluation.originals import float_folder, keep_earlier, training_report
 from tinamou_tools.evaluation.pictures import f1_by_epoch
 from tinamou_tools.evaluation.report import write_report
 from tinamou_tools.evaluation.scoring import Scored, join, score_recordings

@@ -13,7 +13,8 @@ from tinamou.audio.recordings import read_segments
 from tinamou.errors import TinamouError, UsageError
 from tinamou.model.bundle import load_bundle
 from tinamou.model.classifier import Classifier
-from tinamou_tools.evaluation.birdnet import choose_classes, import_birdnet
+from tinamou_tools.bundles.birdnet import import_birdnet
+from tinamou_tools.bundles.classes import listed_classes
 
 SOME_LABELS = [
     "Curruca melanocephala_Sardinian Warbler",
@@ -30,7 +31,7 @@ def choose(tmp_path_factory):
 
     def choose(text, labels=SOME_LABELS):
         path.write_bytes(text.encode())
-        return choose_classes(labels, path)
+        return listed_classes(labels, path)
 
     return choose
 
