@@ -17,6 +17,7 @@ from tinamou.model.classifier import run_network
 from tinamou.model.frontends import Waveform
 from tinamou.model.network import Network
 from tinamou.model.timing import noise_segment
+from tinamou.report.messages import MAX_CLASSES
 from tinamou_tools.bundles.classes import all_classes, listed_classes
 from tinamou_tools.bundles.folders import float_folder, keep_earlier
 from tinamou_tools.bundles.local_species import local_classes
@@ -25,7 +26,6 @@ from tinamou_tools.bundles.places import Site, region_around
 from tinamou_tools.packing import check_destination, write_bundle
 
 FRONT_END = Waveform(length_s=3)
-MAX_CLASSES = 1500
 LICENCE = "CC BY-NC-SA 4.0, as BirdNET's models are: not for commercial use"
 
 
