@@ -91,6 +91,7 @@ class Replay:
         self._worker, self._keeper, self._channel = worker, keeper, channel
         # With no real boot behind it, no later sync can move this guess.
         self._untimed = Epoch(secrets.token_hex(4), round(now_utc_s), "unsynced", aligned=False)
+        self._began_utc_s = round(now_utc_s, 3)
         self._epoch: Epoch | None = None
         self._end_s = self._untimed_end_s = 0.0
         self._scored = self._skipped = 0
@@ -199,5 +200,5 @@ class Replay:
                 if gap_s > 0:
                     self._worker.take(Missed(self._end_s, self._end_s + gap_s, "stopped"), self._epoch)
                 return self._epoch, offset_s
-        self._epoch = Epoch(key[:8], math.floor(start_utc_s), "file")
+        self._epoch = Epoch(key[:8], math.floor(start_utc_s), "file", replayed_at=self._began_utc_s)
         return self._epoch, start_utc_s - self._epoch.utc_s

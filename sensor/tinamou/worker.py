@@ -18,6 +18,7 @@ from tinamou.report.windows import Aggregator, Draft, Entry, Epoch, Heard, pack
 from tinamou.store.clips import Clips
 from tinamou.store.keeper import Keeper
 from tinamou.store.store import Store
+from tinamou.system.health import board_id
 from tinamou.vitals import Vitals
 
 _SAVE_S = 59.0  # six segments; with the one being recorded and the one being scored, a power cut costs 80 s
@@ -120,5 +121,6 @@ def _first_setup(equipment: Equipment, keeper: Keeper) -> Setup:
         bin_edges=BIN_EDGES,
         classes=equipment.classes,
         floor=settings.floor,
+        board=board_id(),
     )
     return with_id(sparse_if_large(setup))

@@ -68,6 +68,7 @@ class _Run(Struct, array_like=True):
     floor: float | None = None
     clock_set_s: int | None = None
     recordings: list[tuple[RecordingPart, ...]] = []
+    replayed_at: float | None = None
 
 
 def encode_batch(windows: Sequence[Scores]) -> bytes:
@@ -102,7 +103,8 @@ def _boot_utc_s(window: Scores) -> int:
 
 def _shared(window: Scores) -> tuple[object, ...]:
     identity = window.sensor, window.stream, window.setup, window.boot
-    return *identity, window.clock, _boot_utc_s(window), window.v, window.floor, window.clock_set_s
+    timing = window.clock, _boot_utc_s(window), window.clock_set_s, window.replayed_at
+    return *identity, *timing, window.v, window.floor
 
 
 def _steps(values: list[int]) -> list[int]:
@@ -129,6 +131,7 @@ def _run(windows: list[Scores]) -> _Run:
         [_column(name, columns[name], sparse=first.v == 2) for name in names],
         *(first.v, first.floor, first.clock_set_s),
         [window.recordings for window in windows] if any(window.recordings for window in windows) else [],
+        first.replayed_at,
     )
 
 
@@ -185,6 +188,7 @@ def _windows(run: _Run) -> list[Scores]:
             floor=run.floor,
             clock_set_s=run.clock_set_s,
             recordings=parts,
+            replayed_at=run.replayed_at,
         )
         for seq, uptime_s, length_s, listened_s, missed_s, level_dbfs, interference, own, parts in rows
     ]

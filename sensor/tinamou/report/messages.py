@@ -86,6 +86,7 @@ class Scores(VersionedMessage, frozen=True, kw_only=True):
     floor: Score | None = None
     clock_set_s: Count | None = None
     recordings: tuple[RecordingPart, ...] = ()
+    replayed_at: Annotated[float, Meta(ge=0)] | None = None
 
     @property
     def length_s(self) -> int:

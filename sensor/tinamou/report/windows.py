@@ -43,6 +43,7 @@ class Epoch(Struct, frozen=True, array_like=True):
     clock: ClockState
     aligned: bool = True  # false where the time is made up, so that windows count from the start
     set_at_s: int = 0  # the uptime at which `utc_s` was last corrected
+    replayed_at: float | None = None  # for recordings, when their replay began, in Unix seconds
 
     @property
     def clock_set_s(self) -> int | None:
@@ -262,6 +263,7 @@ def summarise(draft: Draft, stream: str, seq: int) -> Scores:
         floor=draft.setup.floor,
         clock_set_s=draft.epoch.clock_set_s,
         recordings=_recording_parts(draft),
+        replayed_at=draft.epoch.replayed_at,
     )
 
 
