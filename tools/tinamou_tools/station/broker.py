@@ -15,14 +15,14 @@ from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 
+import msgspec
 from jinja2 import Template
 
 from tinamou.errors import TinamouError, UsageError
 from tinamou.link.settings import BrokerUrl
 from tinamou.system.files import write_whole
-from tinamou_tools.fleet import Fleet, FleetError, read_fleet
-from tinamou_tools.labels.text import some_names
-from tinamou_tools.station import certificates
+from tinamou_tools.fleet import Fleet, FleetError
+from tinamou_tools.station import certificates, logins
 from tinamou_tools.station.intake import MAX_BYTES
 
 LIMITS = {
@@ -31,12 +31,25 @@ LIMITS = {
     "packet_bytes": MAX_BYTES,
     "memory_bytes": 800_000_000,
 }
-_SHORTEST_PASSWORD = 12
+_FOLDER_MODES = {
+    ".": 0o755,
+    "mosquitto": 0o755,
+    "mosquitto/conf.d": 0o755,
+    "mosquitto/data": 0o700,
+    "cards": 0o700,
+    "private": 0o700,
+}
+_MOSQUITTO_OWNS = (
+    "data", "broker.crt", "broker.key", "sensors.passwords", "sensors.acl", "staff.passwords", "staff.acl",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The first of the `hosts` goes on the cards. `user` is the account that Mosquitto runs as."""
+    """The first of the `hosts` goes on the cards. `user` is the account that Mosquitto runs as.
+
+    `revoke` and `renew` name the sensors that are to lose their login, and those that get a new password.
+    """
 
     hosts: Sequence[str]
     port: int = 8883
@@ -45,19 +58,26 @@ class Plan:
     listen: str | None = None
     user: str | None = None
     home_assistant: bool = False
+    revoke: Sequence[str] = ()
+    renew: Sequence[str] = ()
 
 
-def write_setup(fleet: Fleet, plan: Plan, out: Path) -> str:
-    """Returns the collector's URL, without its password."""
+@dataclass(frozen=True)
+class WrittenSetup:
+    """The collector's URL has no password. `report` says who gained and lost access."""
+
+    collector_url: str
+    sensor_count: int
+    report: list[str]
+
+
+def write_setup(fleet: Fleet, plan: Plan, out: Path) -> WrittenSetup:
     out = out.absolute()
     plan = replace(plan, hosts=[_host(text) for text in plan.hosts], user=plan.user or _default_user())
     _check(fleet, plan, out)
     cards, own, private = out / "cards", out / "mosquitto", out / "private"
-    passwords = _sensor_passwords(fleet, cards / "fleet.csv")
-    for folder in out, own, own / "conf.d", cards, private, own / "data":
-        if not folder.exists():
-            folder.mkdir(parents=True)
-            folder.chmod(0o700 if folder in (cards, private, own / "data") else 0o755)
+    decided = logins.decide_logins(fleet, out, plan.revoke, plan.renew)
+    make_folders(out)
     authority = _authority(out)
     try:
         certificate = certificates.broker_certificate(authority, [*plan.hosts, "localhost", "127.0.0.1"])
@@ -65,13 +85,10 @@ def write_setup(fleet: Fleet, plan: Plan, out: Path) -> str:
         raise TinamouError(f"{out / 'ca.crt'} or {private / 'ca.key'} is damaged. Restore both.") from None
     staff = {name: _kept_password(private / f"{name}.password") for name in ("collector", "staff")}
 
-    url = _url(plan.hosts[0], plan.port)
-    shared = {"url": url, "prefix": plan.prefix, "ca_file": "ca.crt"}
-    changes = {
-        row.row: {"username": name, "password": passwords[name], **shared}
-        for name, row in fleet.active.items()
-    }
-    _write(cards / "fleet.csv", "\ufeff" + fleet.as_csv(changes))  # the mark tells Excel that it is UTF-8
+    # The revoked passwords are saved first, so that a run that is cut short cannot forget one.
+    _write(out / logins.REVOKED_FILE, msgspec.json.encode(decided.revoked, order="sorted").decode())
+    table = fleet.as_csv(_card_cells(fleet, decided, plan))
+    _write(out / logins.CARDS_FILE, "\ufeff" + table)  # the mark tells Excel that it is UTF-8
     _write(cards / "ca.crt", authority.certificate)
     local = plan.listen if plan.listen in plan.hosts else None
     collector = _url(local or "localhost", plan.staff_port).replace("//", "//collector@")
@@ -87,17 +104,42 @@ def write_setup(fleet: Fleet, plan: Plan, out: Path) -> str:
     secret = {
         "broker.crt": certificate.certificate,
         "broker.key": certificate.key,
-        "sensors.passwords": _hashed(passwords),
-        "sensors.acl": _sensor_rules(list(passwords), plan),
+        "sensors.passwords": _hashed(decided.passwords),
+        "sensors.acl": _sensor_rules(list(decided.passwords), plan),
         "staff.passwords": _hashed(staff),
         "staff.acl": _staff_rules(plan),
     }
     for name, text in secret.items():
         _write(own / name, text)
-    if _is_root():  # the folder and the settings stay root's, since Mosquitto starts as root
-        for name in "data", *secret:
-            shutil.chown(own / name, plan.user or "root")
-    return collector
+    give_to_mosquitto(out, plan.user or "root")
+    return WrittenSetup(collector, len(decided.passwords), decided.report)
+
+
+def make_folders(out: Path) -> None:
+    for name, mode in _FOLDER_MODES.items():
+        if not (folder := out / name).exists():
+            folder.mkdir(parents=True)
+            folder.chmod(mode)
+
+
+def give_to_mosquitto(out: Path, user: str) -> None:
+    """The folder and the settings stay root's, since Mosquitto starts as root."""
+    if _is_root():
+        for name in _MOSQUITTO_OWNS:
+            shutil.chown(out / "mosquitto" / name, user)
+
+
+def _card_cells(fleet: Fleet, decided: logins.Logins, plan: Plan) -> dict[int, dict[str, str]]:
+    """The cells to fill in, by row. No row keeps a password that a card must not be given."""
+    shared = {"url": _url(plan.hosts[0], plan.port), "prefix": plan.prefix, "ca_file": "ca.crt"}
+    cells = {}
+    for row in fleet.placements:
+        password = decided.passwords.get(row.sensor)
+        if password and not row.has_ended():
+            cells[row.row] = {"username": row.sensor, "password": password, **shared}
+        elif row.password and (password or decided.revoked.includes(row.password)):
+            cells[row.row] = {"password": ""}
+    return cells
 
 
 def _sensor_rules(names: Sequence[str], plan: Plan) -> str:
@@ -123,34 +165,9 @@ def _staff_rules(plan: Plan) -> str:
     return "\n".join(["user collector", *collector, "user staff", *staff, ""])
 
 
-def _sensor_passwords(fleet: Fleet, written: Path) -> dict[str, str]:
-    """The fleet's own, else last time's, else a new one. Forgetting one would cost a visit to its sensor."""
-    before = read_fleet(written).active if written.exists() else {}
-    if absent := sorted(before.keys() - {row.sensor for row in fleet.placements}):
-        remedy = "Give the whole fleet, and mark as ended a sensor that is to lose its account."
-        raise FleetError(fleet.path, None, f"it has no row for {some_names(absent)}. {remedy}")
-    passwords: dict[str, str] = {}
-    taken: set[str] = set()
-    for name, row in fleet.active.items():
-        password = row.password or (name in before and before[name].password) or _new_password()
-        if password in taken or len(password) < _SHORTEST_PASSWORD:
-            remedy = "Empty the cell, and one is made."
-            fault = (
-                f"the password is another sensor's too, or under {_SHORTEST_PASSWORD} characters. {remedy}"
-            )
-            raise FleetError(fleet.path, row.row, fault)
-        taken.add(passwords.setdefault(name, password))
-    return passwords
-
-
-def _new_password() -> str:
-    """Over 100 bits. It has no digits or signs, which a spreadsheet might take for a number or a formula."""
-    return "".join(secrets.choice("abcdefghijkmnpqrstuvwxyz") for _ in range(24))
-
-
 def _kept_password(path: Path) -> str:
     if not path.exists():
-        _write(path, _new_password() + "\n")
+        _write(path, logins.new_password() + "\n")
     return path.read_text("utf-8").strip()
 
 
@@ -199,7 +216,7 @@ def _default_user() -> str:
 
 
 def _check(fleet: Fleet, plan: Plan, out: Path) -> None:
-    if not fleet.active:
+    if not fleet.active and not (out / logins.CARDS_FILE).exists():  # a fleet's last sensor can be stolen
         raise FleetError(fleet.path, None, "every row has ended. Add one for each sensor in use.")
     if plan.port == plan.staff_port:
         raise UsageError("--port and --staff-port are the same. Change one.")
@@ -209,14 +226,19 @@ def _check(fleet: Fleet, plan: Plan, out: Path) -> None:
         raise UsageError(f"The collector would reach the broker at {plan.listen}. Add it as another --host.")
     if out.exists() and not (out / "private").is_dir() and set(out.iterdir()) - {fleet.path.absolute()}:
         raise UsageError(f"{out} holds other files. Give --output a new folder, or one that 'broker' wrote.")
-    if _is_root() and plan.user != "root":
+    check_user(plan.user or "root", out)
+
+
+def check_user(user: str, out: Path) -> None:
+    """Refuses unless the account that Mosquitto runs as exists, and can reach the folder."""
+    if _is_root() and user != "root":
         import pwd
 
-        if plan.user not in {entry.pw_name for entry in pwd.getpwall()}:
-            raise UsageError(f"There is no user '{plan.user}'. Install Mosquitto first, or set --user.")
+        if user not in {entry.pw_name for entry in pwd.getpwall()}:
+            raise UsageError(f"There is no user '{user}'. Install Mosquitto first, or set --user.")
         for folder in out, *out.parents:
             if folder.exists() and not folder.stat().st_mode & stat.S_IXOTH:
                 raise UsageError(
-                    f"Mosquitto runs as '{plan.user}', who cannot enter {folder}. "
+                    f"Mosquitto runs as '{user}', who cannot enter {folder}. "
                     "Try --output /srv/tinamou, or set --user."
                 )

@@ -34,10 +34,19 @@ def broker(
     home_assistant: Annotated[
         bool, typer.Option("--home-assistant", help="Let each sensor announce itself to Home Assistant.")
     ] = False,
+    revoke: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SENSOR", help="Take its login away, whatever its rows say. Repeatable."),
+    ] = None,
+    new_password: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SENSOR", help="Revoke its password, and give it a new one. Repeatable."),
+    ] = None,
 ) -> None:
     """Set up Mosquitto, with TLS and a login for each sensor.
 
-    Run it again when the fleet changes. Certificates and passwords that are on cards stay valid.
+    Run it again when the fleet changes. It names the sensors that gained and lost access.
+    Certificates and passwords that are on cards stay valid until they are revoked.
 
     \b
     Example:
@@ -47,25 +56,28 @@ def broker(
     from tinamou_tools.fleet import read_fleet
     from tinamou_tools.station.broker import Plan, write_setup
 
-    table = read_fleet(fleet)
-    plan = Plan(host, port, staff_port, topic_prefix("--prefix", prefix), listen, user, home_assistant)
-    url = write_setup(table, plan, out)
+    own_prefix = topic_prefix("--prefix", prefix)
+    plan = Plan(
+        host, port, staff_port, own_prefix, listen, user, home_assistant, revoke or (), new_password or ()
+    )
+    written = write_setup(read_fleet(fleet), plan, out)
     ca_file, password_file = str(out / "ca.crt"), str(out / "private/collector.password")
     collect = [
         "tinamou-tools",
         "collect",
         "--broker",
-        url,
+        written.collector_url,
         "--ca-file",
         ca_file,
         "--password-file",
         password_file,
     ]
     collect += ["--prefix", plan.prefix] * (plan.prefix != "tinamou")
-    print(f"Wrote a set-up for {len(table.active)} sensor(s).")
+    print(f"Wrote a set-up for {written.sensor_count} sensor(s).")
     print(
         f"  Start or restart the broker:  mosquitto -c {shlex.quote(str(out / 'mosquitto/mosquitto.conf'))}"
     )
     print(f"  Collect:                      {shlex.join(collect)}")
     print(f"  For 'card --fleet':           {out / 'cards/fleet.csv'}, with the ca.crt beside it")
     print(f"  For the user 'staff':         {out / 'private/staff.password'}, on port {staff_port}")
+    print(*written.report, sep="\n")

@@ -15,7 +15,9 @@ def dashboard(
     fleet: FleetOption = None,
     listen: Annotated[
         str,
-        typer.Option(metavar="ADDRESS", envvar="TINAMOU_LISTEN", help="Any but loopback needs a password."),
+        typer.Option(
+            metavar="ADDRESS", envvar="TINAMOU_LISTEN", help="Any but loopback needs a password and TLS."
+        ),
     ] = "127.0.0.1",
     port: Annotated[
         int, typer.Option(min=0, max=65535, metavar="N", envvar="TINAMOU_PORT", help="0 picks a free one.")
@@ -23,6 +25,13 @@ def dashboard(
     password_file: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Holds the pages' password.  [default: $TINAMOU_PASSWORD]"),
+    ] = None,
+    cert_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", envvar="TINAMOU_CERT_FILE", help="The certificate for HTTPS, as PEM."),
+    ] = None,
+    key_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", envvar="TINAMOU_KEY_FILE", help="That certificate's key.")
     ] = None,
 ) -> None:
     """Show which sensors need a visit, and what was heard.
@@ -35,9 +44,9 @@ def dashboard(
     from tinamou_tools.station.dashboard import server
     from tinamou_tools.station.database import Database
 
-    password = server.read_password(password_file)
-    with server.listening(listen, port, password) as socket, Database(database) as opened:
-        pages = server.new_server(opened, fleet, password)
-        print(f"The dashboard is at {server.address_of(socket)}", flush=True)
+    password, tls = server.read_password(password_file), server.read_tls(cert_file, key_file)
+    with server.listening(listen, port, password, tls) as socket, Database(database) as opened:
+        pages = server.new_server(opened, fleet, password, tls)
+        print(f"The dashboard is at {server.address_of(socket, tls)}", flush=True)
         with suppress(KeyboardInterrupt):
             pages.run([socket])

@@ -1,13 +1,15 @@
-"""Who may see the pages: this machine, or whoever has the password."""
+"""Who may see the pages: this machine, or whoever has the password and comes over TLS."""
 
 import base64
 import ipaddress
 import os
 import secrets
 import socket
+import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -24,6 +26,32 @@ from tinamou_tools.station.database import Database
 _SHORTEST_PASSWORD = 8
 
 
+@dataclass(frozen=True)
+class Tls:
+    """Two PEM files that belong together."""
+
+    certificate: Path
+    key: Path
+
+
+def read_tls(certificate: Path | None, key: Path | None) -> Tls | None:
+    if certificate is None and key is None:
+        return None
+    if certificate is None or key is None:
+        raise UsageError("--cert-file and --key-file go together. Give both.")
+    for path in certificate, key:
+        path.open("rb").close()  # OpenSSL would not say which file it cannot open
+    try:
+        # With no password given, OpenSSL would wait for one at the terminal.
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password=lambda: "")
+    except ssl.SSLError:
+        raise UsageError(
+            f"{certificate} and {key} are not a certificate and its key. "
+            "Both must be PEM files, and the key must have no passphrase."
+        ) from None
+    return Tls(certificate, key)
+
+
 def read_password(file: Path | None) -> str | None:
     if file is None and not os.environ.get("TINAMOU_PASSWORD"):
         return None
@@ -38,10 +66,16 @@ def read_password(file: Path | None) -> str | None:
     return password
 
 
-def listening(address: str, port: int, password: str | None) -> socket.socket:
+def listening(address: str, port: int, password: str | None, tls: Tls | None = None) -> socket.socket:
     if not password and not _is_loopback(address):
         raise UsageError(
-            f"On '{address}' others could open the pages. Add --password-file, or leave out --listen."
+            f"On '{address}' others could open the pages. "
+            "Give --password-file, --cert-file and --key-file, or leave out --listen."
+        )
+    if not tls and not _is_loopback(address):
+        raise UsageError(
+            f"On '{address}' the password would cross the network unencrypted. Give --cert-file and "
+            "--key-file, or leave out --listen and use an SSH tunnel or an HTTPS proxy on this machine."
         )
     try:
         return socket.create_server(
@@ -54,15 +88,20 @@ def listening(address: str, port: int, password: str | None) -> socket.socket:
         ) from None
 
 
-def address_of(listener: socket.socket) -> str:
+def address_of(listener: socket.socket, tls: Tls | None = None) -> str:
     host, port = listener.getsockname()[:2]
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+    return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}/"
 
 
-def new_server(database: Database, fleet_file: Path | None, password: str | None) -> uvicorn.Server:
+def new_server(
+    database: Database, fleet_file: Path | None, password: str | None, tls: Tls | None = None
+) -> uvicorn.Server:
     app = _guarded(GZipMiddleware(new_app(database, fleet_file), compresslevel=4), password)
     options = uvicorn.Config(app, ws="none", lifespan="off", log_level="warning", server_header=False)
     options.timeout_graceful_shutdown = 2
+    if tls:
+        options.ssl_certfile, options.ssl_keyfile = tls.certificate, tls.key
+        options.ssl_ciphers = "ECDHE+AESGCM:ECDHE+CHACHA20"  # older releases of uvicorn default to CBC
     return uvicorn.Server(options)
 
 
