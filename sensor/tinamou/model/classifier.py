@@ -55,14 +55,18 @@ def sigmoid(logits: Floats) -> Floats:
 
 
 def self_test_logits(network: Network, front_end: FrontEnd, pooling: Pooling) -> Floats:
-    """The pooled logits for a fixed sound: rising whistles in noise. Stored bundles rely on every sample."""
+    return pool(run_network(network, front_end.inputs(self_test_sound())), pooling)
+
+
+def self_test_sound() -> Floats:
+    """A fixed segment of rising whistles in noise. Stored bundles rely on every sample."""
     noise = np.random.RandomState(1).random_sample(SEGMENT_SAMPLES) - 0.5  # the generator that never changes
     sound = (0.01 * noise).astype(np.float32).reshape(10, RATE_HZ)
     time_s = np.arange(RATE_HZ // 2) / RATE_HZ
     for index, second in enumerate(sound):
         start_hz = 300 * 1.4**index
         second[: len(time_s)] += 0.05 * np.sin(2 * np.pi * start_hz * (time_s + time_s**2 / 2))
-    return pool(run_network(network, front_end.inputs(sound.ravel())), pooling)
+    return sound.ravel()
 
 
 class Classifier:
