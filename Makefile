@@ -6,7 +6,7 @@ SYSTEMD = $$(pkg-config --exists libsystemd 2>/dev/null && echo ,systemd)
 .PHONY: demo test test-sensor test-image lint constraints wheels
 
 demo: .venv-demo/ready
-	@.venv-demo/bin/tinamou-tools demo $(if $(value AUDIO),"$$AUDIO")
+	@.venv-demo/bin/tinamou-tools demo --model "$${MODEL:-europe20}" $(if $(value AUDIO),"$$AUDIO")
 
 test: lint
 	.venv/bin/pytest --numprocesses 2 --dist loadfile

@@ -194,8 +194,6 @@ prepare_system() {
         install -d -m 750 -o tinamou -g tinamou /var/lib/tinamou
         setpriv --reuid=tinamou --regid=tinamou --clear-groups mkdir -p /var/lib/tinamou/export
         mkdir -p $card/tinamou
-    elif [ ! -e $config ]; then
-        echo "models: [europe20]  # docs/settings.md lists every key" | put $config
     fi
     printf '[Journal]\nSystemMaxUse=50M\nRuntimeMaxUse=16M\n' | put /etc/systemd/journald.conf.d/10-tinamou.conf
     if [ "$(systemctl show --value --property=RuntimeWatchdogUSec)" = 0 ]; then
@@ -259,6 +257,10 @@ cd /
 mkdir -p $run
 [ -z "$at_boot" ] || trap tell_failure EXIT
 [ -L $home/bin ] || [ ! -e $home/bin ] || fail "$home holds another installation, such as a station. Move it first."
+[ -n "$on_card" ] || [ -e $config ] || fail "There is no $config, which must name a model.
+A model knows only the species of its own region. This command makes one for your place, on any machine:
+  tinamou-tools import-birdnet --latitude L --longitude L --output birdnet
+Copy that folder to ${config%/*}/birdnet, write 'models: [birdnet]' in $config, and run this again."
 mkdir -p $home
 exec 9>$run/lock
 flock 9

@@ -1,4 +1,4 @@
-# Tinamou's settings. Every key is optional; docs/settings.md explains them all.
+# Tinamou's settings. Only models is required; docs/settings.md explains every key.
 # Indent with spaces. Put a value that holds punctuation, such as a password, in single quotes.
 # After an edit on a card, boot and read tinamou-status.txt. Elsewhere, run: tinamou check
 
@@ -12,8 +12,9 @@ site:
   longitude: 4.57
   timezone: Europe/Paris
 
-# Shipped names, or paths to bundles. Several run together.
-models: [europe20]
+# Paths to bundles, starting at this file's folder. Several run together. This makes one for your place:
+# tinamou-tools import-birdnet --latitude 43.53 --longitude 4.57 --output birdnet
+models: [birdnet]
 
 microphone:
   device: auto

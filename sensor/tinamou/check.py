@@ -39,14 +39,17 @@ class Check(msgspec.Struct, frozen=True):
     detail: str
 
 
-def run_checks(config_path: Path) -> list[Check]:
-    """One failure does not hide the next, unless the settings cannot be read at all."""
+def run_checks(config_path: Path, for_terminal: bool = False) -> list[Check]:
+    """One failure does not hide the next, unless the settings cannot be read at all.
+
+    Only a remedy that is `for_terminal` may hold the site's coordinates.
+    """
     try:
         settings = load_settings(config_path)
     except SettingsError as fault:
         return [Check("settings", False, str(fault))]
     clock = Clock()
-    checks = _settings_and_model(config_path, settings)
+    checks = _settings_and_model(config_path, settings, for_terminal)
     checks.insert(1, _attempt("microphone", lambda: _microphone(config_path, settings, clock)))
     checks += [
         _attempt("disk", lambda: _disk(settings)),
@@ -55,7 +58,7 @@ def run_checks(config_path: Path) -> list[Check]:
     ]
     health = read_health(settings.state_dir)
     if health.under_voltage is not None:  # a Raspberry Pi
-        problems = board_problems(health, dipped=health.under_voltage)
+        problems = [problem.text for problem in board_problems(health, dipped=health.under_voltage)]
         checks.append(Check("board", not problems, " ".join(problems) or f"{health.temperature_c} °C"))
     return checks
 
@@ -67,6 +70,7 @@ def exit_code(checks: Sequence[Check]) -> int:
 
 def as_text(checks: Sequence[Check]) -> str:
     lines = [f"{'pass' if check.passed else 'FAIL'}  {check.name:<10}  {check.detail}" for check in checks]
+    lines = [line.replace("\n", "\n" + " " * 18) for line in lines]  # a remedy stays in its column
     failed = ", ".join(check.name for check in checks if not check.passed)
     return "\n".join([*lines, "", f"Not ready: {failed}." if failed else "Ready."])
 
@@ -86,14 +90,14 @@ def _attempt(name: str, look: Callable[[], str]) -> Check:
         return Check(name, False, f"{fault.filename}: {fault.strerror}. Run this with: sudo -u tinamou")
 
 
-def _settings_and_model(config_path: Path, settings: Settings) -> list[Check]:
+def _settings_and_model(config_path: Path, settings: Settings, for_terminal: bool) -> list[Check]:
     valid = _attempt("settings", lambda: _settings(config_path, settings))
     try:
         equipment = load_equipment(config_path)
     except BundleError as fault:
         return [valid, Check("model", False, str(fault))]
     except SettingsError as fault:
-        return [Check("settings", False, str(fault))]
+        return [Check("settings", False, fault.for_terminal() if for_terminal else str(fault))]
     return [valid, _attempt("model", lambda: _model(equipment)), _attempt("speed", lambda: _speed(equipment))]
 
 
@@ -104,12 +108,8 @@ def _settings(config_path: Path, settings: Settings) -> str:
 
 
 def _model(equipment: Equipment) -> str:
-    for manifest in equipment.manifests:
-        if manifest.region and equipment.settings.site.lies_outside(manifest.region):
-            raise TinamouError(
-                f"{manifest.name} is for {manifest.region.name}, and this site lies outside it. "
-                "Check the signs of latitude and longitude, or use a model of the local species."
-            )
+    if problem := equipment.settings.site.region_problem(equipment.manifests):
+        raise TinamouError(problem)
     names = ", ".join(manifest.name for manifest in equipment.manifests)
     return f"{names}, {len(equipment.classes)} classes, self-test passed"
 
@@ -128,19 +128,23 @@ def _microphone(config_path: Path, settings: Settings, clock: Clock) -> str:
     """A daemon that is awake holds the microphone, so it is asked, and never disturbed."""
     timetable, deadline_s = settings.timetable(), clock.uptime_s() + _DAEMON_PATIENCE_S
     while is_in_use(settings.state_dir) and timetable.listens(clock.read()):
-        if verdict := _daemons_verdict(read_report(config_path, clock).status):
-            return verdict
+        if verdict := microphone_by_daemon(read_report(config_path, clock).status):
+            if not verdict.passed:
+                raise TinamouError(verdict.detail)
+            return verdict.detail
         if clock.uptime_s() > deadline_s:
             raise TinamouError("The running daemon does not say that it is listening. Restart it.")
         time.sleep(1)
     return _listen(settings)
 
 
-def _daemons_verdict(status: Status) -> str | None:
+def microphone_by_daemon(status: Status) -> Check | None:
+    """None while the daemon cannot tell, because it is starting or at rest."""
     if problems := microphone_problems(status):
-        raise TinamouError(" ".join(problems))
+        return Check("microphone", False, " ".join(problems))
     if status.listening and status.health:
-        return f"in use by the running daemon, which hears {status.health.level_dbfs} dBFS"
+        heard = f"in use by the running daemon, which hears {status.health.level_dbfs} dBFS"
+        return Check("microphone", True, heard)
     return None
 
 

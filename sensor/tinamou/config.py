@@ -2,7 +2,7 @@
 
 import re
 import zoneinfo
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import resources
@@ -18,9 +18,9 @@ from tinamou.audio.segments import SEGMENT_S
 from tinamou.errors import NoModelError, SettingsError
 from tinamou.link.connection import Broker
 from tinamou.link.settings import MqttSettings, Secret
-from tinamou.model.bundle import Latitude, Longitude, Manifest, Region
+from tinamou.model.bundle import Latitude, Longitude, Manifest, Region, load_bundle
 from tinamou.model.classifier import Ensemble, load_ensemble
-from tinamou.report.messages import SENSOR_PATTERN, SetupClass
+from tinamou.report.messages import MAX_CLASSES, SENSOR_PATTERN, SetupClass
 from tinamou.report.setups import find_class, setup_classes
 from tinamou.store.clips import ClipSettings
 from tinamou.system.health import board_serial
@@ -67,6 +67,17 @@ class Site(Struct, frozen=True, kw_only=True):
             not region.south <= self.latitude <= region.north or (self.longitude - region.west) % 360 > width
         )
 
+    def region_problem(self, manifests: Iterable[Manifest]) -> str | None:
+        """Names a model whose region the site lies outside. It is sent, so it quotes no coordinate."""
+        for manifest in manifests:
+            if manifest.region and self.lies_outside(manifest.region):
+                return (
+                    f"{manifest.name} is for {manifest.region.name}, and this site lies outside it. "
+                    "Check the signs of latitude and longitude, or make a model for this place with "
+                    "'tinamou-tools import-birdnet'."
+                )
+        return None
+
 
 class Country(str):
     def __new__(cls, text: str) -> "Country":
@@ -106,7 +117,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     schedule: Schedule = ALWAYS
     window: Length = Length("5min")
     state_dir: Path = Path("/var/lib/tinamou")
-    store_mb: Annotated[int, Meta(ge=5)] = 1000
+    store_mb: Annotated[int, Meta(ge=5, le=10**9)] = 1000
     clips: ClipSettings = ClipSettings()
     mqtt: MqttSettings | None = None
     link: Literal["unmetered", "metered"] = "unmetered"
@@ -169,11 +180,25 @@ def require_models(path: Path, settings: Settings) -> None:
         raise NoModelError(path, settings.site.latitude, settings.site.longitude)
 
 
+def require_site_in_regions(path: Path) -> None:
+    """For a replay, where someone can read a refusal. A live sensor goes on, and reports the problem."""
+    settings = load_settings(path)
+    manifests = (load_bundle(name, path.absolute().parent).manifest for name in settings.models)
+    if settings.site.latitude is not None and (problem := settings.site.region_problem(manifests)):
+        raise SettingsError(f"{path}: {problem} To use it all the same, give --any-region.")
+
+
 def load_equipment(path: Path) -> Equipment:
     """All that a run needs but the microphone, the store and the network. Raises `SettingsError`."""
     settings = load_settings(path)
     require_models(path, settings)
     ensemble = load_ensemble(settings.models, path.absolute().parent)
+    with _key(path, "models"):
+        if len(ensemble.classes) > MAX_CLASSES:
+            raise ValueError(
+                f"they have {len(ensemble.classes)} classes, and a sensor reports at most {MAX_CLASSES}. "
+                "Use a model of the local species, as 'tinamou-tools import-birdnet' makes from coordinates."
+            )
     with _key(path, "thresholds"):
         classes = setup_classes(ensemble.classes, settings.thresholds)
     with _key(path, "alerts.watch"):

@@ -47,7 +47,7 @@ def missing_model_option() -> UsageError:
 def how_to_make_a_model(latitude: float | None = None, longitude: float | None = None) -> str:
     place = "--latitude L --longitude L"
     if latitude is not None and longitude is not None:
-        place = f"--latitude {latitude:g} --longitude {longitude:g}"
+        place = f"--latitude {latitude} --longitude {longitude}"
     return (
         "A model knows only the species of its own region. This command makes one for your place:\n"
         f"  tinamou-tools import-birdnet {place} --output birdnet"

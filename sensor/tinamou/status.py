@@ -13,7 +13,9 @@ from tinamou.report.messages import Status
 from tinamou.store.snapshot import Summary, read_snapshot
 from tinamou.system.clock import Clock
 from tinamou.system.lock import is_in_use
+from tinamou.vitals import MOST_LISTED_CLASSES
 
+_TABLE_ROWS = 25
 _STALE = (
     "The daemon runs, but its report is not up to date. It is starting, or cannot write to its state folder. "
     "The log says which."
@@ -39,7 +41,8 @@ def read_report(config_path: Path, clock: Clock) -> Report:
     if not running:  # a killed daemon has left `online` behind
         status = replace(status, state="offline", listening=False, missed_for=None)
     elif not fresh:
-        status = replace(status, state="online", listening=None, missed_for=None, problems=(_STALE,))
+        status = replace(status, state="online", listening=None, missed_for=None)
+        status = replace(status, problems=(_STALE,), problem_codes=("stale",))
     link = snapshot.link if snapshot and running and fresh else None
     return Report(running=running, status=status, link=link, last_day=snapshot.last_day if snapshot else None)
 
@@ -85,10 +88,17 @@ def _heard(day: Summary) -> list[str]:
     lines = [f"In the newest {day.windows} window(s): listened {_span(day.listened_s)}{missed}."]
     if not day.classes:
         return [*lines, "  Nothing was detected."] if day.listened_s else lines
-    width = max(len("Class"), *map(len, day.classes))
+    shown = list(day.classes)[:_TABLE_ROWS]  # the most detected come first
+    width = max(len("Class"), *map(len, shown))
     lines.append(f"  {'Class':<{width}}  Detections  Best  Last window (UTC)")
-    for name, one in day.classes.items():
+    for name in shown:
+        one = day.classes[name]
         lines.append(f"  {name:<{width}}  {one.detections:>10}  {one.max:.2f}  {one.last:%Y-%m-%d %H:%M}")
+    if others := len(day.classes) - len(shown):
+        at_least = "at least " if len(day.classes) >= MOST_LISTED_CLASSES else ""
+        lines.append(
+            f"  And {at_least}{others} more, with fewer detections. --json lists {len(day.classes)}."
+        )
     return lines
 
 

@@ -4,20 +4,25 @@ import logging
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+from msgspec.structs import replace
 
 from tinamou.audio.levels import Levels
+from tinamou.audio.recorder import Recorder
 from tinamou.audio.segments import SEGMENT_S, Reason
 from tinamou.config import Settings
 from tinamou.link.publisher import STATUS_S, Publisher
 from tinamou.report.messages import Scores, SensorHealth, State, Status
 from tinamou.report.windows import Epoch
+from tinamou.store.clips import Clips
 from tinamou.store.keeper import FILE, Keeper
 from tinamou.store.snapshot import LastDay, Snapshot, write_snapshot
 from tinamou.store.store import Store
 from tinamou.system.clock import Clock
-from tinamou.system.health import Health, read_health
+from tinamou.system.health import Health, board_id, read_health
 from tinamou.system.service import Service
 
 log = logging.getLogger(__name__)
@@ -25,12 +30,16 @@ log = logging.getLogger(__name__)
 RESERVE_MB = 200
 NOTES = Path("/run/tinamou")
 CLIPPING = "The microphone is clipping. Turn its gain down."
+_UNSYNCED = "The clock has not been set, so times are a guess. Give it a time server or a real-time clock."
 _HOT_C = 80  # where a Pi starts to slow down
 _RECENT_S = 3600
 _MANY_RESTARTS = 3
 _SATURATED_IN_A_ROW = 6
 _LOOK_S = 1.0
 _WRITE_S = 60.0
+# The status file is rewritten whole, so these two bound what it writes to the card in a day.
+MOST_LISTED_CLASSES = 200
+_FEW_CLASSES = 50  # with more than these in the file, a new window waits for the next regular write
 ATTENDED_S = 600.0  # after a start someone may be watching, so the file follows each change at once
 _DOING = {
     "starting": "Starting",
@@ -53,16 +62,23 @@ def room_for_scores_mb(settings: Settings) -> int:
     return RESERVE_MB + max(0, settings.store_mb - used_mb)
 
 
-def board_problems(health: Health, dipped: bool) -> list[str]:
+class Problem(NamedTuple):
+    """Programs go by `code`, which docs/sensor.md lists. `text` is for people, and has the remedy."""
+
+    code: str
+    text: str
+
+
+def board_problems(health: Health, dipped: bool) -> list[Problem]:
     problems = []
     if dipped:
-        problems.append(
-            "The supply voltage has dipped within the last hour. Check the battery and the cable."
-        )
+        text = "The supply voltage has dipped within the last hour. Check the battery and the cable."
+        problems.append(Problem("voltage", text))
     if (health.temperature_c or 0) >= _HOT_C:
-        problems.append(f"The board is at {_HOT_C} °C or more. Give it shade and air.")
+        problems.append(Problem("heat", f"The board is at {_HOT_C} °C or more. Give it shade and air."))
     if health.disk_free_mb is not None and health.disk_free_mb < RESERVE_MB / 2:
-        problems.append(f"The disk has less than {RESERVE_MB // 2} MB free. Make room, or use a larger card.")
+        text = f"The disk has less than {RESERVE_MB // 2} MB free. Make room, or use a larger card."
+        problems.append(Problem("disk", text))
     return problems
 
 
@@ -76,8 +92,8 @@ def root_notes() -> list[str]:
 
 
 def microphone_problems(status: Status) -> list[str]:
-    notes = root_notes()
-    return [problem for problem in status.problems or () if "microphone" in problem and problem not in notes]
+    pairs = zip(status.problem_codes or (), status.problems or (), strict=False)
+    return [text for code, text in pairs if code in ("microphone", "clipping")]
 
 
 class Part(Protocol):
@@ -99,6 +115,8 @@ class Vitals:
         self._restarts, self._live = restarts, live
         self.publisher: Publisher | None = None
         self.parts: list[Part] = []
+        self.region_problem: str | None = None
+        self._board = board_id()
         self._last_day = LastDay(keeper)
         self._levels: Levels | None = None
         self._factor: float | None = None
@@ -109,6 +127,7 @@ class Vitals:
         self._shown: object = None
         self._logged: set[str] = set()
         self._unwritten = True
+        self._listed_classes = 0
 
     def note_heard(self, levels: Levels, spent_s: float, length_s: float) -> None:
         self._levels, self._doing = levels, "listening"
@@ -124,13 +143,14 @@ class Vitals:
 
     def note_windows(self, windows: Sequence[Scores]) -> None:
         self._last_day.add(windows)
-        self._unwritten = True
+        self._unwritten |= self._listed_classes <= _FEW_CLASSES
 
     def status(self, state: State, next_s: int | None) -> Status:
         epoch, uptime_s = live_epoch(self._clock), int(self._clock.uptime_s())
         levels, sensor = self._levels, str(self._settings.sensor)
         health = read_health(self._settings.state_dir)
         listening = state != "offline" and {"starting": None, "listening": True}.get(self._doing, False)
+        problems = self._problems(health)
         holdings = self._keeper.use(Store.holdings, sensor)
         return Status(
             v=1,
@@ -154,7 +174,9 @@ class Vitals:
                 restarts=self._restarts,
                 given_up=holdings.given_up,
             ),
-            problems=self._problems(health),
+            problems=tuple(problem.text for problem in problems),
+            problem_codes=tuple(problem.code for problem in problems),
+            board=self._board,
             streams=holdings.streams,
         )
 
@@ -164,7 +186,7 @@ class Vitals:
         if now_s - self._looked_s < _LOOK_S:
             return
         self._looked_s = now_s
-        problems = self._problems(read_health(self._settings.state_dir))
+        problems = [problem.text for problem in self._problems(read_health(self._settings.state_dir))]
         for problem in set(problems) - self._logged - {part.problem for part in self.parts}:
             log.warning(problem)
         self._logged = set(problems)
@@ -181,6 +203,8 @@ class Vitals:
     def write(self, state: State) -> None:
         self._written_s, self._unwritten = self._clock.uptime_s(), False
         heard = self._last_day.summary(live_epoch(self._clock))
+        heard = replace(heard, classes=dict(islice(heard.classes.items(), MOST_LISTED_CLASSES)))
+        self._listed_classes = len(heard.classes)
         snapshot = Snapshot(v=1, status=self.status(state, None), link=self._link(), last_day=heard)
         write_snapshot(self._settings.state_dir, snapshot)
 
@@ -189,28 +213,31 @@ class Vitals:
             return "storing only"
         return "connected" if self.publisher.connected else "not connected"
 
-    def _problems(self, health: Health) -> tuple[str, ...]:
+    def _problems(self, health: Health) -> list[Problem]:
         reading = self._clock.read()
         now_s = reading.uptime_s
         if health.under_voltage:
             self._dipped_s = now_s
-        conditions = {
-            "The sensor fell behind within the last hour, and dropped sound. Use a smaller model.": (
-                now_s - self._overloaded_s < _RECENT_S
-            ),
-            CLIPPING: self._saturated >= _SATURATED_IN_A_ROW,
-            "The clock has not been set, so times are a guess. Give it a time server or a real-time clock.": (
-                self._live and not reading.synced
-            ),
-            f"The daemon has restarted {self._restarts} times since boot. The log says why.": (
-                self._restarts >= _MANY_RESTARTS and now_s - self._started_s < _RECENT_S
-            ),
-        }
-        return (
-            *filter(None, (part.problem for part in self.parts)),
-            *self._keeper.problems(),
-            *root_notes(),
-            *(self.publisher.problems() if self.publisher else ()),
-            *(problem for problem, holds in conditions.items() if holds),
-            *board_problems(health, dipped=now_s - self._dipped_s < _RECENT_S),
-        )
+        problems = [
+            *(Problem(_part_code(part), text) for part in self.parts if (text := part.problem)),
+            *(Problem("store", text) for text in self._keeper.problems()),
+            *(Problem("card", text) for text in root_notes()),
+            *(Problem("broker", text) for text in (self.publisher.problems() if self.publisher else ())),
+        ]
+        if self.region_problem:
+            problems.append(Problem("region", self.region_problem))
+        if now_s - self._overloaded_s < _RECENT_S:
+            text = "The sensor fell behind within the last hour, and dropped sound. Use a smaller model."
+            problems.append(Problem("overload", text))
+        if self._saturated >= _SATURATED_IN_A_ROW:
+            problems.append(Problem("clipping", CLIPPING))
+        if self._live and not reading.synced:
+            problems.append(Problem("clock", _UNSYNCED))
+        if self._restarts >= _MANY_RESTARTS and now_s - self._started_s < _RECENT_S:
+            text = f"The daemon has restarted {self._restarts} times since boot. The log says why."
+            problems.append(Problem("restarts", text))
+        return problems + board_problems(health, dipped=now_s - self._dipped_s < _RECENT_S)
+
+
+def _part_code(part: Part) -> str:
+    return "microphone" if isinstance(part, Recorder) else "clips" if isinstance(part, Clips) else "store"

@@ -9,6 +9,7 @@ secret.
 
 import difflib
 import math
+import operator
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -26,6 +27,8 @@ MAX_BYTES = 2_000_000
 MAX_DEPTH = 12
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _CURLY = "[\u2018-\u201f].*[\u2018-\u201f'\"]"
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # no path or topic holds a NUL, and UTF-8 has no surrogates
+_BOUNDS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 _LISTS = (types.ListType, types.VarTupleType, types.FrozenSetType)
 
 
@@ -77,15 +80,25 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
-def _refuse_tricks(data: bytes) -> None:
+class _StrictLoader(yaml.BaseLoader):
     """YAML would silently eat a value such as `!x` or `&x`, and aliases and depth cost without bound."""
-    depth = 0
-    for event in yaml.parse(data, yaml.BaseLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
+
+    _depth = 0
+
+    def get_event(self) -> Any:
+        event = yaml.parser.Parser.get_event(self)  # type: ignore[no-untyped-call]
+        self._depth += isinstance(event, yaml.CollectionStartEvent)
+        self._depth -= isinstance(event, yaml.CollectionEndEvent)
+        if self._depth > MAX_DEPTH:
             raise _LineError(event.start_mark, f"nested more than {MAX_DEPTH} deep.")
         if getattr(event, "anchor", None) or getattr(event, "tag", None):
             raise _LineError(event.start_mark, "put a value that starts with !, & or * in single quotes.")
+        if isinstance(event, yaml.ScalarEvent) and _NOT_TEXT.search(event.value):
+            raise _LineError(
+                event.start_mark,
+                "a backslash here makes a character that text cannot hold. Put the value in single quotes.",
+            )
+        return event
 
 
 def _is_empty(node: yaml.Node) -> bool:
@@ -119,8 +132,7 @@ class _Reader:
         self._marks: dict[str, Any] = {}
 
     def read(self, data: bytes, schema: type[T]) -> T:
-        _refuse_tricks(data)
-        root = yaml.compose(data, yaml.BaseLoader)
+        root = yaml.compose(data, _StrictLoader)
         if root is None or _is_empty(root):
             root = yaml.MappingNode("", [], yaml.Mark("", 0, 0, 0, None, 0))
         values = self._value(root, types.type_info(schema), "$")
@@ -130,7 +142,6 @@ class _Reader:
             message, _, place = str(fault).partition(" - at `")
             place = place.rstrip("`") or "$"
             message = re.sub(r"Object missing required field `(.*)`", r"'\1' is missing", message)
-            message = re.sub(r"Expected `(?:int|float)`", "must be", message)
             name = f"{place[2:]}: " if place != "$" else ""
             raise _LineError(self._marks.get(place, root.start_mark), name + message) from None
 
@@ -142,8 +153,10 @@ class _Reader:
         if isinstance(kind, types.StructType):
             return self._struct(node, kind, place)
         if isinstance(kind, types.DictType):
-            pairs = _entries(node, name).values()
-            return {key.value: self._value(value, kind.value_type, f"{place}[...]") for key, value in pairs}
+            return {
+                key.value: self._value(value, kind.value_type, f"{place}.{key.value}")
+                for key, value in _entries(node, name).values()
+            }
         if isinstance(kind, _LISTS):
             items = node.value if isinstance(node, yaml.SequenceNode) else [node]
             return [self._value(item, kind.item_type, f"{place}[{i}]") for i, item in enumerate(items)]
@@ -200,7 +213,7 @@ class _Reader:
         if isinstance(kind, types.LiteralType):
             return _choose(text, {str(value).lower(): value for value in kind.values})
         if isinstance(kind, types.IntType | types.FloatType):
-            return _number(text, int if isinstance(kind, types.IntType) else float)
+            return _within_bounds(_number(text, int if isinstance(kind, types.IntType) else float), kind)
         if isinstance(kind, types.CustomType):
             return self._folder / _path(text) if kind.cls is Path else kind.cls(text)
         return text
@@ -227,3 +240,11 @@ def _number(text: str, kind: type[int] | type[float]) -> float:
         pass
     wanted = "a whole number" if kind is int else "a number such as 2.5"
     raise ValueError(f"'{text[:40]}' is not {wanted}.")
+
+
+def _within_bounds(number: float, kind: types.IntType | types.FloatType) -> float:
+    """msgspec checks these too, but does not say which entry of a mapping is at fault."""
+    for sign, holds in _BOUNDS.items():
+        if (bound := getattr(kind, holds.__name__)) is not None and not holds(number, bound):
+            raise ValueError(f"must be {sign} {bound}.")
+    return number

@@ -85,3 +85,15 @@ def recording(path, length_s, *whistles, rate_hz=48_000, seed=0):
     path.parent.mkdir(parents=True, exist_ok=True)
     soundfile.write(path, sound(length_s, *whistles, rate_hz=rate_hz, seed=seed), rate_hz)
     return path
+
+
+def many_class_bundle(folder, count, detected=0):
+    """The first `detected` classes score high in any sound, and the others stay below the floor."""
+    weights = np.zeros((count, FRAMES // STEPS * MEL.bands))
+    network = dense_network(weights, np.where(np.arange(count) < detected, 3.0, -5.0), STEPS)
+    classes = [
+        ModelClass(name=f"Genus species{output}", common_name=f"Common Bird {output}", output=output)
+        for output in range(count)
+    ]
+    pooling = Pooling(top_s=0.6)
+    return write_bundle(folder, network, front_end=MEL, pooling=pooling, classes=classes, provenance={})

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -86,7 +87,8 @@ def test_bad_settings_exit_78_with_their_line(tmp_path):
 def test_a_running_daemon_that_lacks_portaudio_has_its_remedy_passed_on(tmp_path):
     (tmp_path / "sounddevice.py").write_text("raise OSError('PortAudio library not found')")
     command = [*TINAMOU, "run", "--config", settings(tmp_path)]
-    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(tmp_path)}) as daemon:
+    search_path = os.pathsep.join([str(tmp_path), *sys.path])
+    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": search_path}) as daemon:
         try:
             wait_until((tmp_path / "state/status.json").exists)
             assert "apt install libportaudio2" in check.as_text(check.run_checks(command[-1]))

@@ -1,4 +1,5 @@
 import re
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from rigs.simulation import write_settings
 from tinamou.config import Length, Settings, Zone, load_equipment, load_settings
 from tinamou.errors import SettingsError
 from tinamou.link.settings import BrokerUrl
+from tinamou.model.bundle import load_bundle
 
 ROOT = Path(__file__).parents[2]
 
@@ -24,6 +26,7 @@ def test_the_example_loads_also_with_its_options_turned_on(tmp_path):
     example = (ROOT / "deploy" / "tinamou.example.yaml").read_text(encoding="utf-8")
     assert load(tmp_path, example).mqtt is None
     load(tmp_path, re.sub(r"(?m)^# (?=  |\w+:$)", "", example))
+    shutil.copytree(load_bundle("europe20").folder, tmp_path / "birdnet")  # it stands in for an import
     equipment = load_equipment(tmp_path / "tinamou.yaml")
     assert equipment.broker.tls.check_hostname
     assert equipment.watched == ("Oriolus oriolus",)
@@ -114,6 +117,8 @@ def test_no_text_crashes_a_length(text):
         ("floor: 10", "floor: must be <= 1"),
         ("models: amazon", "is not a bundle"),
         ("thresholds: {Turdus merula: 70}", "must be <= 1"),
+        ("thresholds:\n  Turdus merula: 70\n  Parus major: 0.5", "line 4: thresholds.Turdus merula: must be"),
+        ("store_mb: 99999999999999999999999", "store_mb: must be <="),
         ("thresholds: {Turdus merla: 0.7}", "thresholds: no model has a class 'Turdus merla'"),
         ("alerts: {watch: [Parus]}", "alerts.watch: .* Did you mean 'Parus major'"),
         ("mqtt: {username: me}", "'url' is missing"),

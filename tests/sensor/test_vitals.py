@@ -3,11 +3,14 @@ import json
 
 import numpy as np
 
+from rigs.mosquitto import free_port
 from rigs.simulation import FakeClock, Simulation, write_settings
-from tinamou import vitals
+from rigs.whistles import many_class_bundle
+from tinamou import daemon, vitals
 from tinamou.audio.segments import Segment
+from tinamou.config import load_equipment
 from tinamou.status import as_json, as_text, read_report
-from tinamou.system.health import Health
+from tinamou.system.health import Health, board_id
 
 
 def test_a_healthy_sensor_has_figures_and_no_problems(tmp_path, monkeypatch):
@@ -16,6 +19,7 @@ def test_a_healthy_sensor_has_figures_and_no_problems(tmp_path, monkeypatch):
         sensor.hear(31)
         status = sensor.status()
     assert (status.problems, status.listening, status.clock, status.uptime_s) == ((), True, "synced", 310)
+    assert status.board == board_id()
     health = status.health
     assert (health.level_dbfs, health.clipped, health.backlog, health.temperature_c) == (-40, 0, 1, 45)
     assert health.processing_factor > 1
@@ -29,6 +33,7 @@ def test_problems_come_in_words_and_go_when_they_are_over(tmp_path, monkeypatch)
             sensor.line.worker.take(Segment(10 * number, loud), vitals.live_epoch(sensor.clock))
         for words in ("clipping", "clock has not been set", "voltage", "°C", "MB free"):
             assert words in sensor.problems()
+        assert sensor.status().problem_codes == ("clipping", "clock", "voltage", "heat", "disk")
         monkeypatch.setattr(vitals, "read_health", lambda folder: Health(5000, 50.0, False))
         sensor.clock.synced, sensor.end_s = True, 60
         sensor.hear(1)
@@ -79,3 +84,32 @@ def test_status_never_passes_off_an_old_report_as_live(tmp_path):
     sensor.kill()
     report = read_report(sensor.config, sensor.clock)
     assert (report.running, report.status.state, report.status.listening) == (False, "offline", False)
+
+
+def test_a_brokers_problem_that_mentions_a_microphone_is_not_the_microphones(tmp_path, monkeypatch):
+    refusal = "The broker refuses tinamou/microphone-1/scores (Not authorized)."
+    with Simulation(tmp_path, "sensor: microphone-1", f"mqtt://127.0.0.1:{free_port()}") as sensor:
+        monkeypatch.setattr(sensor.publisher, "problems", lambda: [refusal])
+        sensor.hear(1)
+        status = sensor.status()
+    assert refusal in status.problems
+    assert vitals.microphone_problems(status) == []
+    assert status.problem_codes[status.problems.index(refusal)] == "broker"
+
+
+def test_with_a_whole_regions_species_the_status_stays_short_and_is_seldom_written(tmp_path):
+    many_class_bundle(tmp_path / "many", 1200, detected=300)
+    config, clock, versions = write_settings(tmp_path, "models: many\nwindow: 10s"), FakeClock(), set()
+    noise = np.random.default_rng(0).normal(0, 0.01, 480_000).astype(np.float32)
+    with daemon.pipeline(load_equipment(config), clock, live=True) as line:
+        for start_s in range(0, 900, 10):
+            clock.at_s = start_s + 10
+            line.worker.take(Segment(start_s, noise), vitals.live_epoch(clock))
+            line.vitals.tick()
+            versions.add((tmp_path / "state/status.json").read_bytes())
+        report = read_report(config, clock)
+    assert len(versions) <= 5
+    assert max(map(len, versions)) < 20_000
+    assert len(json.loads(as_json(report))["last_day"]["classes"]) == 200
+    assert len(as_text(report).splitlines()) < 45
+    assert "And at least 175 more" in as_text(report)

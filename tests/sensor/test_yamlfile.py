@@ -32,7 +32,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     folder: Path | None = None
     window: Minutes | None = None
     link: Link | None = None
-    limits: dict[str, float] = {}
+    limits: dict[str, Annotated[float, msgspec.Meta(le=100)]] = {}
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +102,11 @@ def test_a_file_from_notepad_reads_the_same(load, encoding):
         ("folder: ~nobody-by-this-name/state", "line 1: folder: "),
         (r'name: "\U99999999"', "single quotes"),
         (r'name: "C:\Users"', "line 1: .*single quotes"),
+        (r'folder: "a\0b"', "line 1: .*single quotes"),
+        ('gain: 1\nname: "\\ud800"', "line 2: .*single quotes"),
+        (r'models: [a, "\x00"]', "line 1: .*single quotes"),
+        (r'limits: {"\udfff": 1}', "line 1: .*single quotes"),
+        ("limits:\n  a: 200\n  b: 1\n  c: 2", "line 2: limits.a: must be <= 100"),
         ("[a]: b", "plain text"),
         ("models: " + "[" * 100_000, "nested more than"),
         ("#" * 2_000_001, "larger than 2 MB"),
@@ -141,10 +146,13 @@ def test_a_missing_file_is_named(tmp_path):
         yamlfile.load(tmp_path / "absent.yaml", Settings)
 
 
+TEXT = st.characters(codec="utf-8", exclude_characters="\0")
+
+
 @given(
-    st.text(),
+    st.text(TEXT),
     st.floats(allow_nan=False, allow_infinity=False),
-    st.lists(st.text(), max_size=3),
+    st.lists(st.text(TEXT), max_size=3),
     st.booleans(),
 )
 def test_what_is_dumped_loads_back(path, name, gain, models, clips):

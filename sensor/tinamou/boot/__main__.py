@@ -1,4 +1,7 @@
-"""The steps that `deploy/install.sh` and the units call. A refusal is the last line on standard error."""
+"""The steps that `deploy/install.sh` and the units call. A refusal is the last line on standard error.
+
+After a refused update, a newer installer calls an older release's steps, so their names must not change.
+"""
 
 import importlib
 import os

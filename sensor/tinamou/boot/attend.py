@@ -12,7 +12,7 @@ import msgspec
 from tinamou.boot import led
 from tinamou.boot.board import exchange_time
 from tinamou.boot.card import ACCEPTED, STATUS
-from tinamou.check import Check, as_text
+from tinamou.check import Check, as_text, microphone_by_daemon
 from tinamou.config import load_settings
 from tinamou.report.results import SUFFIX, uncollected
 from tinamou.status import read_report
@@ -41,9 +41,15 @@ class _Checker:
         self._changed_for = 0
         self.checks: list[Check] | None = None
 
-    def tick(self, state: object) -> None:
+    def tick(self, state: object, microphone: Check | None) -> None:
+        """`microphone` is the daemon's own verdict, which is newer than that of any check."""
         if self._running and self._running.done():
             self.checks, self._running = self._running.result(), None
+        for index, check in enumerate(checks := self.checks or []):
+            if check.name == "microphone" and microphone and microphone.passed != check.passed:
+                checks[index] = microphone
+            elif check.name == "microphone" and not (microphone or check.passed or self._running):
+                self._checked = None  # a daemon at rest does not notice a microphone, so look again
         # Some brokers drop the daemon for a moment when the check logs in, which must not start another.
         self._changed_for = 0 if self._running or state == self._checked else self._changed_for + 1
         if self._changed_for > (_STEADY_TICKS if self.checks else 0):
@@ -68,7 +74,10 @@ def attend(config: Path, boot: Path) -> None:
             report = read_report(config, clock)
             connected = report.link == "connected" or (connected and settings.link == "metered")
             if (report.running and report.status.listening is not None) or spent_s > _SETTLE_S:
-                checker.tick((report.status.listening, connected, clock.read().synced))
+                # The broker's problems come and go with each attempt to connect.
+                codes = set(report.status.problem_codes or ()) - {"broker"}
+                state = report.status.listening, connected, clock.read().synced, codes
+                checker.tick(state, microphone_by_daemon(report.status) if report.running else None)
             if checker.checks:  # no sooner, since people leave at the first good pattern
                 notes = [Check("card", False, note) for note in root_notes() + [_STUCK] * stuck]
                 checks = checker.checks + notes

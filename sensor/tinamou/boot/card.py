@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from tinamou.boot import typed
 from tinamou.boot.typed import PLACEHOLDER
-from tinamou.config import Settings, load_settings
+from tinamou.config import Settings, load_settings, require_models
 from tinamou.errors import SettingsError
 from tinamou.model.bundle import MANIFEST_FILE, NETWORK_FILE, load_bundle
 from tinamou.system.files import write_whole
@@ -57,8 +57,7 @@ def take_in(path: Path) -> Intake:
     """Placeholders stay as they are. Raises `SettingsError`."""
     settings = load_settings(path)
     values = typed.values(path.read_bytes())
-    if "models" not in values:
-        raise SettingsError(f"{path} names no model. Add a line such as 'models: [europe20]'.")
+    require_models(path, settings)
     if values.pop("state_dir", _STATE_DIR).rstrip("/") != _STATE_DIR:
         raise SettingsError(f"{path}, state_dir: on a card it is always {_STATE_DIR}. Remove the line.")
     files: dict[str, bytes] = {}

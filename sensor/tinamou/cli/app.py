@@ -58,7 +58,8 @@ def run_app(app: typer.Typer) -> None:
     try:
         app()
     except TinamouError as fault:
-        print(f"Error: {fault.for_terminal()}", file=sys.stderr)
+        # A service's last words are copied from the journal into the sensor's status.
+        print(f"Error: {fault if 'NOTIFY_SOCKET' in os.environ else fault.for_terminal()}", file=sys.stderr)
         sys.exit(fault.exit_code)
     except OSError as fault:
         reason = fault.strerror or fault

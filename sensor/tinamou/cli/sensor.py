@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tinamou.cli.options import Json, Zone, parse_zone
-from tinamou.errors import SettingsError, UsageError
+from tinamou.errors import SettingsError, UsageError, how_to_make_a_model
 
 app = typer.Typer()
 
@@ -23,7 +23,8 @@ def _find_config(named: Path | None) -> Path:
         return _INSTALLED
     raise SettingsError(
         f"There is no {_HERE} in this folder, and no {_INSTALLED}. Name the settings with --config FILE.\n"
-        f"For a first try, write a {_HERE} that holds one line: state_dir: state"
+        f"For a first try, write a {_HERE} with the lines 'models: [birdnet]' and 'state_dir: state'.\n"
+        + how_to_make_a_model()
     )
 
 
@@ -43,6 +44,9 @@ def run(
         typer.Option("--input", metavar="PATH...", help="Replay these recordings or folders, and exit."),
     ] = None,
     zone: Zone = None,
+    any_region: Annotated[
+        bool, typer.Option("--any-region", help="With --input: allow a site outside a model's region.")
+    ] = False,
     more: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="PATH")] = None,
 ) -> None:
     """Listen, score, store and publish, until it is stopped.
@@ -56,17 +60,21 @@ def run(
       tinamou run
       tinamou run --config tinamou.yaml --input card/ extra.wav
     """
-    if (more or zone) and not inputs:
+    if (more or zone or any_region) and not inputs:
         raise UsageError(
-            "Put --config before the settings file, and --input before recordings. --timezone needs --input."
+            "Put --config before the settings file, and --input before recordings. "
+            "--timezone and --any-region need --input."
         )
     path = _find_config(config)
 
     from tinamou import daemon
+    from tinamou.config import require_site_in_regions
     from tinamou.system.service import set_up_logging
 
     set_up_logging()
     if inputs:
+        if not any_region:
+            require_site_in_regions(path)
         daemon.replay(path, [*inputs, *(more or [])], parse_zone(zone) if zone else None)
     else:
         daemon.listen(path)
@@ -85,7 +93,7 @@ def check(config: Config = None, json: Json = False) -> None:
     """
     from tinamou.check import as_json, as_text, exit_code, run_checks
 
-    checks = run_checks(_find_config(config))
+    checks = run_checks(_find_config(config), for_terminal=not json)
     typer.echo(as_json(checks) if json else as_text(checks))
     raise typer.Exit(exit_code(checks))
 

@@ -1,21 +1,23 @@
 """What the technician sees at the tree."""
 
 import pytest
+from msgspec.structs import replace
 
 from rigs.simulation import MQTT, write_settings
 from tinamou.boot import attend, board, led
 from tinamou.boot.led import Signal
 from tinamou.check import Check
 from tinamou.config import Settings, load_settings
-from tinamou.report.messages import Status
+from tinamou.report.messages import SensorHealth, Status
 from tinamou.status import Report
 
 OFFLINE, ONLINE = Settings(rtc="ds3231"), Settings(mqtt=MQTT)
 METERED = Settings(mqtt=MQTT, link="metered")
 
 
-def report(listening=True, link="not connected", problems=(), running=True):
-    status = Status(v=1, sensor="s", state="online", listening=listening, problems=problems)
+def report(listening=True, link="not connected", codes=(), running=True):
+    status = Status(v=1, sensor="s", state="online", listening=listening, health=SensorHealth())
+    status = replace(status, problems=tuple(f"A fault of the {code}." for code in codes), problem_codes=codes)
     return Report(running=running, status=status, link=link)
 
 
@@ -25,7 +27,7 @@ def report(listening=True, link="not connected", problems=(), running=True):
         (ONLINE, report(link="connected"), [], Signal.CONNECTED),
         (ONLINE, report(), ["broker", "clock"], Signal.STORING),
         (ONLINE, report(link="connected"), ["card"], Signal.ATTENTION),
-        (ONLINE, report(False, "connected", ("No microphone was found.",)), [], Signal.DEAF),
+        (ONLINE, report(False, "connected", ("microphone",)), [], Signal.DEAF),
         (ONLINE, report(link="connected"), ["broker"], Signal.ATTENTION),  # it refuses the messages
         (METERED, report(), [], Signal.CONNECTED),
         (METERED, report(), ["broker"], Signal.STORING),
@@ -63,7 +65,8 @@ def test_the_card_follows_for_ten_minutes_and_then_the_led_is_given_back(tmp_pat
 
     def seen(*_):
         bumped = asked and now_s[0] - asked[-1] < 3  # as by a broker that allows a login once
-        return report(now_s[0] >= 100, "not connected" if bumped else "connected")
+        codes = () if now_s[0] >= 100 else ("microphone",)
+        return report(not codes, "not connected" if bumped else "connected", codes)
 
     (tmp_path / "tinamou").mkdir()
     (tmp_path / "tinamou/accepted.txt").write_text("model\n")
@@ -80,6 +83,25 @@ def test_the_card_follows_for_ten_minutes_and_then_the_led_is_given_back(tmp_pat
     assert early == [False], "no pattern before the first check has ended"
     assert (tmp_path / "tinamou-status.txt").read_text().startswith("s1: Listening and connected.")
     assert [(tmp_path / name).read_text() for name in ("trigger", "delay_on")] == ["mmc0\n", "1000\n"]
+
+
+@pytest.mark.parametrize("resting", [False, True])
+def test_the_led_recovers_when_the_microphone_is_plugged_back_in(tmp_path, monkeypatch, resting):
+    """It is out only while the first check runs, so the daemon's state looks the same before and after."""
+    now_s, verdicts, real_sleep = [0], iter([False]), attend.time.sleep
+
+    def sleep(length_s):
+        now_s[0] += length_s
+        real_sleep(0.0005)
+
+    monkeypatch.setattr(led, "LED", tmp_path)
+    monkeypatch.setattr(attend.Clock, "uptime_s", lambda _: now_s[0])
+    monkeypatch.setattr(attend.time, "sleep", sleep)
+    monkeypatch.setattr(attend, "_check", lambda _: [Check("microphone", next(verdicts, True), "")])
+    monkeypatch.setattr(attend, "_carry", lambda: True)
+    monkeypatch.setattr(attend, "read_report", lambda *_: report(listening=not resting))
+    attend.attend(write_settings(tmp_path), tmp_path)
+    assert (tmp_path / "tinamou-status.txt").read_text().startswith("s1: Listening and storing.")
 
 
 def test_a_change_of_clock_or_link_is_applied_once_and_undone(tmp_path):

@@ -80,6 +80,7 @@ def test_a_second_run_changes_nothing_and_results_stay(card, tmp_path, release):
     [
         (ONLINE + "\nwindw: 5min", "typed.yaml, line 5: unknown key 'windw'", ()),
         (ONLINE.replace("models: [europe20]", ""), "No model is named", ("--model", "europe20")),
+        (ONLINE.replace("[europe20]", "[]") + MANAUS, "import-birdnet --latitude -2.93 ", ()),
         (ONLINE.replace("europe20", "amazon"), "is not a bundle", ()),
         (ONLINE + MANAUS, "Western Europe, and this site lies outside", ("--any-region",)),
         ("models: europe20", "never know the date", ("--no-clock",)),
@@ -133,8 +134,8 @@ def test_a_missing_or_damaged_kit_is_refused(card, boot, small_kit, tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_example_keeps_its_comments_however_notepad_saved_it(card, boot, encoding):
     example = (SHIPPED / "deploy/tinamou.example.yaml").read_text("utf-8").replace("rtc: none", "RTC: pi5")
-    card("--boot", boot, settings=example.replace("\n", "\r\n").encode(encoding))
-    expected = example.replace("models: [europe20]", "models:\n- tinamou/models/europe20")
+    card("--boot", boot, "--model", "europe20", settings=example.replace("\n", "\r\n").encode(encoding))
+    expected = example.replace("models: [birdnet]", "models:\n- tinamou/models/europe20")
     assert (boot / "tinamou.yaml").read_text("utf-8") == expected
 
 

@@ -48,11 +48,24 @@ def prepare(machine, kit, settings=None):
 
 def with_a_daemon_that_crashes(kit, out):
     """A sound kit that passes its self-test, and then does not come up."""
+    return with_startup_line(kit, out, "import sys; 'run' in sys.orig_argv and __import__('os')._exit(3)")
+
+
+def with_a_default_model(kit, out):
+    """It stands in for the first release, which ran europe20 where the settings named no model."""
+    line = (
+        "import msgspec, tinamou.config as c; load = c.load_settings; c.load_settings = lambda path: "
+        "msgspec.structs.replace(load(path), models=load(path).models or ('europe20',))"
+    )
+    return with_startup_line(kit, out, line)
+
+
+def with_startup_line(kit, out, line):
     with tarfile.open(kit) as archive:
         members = {entry.name: archive.extractfile(entry).read() for entry in archive}
     old, package = members["tinamou.zip"], io.BytesIO(members["tinamou.zip"])
     with zipfile.ZipFile(package, "a") as archive:
-        archive.writestr("fault.pth", "import sys; 'run' in sys.orig_argv and __import__('os')._exit(3)\n")
+        archive.writestr("startup.pth", line + "\n")
     members["tinamou.zip"] = package.getvalue()
     hashes = (hashlib.sha256(data).hexdigest().encode() for data in (old, package.getvalue()))
     members["SHA256SUMS"] = members["SHA256SUMS"].replace(*hashes)
@@ -164,8 +177,36 @@ def test_a_running_debian_machine_is_installed_and_keeps_its_own_watchdog(tmp_pa
         assert not (machine.etc / "tinamou").exists()
         machine.run("rmdir", "/opt/tinamou/bin")
 
+        assert "tinamou-tools import-birdnet" in machine.call(*install).stderr
+        assert not (machine.etc / "tinamou").exists()
+        machine.run("sh", "-c", f"mkdir /etc/tinamou && echo 'models: [europe20]' >{CONFIG}")
+
         done = machine.call(*install)
         assert done.returncode == 0, done.stderr
         assert f"edit {CONFIG}" in done.stdout
         assert (machine.show("SubState"), machine.show("UnitFileState")) == ("running", "enabled")
         assert not (machine.etc / "systemd/system.conf.d/10-tinamou.conf").exists()
+
+
+def test_an_update_over_settings_with_no_model_leaves_the_old_release_running(tmp_path, kit):
+    old = with_a_default_model(kit, kit.with_name("old.tar"))
+    machine = Machine(tmp_path, {"/mnt/kit": kit.parent, "/mnt/deploy": CHECKOUT / "deploy"})
+    machine.write("tinamou/tinamou.yaml", "site: {latitude: 46.55, longitude: 6.08}\n")
+    install, home = ("sh", "/mnt/deploy/install.sh", "--kit"), machine.files / "opt/tinamou"
+    with machine:
+        machine.run(*install, f"/mnt/kit/{old.name}")
+        good, daemon = (home / "good").readlink(), machine.show("MainPID")
+
+        done = machine.call(*install, "/mnt/kit/kit.tar")
+        assert done.returncode == 1
+        assert "the last good one runs" in done.stderr
+        assert "tinamou-tools import-birdnet" in done.stderr
+        assert machine.show("MainPID") == daemon, "it was not even restarted"
+        assert (home / "current").readlink() == (home / "good").readlink() == good
+        machine.run("systemctl", "restart", "tinamou")
+        assert machine.show("SubState") == "running"
+
+        machine.run("sh", "-c", f"echo 'models: [europe20]' >>{CONFIG}")
+        machine.run(*install, "/mnt/kit/kit.tar")
+        assert (home / "good").readlink() != good
+        assert machine.show("SubState") == "running"

@@ -3,6 +3,7 @@ import pty
 import re
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from rigs.browser import fetch
 from rigs.commands import TOOLS, tools
 from rigs.mosquitto import wait_until
-from rigs.whistles import HIGH_HZ, LOW_HZ, recording, whistle_bundle
+from rigs.whistles import HIGH_HZ, LOW_HZ, many_class_bundle, recording, whistle_bundle
 from tinamou.model.bundle import load_bundle
 from tinamou_tools.demo.soundscape import SCENES, SONGS
 
@@ -22,7 +23,8 @@ def place(tmp_path):
     for name in "tensorflow", "scipy", "sounddevice":
         (tmp_path / f"{name}.py").write_text("raise ImportError('not installed')")
     environment = {name: value for name, value in os.environ.items() if not name.startswith("XDG_")}
-    environment |= {"HOME": str(home), "TMPDIR": str(home), "PYTHONPATH": str(tmp_path)}
+    search_path = os.pathsep.join([str(tmp_path), *sys.path])
+    environment |= {"HOME": str(home), "TMPDIR": str(home), "PYTHONPATH": search_path}
     yield {"cwd": home, "env": environment}
     assert not list(home.iterdir())
 
@@ -58,6 +60,7 @@ def in_a_terminal(place):
 def test_the_shipped_model_hears_the_synthetic_birds_and_the_dashboard_shows_them(place):
     output, page = in_a_terminal(place)
     assert "SYNTHETIC" in output
+    assert "europe20, is an EXAMPLE" in output
     names = {entry.name: entry.common_name for entry in load_bundle("europe20").manifest.classes}
     assert set(SONGS) <= set(names)
     scenes = list(zip(SCENES, windows(output), strict=True))
@@ -75,6 +78,14 @@ def test_real_recordings_are_replayed_and_a_bad_one_is_named(place, tmp_path):
     first, second = windows(done.stdout)
     assert re.search(r"2024-05-01 06:30:00 +30 s +low ", first)
     assert re.search(r"2024-05-01 06:30:30 +10 s +high ", second)
+
+
+def test_a_sparse_window_with_no_class_counts_as_listened_to(place, tmp_path):
+    sound = recording(tmp_path / "20240501_063000.wav", 10)
+    done = tools("demo", sound, "--model", many_class_bundle(tmp_path / "many", 60).folder, **place)
+    assert (done.returncode, "EXAMPLE" in done.stdout) == (0, False)
+    assert re.search("10 s +nothing", *windows(done.stdout))
+    assert "the classes that reached 0.1" in done.stdout
 
 
 def test_it_listens_on_loopback_only_and_leaves_nothing_when_stopped(place, tmp_path):

@@ -12,7 +12,7 @@ from tinamou import yamlfile
 from tinamou.boot import typed
 from tinamou.boot.card import SETTINGS, Intake, placeholders, take_in
 from tinamou.config import Settings, load_equipment, load_settings
-from tinamou.errors import SettingsError
+from tinamou.errors import SettingsError, how_to_make_a_model
 from tinamou.model.bundle import load_bundle
 from tinamou.report.results import uncollected
 from tinamou_tools.fleet import Placement
@@ -58,22 +58,21 @@ def make_plan(request: Request) -> Plan:
         _check_as_typed(source, request.placement)
     data = source.read_bytes() if request.config else _BLANK
     before = typed.values(data)
-    values = _with_placement(_anchored(before, source.absolute().parent), request.placement)
+    values = dict(before)
     if request.models:
         values["models"] = [str(load_bundle(name).folder.absolute()) for name in request.models]
-    if "models" not in values:
-        other = (
-            f"add 'models: [europe20]' to {source}" if request.config else "name your settings with --config"
-        )
-        raise SettingsError(
-            f"No model is named. Give --model, or {other}. A model knows only its own region's species."
-        )
+    values = _with_placement(_anchored(values, source.absolute().parent), request.placement)
     with tempfile.TemporaryDirectory() as scratch:
         merged, trial = Path(scratch, SETTINGS), Path(scratch, "trial")
         merged.write_bytes(typed.dump(values).encode())
         try:
-            intake = take_in(merged)
             settings = load_settings(merged)
+            if not settings.models:
+                how = how_to_make_a_model(settings.site.latitude, settings.site.longitude)
+                other = f"add 'models: [birdnet]' to {source}"
+                other = other if request.config else "name your settings with --config"
+                raise SettingsError(f"No model is named. {how}\nThen give --model birdnet, or {other}.")
+            intake = take_in(merged)
             _check(request, settings, _without_hidden_keys(intake).write(trial))
         except SettingsError as fault:
             said = str(fault).replace(str(trial / SETTINGS), str(source)).replace(str(merged), str(source))
@@ -159,13 +158,9 @@ def _without_hidden_keys(intake: Intake) -> Intake:
 
 
 def _check(request: Request, settings: Settings, trial: Path) -> None:
-    for member in load_equipment(trial).ensemble.members:
-        manifest = member.bundle.manifest
-        if manifest.region and settings.site.lies_outside(manifest.region) and not request.any_region:
-            raise SettingsError(
-                f"{manifest.name} is for {manifest.region.name}, and this site lies outside it. Check the "
-                "signs of latitude and longitude, name a model of the local species, or give --any-region."
-            )
+    problem = settings.site.region_problem(load_equipment(trial).manifests)
+    if problem and not request.any_region:
+        raise SettingsError(f"{problem} To use it all the same, give --any-region.")
     if settings.mqtt is None and settings.rtc == "none" and not request.no_clock:
         raise SettingsError(
             "With no mqtt and no real-time clock, this sensor may never know the date. Give --fleet the "

@@ -72,7 +72,7 @@ def card(
     \b
     Examples:
       tinamou-tools card --boot /Volumes/bootfs --config tinamou.yaml
-      tinamou-tools card --boot E:\\ --fleet cards/fleet.csv --sensor camargue-01 --model europe20
+      tinamou-tools card --boot E:\\ --fleet cards/fleet.csv --sensor camargue-01 --model birdnet
       tinamou-tools card --image raspios-lite.img.xz --output sensor.img --config tinamou.yaml
     """
     if bool(boot) == bool(image) or bool(image) != bool(out):

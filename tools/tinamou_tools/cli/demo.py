@@ -17,7 +17,7 @@ def demo(
         list[Path] | None,
         typer.Argument(metavar="PATH", help="Recordings or folders.  [default: a synthetic soundscape]"),
     ] = None,
-    model: Annotated[list[str] | None, model_option(" [default: europe20]")] = None,
+    model: Annotated[list[str] | None, model_option(" [default: europe20, an example]")] = None,
 ) -> None:
     """Run a sensor, a broker and a station on this machine.
 
@@ -27,9 +27,9 @@ def demo(
     \b
     Examples:
       tinamou-tools demo
-      tinamou-tools demo card/
+      tinamou-tools demo card/ --model birdnet
     """
     require_extra("station", "amqtt", "sqlalchemy", "alembic", "starlette", "uvicorn", "jinja2")
     from tinamou_tools.demo import run
 
-    raise typer.Exit(run.demo(paths or [], model or ["europe20"]))
+    raise typer.Exit(run.demo(paths or [], model or [run.EXAMPLE_MODEL]))

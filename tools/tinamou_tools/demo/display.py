@@ -20,6 +20,7 @@ class Display:
         self._last: int | None = None
         self._listened_s, self._detections = 0.0, 0
         self._sample = self._status = ""
+        self._holds = "every class"
 
     @property
     def complete(self) -> bool:
@@ -36,6 +37,8 @@ class Display:
         if kind == "setup":
             setup = msgspec.json.decode(payload, type=Setup)
             self._classes = {entry.name: entry for entry in setup.classes}
+            if setup.v == 2:
+                self._holds = f"the classes that reached {setup.floor}"
             models = ", ".join(model.name for model in setup.models)
             return [f"{kind:<13}{models}: {len(setup.classes)} classes, in windows of {setup.window_s} s"]
         if kind == "status":
@@ -56,7 +59,7 @@ class Display:
             "",
             f"Windows: {len(self._seen)}. Sound: {self._listened_s:.0f} s. Detections: {self._detections}.",
             "A detection is a 10 s segment that reaches its class's threshold.",
-            "Each window holds the scores of every class. The first began like this:",
+            f"Each window holds the scores of {self._holds}. The first began like this:",
             "",
             self._sample,
         ]
@@ -73,7 +76,7 @@ class Display:
             for name, one in ranked
             if one.detections
         ]
-        nothing = "nothing" if window.classes else f"not listening ({', '.join(window.missed_s)})"
+        nothing = "nothing" if window.listened_s else f"not listening ({', '.join(window.missed_s)})"
         first, *others = heard or [(nothing, "", "")]
         played = ""
         if window.seq <= len(self._played):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tinamou import yamlfile
 from tinamou.audio.recordings import find_recordings
-from tinamou.errors import TinamouError
+from tinamou.errors import TinamouError, how_to_make_a_model
 from tinamou.link.connection import Connection, LinkError
 from tinamou.model.bundle import load_bundle
 from tinamou_tools.demo import soundscape
@@ -24,6 +24,7 @@ from tinamou_tools.station.dashboard.server import serving
 from tinamou_tools.station.database import Database
 from tinamou_tools.station.subscription import broker_at
 
+EXAMPLE_MODEL = "europe20"
 _STRAGGLERS_S = 20  # for what the broker still holds when the sensor has gone
 
 
@@ -40,6 +41,12 @@ def demo(paths: Sequence[Path], models: Sequence[str]) -> int:
         else:
             print(
                 "This sound is SYNTHETIC: whistled imitations of birds. It shows the path, not the accuracy."
+            )
+        if EXAMPLE_MODEL in models:
+            print(
+                f"The model, {EXAMPLE_MODEL}, is an EXAMPLE. It knows 20 birds of southern France and Spain, "
+                f"and is not fit for a survey.\n{how_to_make_a_model()}\n"
+                "Then add --model birdnet, or with make, MODEL=birdnet.\n"
             )
         inputs = [path.absolute() for path in paths] or [_synthetic_recording(folder)]
         port = stack.enter_context(embedded_broker())
