@@ -7,11 +7,13 @@ with Mosquitto(tmp_path) as broker, broker.subscribe() as heard:
 
 import getpass
 import json
+import select
 import signal
 import socket
 import subprocess
 import threading
 import time
+from contextlib import suppress
 
 import paho.mqtt.client as mqtt
 
@@ -157,6 +159,104 @@ class Subscriber:
 
     def __exit__(self, *_):
         self.close()
+
+
+class HostedBroker:
+    """A relay on loopback that gives Mosquitto the limits of a hosted broker. It speaks plain MQTT 5.
+
+    `session_s` is the session expiry that it grants. Mosquitto then starts a new session at each connection.
+    With `exact_retained`, a wildcard subscription gets no retained messages. Past `per_s` publishes in a second,
+    it answers "quota exceeded". Without `may_retain`, a retained publish is "not authorized".
+    """
+
+    def __init__(self, broker, session_s=None, exact_retained=False, per_s=None, may_retain=True):
+        self._port, self._session_s, self._exact_retained = broker.port, session_s, exact_retained
+        self._per_s, self._may_retain = per_s, may_retain
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url, self.refused = f"mqtt://127.0.0.1:{self._listener.getsockname()[1]}", 0
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self._relay, args=[self._listener.accept()[0]], daemon=True).start()
+
+    def _relay(self, client):
+        published_s = []
+        with (
+            client,
+            suppress(OSError, EOFError),
+            socket.create_connection(("127.0.0.1", self._port)) as broker,
+        ):
+            while True:
+                source = select.select([client, broker], [], [])[0][0]
+                first, body = _read_packet(source)
+                if source is broker:
+                    client.sendall(_packet(first, self._from_broker(first, body)))
+                elif first >> 4 == 3 and (code := self._refusal(first, published_s)):
+                    self.refused += 1
+                    mid_at = 2 + int.from_bytes(body[:2])
+                    client.sendall(_packet(0x40, body[mid_at : mid_at + 2] + bytes([code])))
+                else:
+                    broker.sendall(_packet(first, self._from_client(first, body)))
+
+    def _refusal(self, first, published_s):
+        if first & 1 and not self._may_retain:
+            return 135
+        if self._per_s and sum(at_s > time.monotonic() - 1 for at_s in published_s) >= self._per_s:
+            return 151
+        published_s.append(time.monotonic())
+        return 0
+
+    def _from_client(self, first, body):
+        if first >> 4 == 1 and self._session_s:
+            body[7] |= 2  # CONNECT's flag for a clean start
+        if first >> 4 == 8 and self._exact_retained:
+            at = 3  # SUBSCRIBE's filters, each with a byte of options, follow the id and the empty properties
+            while at < len(body):
+                options_at = at + 2 + int.from_bytes(body[at : at + 2])
+                if {*b"+#"} & {*body[at + 2 : options_at]}:
+                    body[options_at] = body[options_at] & 0x0F | 0x20  # send no retained messages
+                at = options_at + 1
+        return body
+
+    def _from_broker(self, first, body):
+        if first >> 4 == 2 and self._session_s:  # CONNACK gets one more property
+            body[2] += 5
+            body += b"\x11" + self._session_s.to_bytes(4)
+        return body
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+
+def _read_packet(source):
+    def read(count):
+        data = bytearray()
+        while len(data) < count:
+            if not (more := source.recv(count - len(data))):
+                raise EOFError
+            data += more
+        return data
+
+    first, length = read(1)[0], 0
+    for shift in range(0, 28, 7):
+        length |= ((digit := read(1)[0]) & 127) << shift
+        if digit < 128:
+            break
+    return first, read(length)
+
+
+def _packet(first, body):
+    head, length = bytearray([first]), len(body)
+    while length > 127:
+        head.append(length & 127 | 128)
+        length >>= 7
+    return bytes(head + bytes([length]) + body)
 
 
 class Certificates:

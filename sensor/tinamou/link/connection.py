@@ -4,6 +4,7 @@ Each connection has a paho client of its own, and no network thread. So paho kee
 connection to the next, and a failure inside it arrives here as an exception rather than as silence.
 """
 
+import itertools
 import socket
 import ssl
 import time
@@ -18,14 +19,15 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
+from tinamou.link.pacing import Pacer, Publication
 from tinamou.link.settings import MqttSettings
 
 T = TypeVar("T")
 
 _ANSWER_S = 20
 _KEEPALIVE_S = 60
-_SESSION_S = 30 * 86_400
-_WRONG_VERSION = 132
+SESSION_S = 30 * 86_400
+_WRONG_VERSION, _NO_RETAINING = 132, 154
 _FINAL = 128, _WRONG_VERSION, 134, 135  # the reasons that speak of the version, the account or the rules
 _NOT_YET_VALID, _EXPIRED = 9, 10  # OpenSSL's verification codes
 
@@ -70,7 +72,8 @@ class Connection:
     """Connected when the constructor returns. A `LinkError` from any method has closed it.
 
     `will` is a topic and its retained payload. `limits` are MQTT 5 properties, such as `ReceiveMaximum`.
-    What has come waits in `inbox` and `answers`, also just before a failure.
+    What has come waits in `inbox` and `answers`, also just before a failure. A `session_s` of 0 ends any
+    session that the broker has for `client_id`, and leaves none behind.
     """
 
     def __init__(
@@ -79,19 +82,26 @@ class Connection:
         client_id: str,
         will: tuple[str, bytes] | None = None,
         manual_ack: bool = False,
+        session_s: int = SESSION_S,
         **limits: int,
     ) -> None:
         self._broker, self._url, self._v5 = broker, broker.settings.url, broker.settings.version != "3.1.1"
+        self._client_id = client_id
         self._verdict: Any = None  # on the connection
         self._granted: Answer | None = None
         self.inbox: deque[paho.MQTTMessage] = deque()
         self.answers: deque[Answer] = deque()
         self.most_in_flight = 20  # paho would hold back any more
         self.most_bytes: int | None = None
+        self.may_retain = True
+        self.session_resumed = False
+        self.session_s = session_s  # as granted. Under 3.1.1 a broker cannot say that it grants less.
+        self._pacer, self._numbers = Pacer(), itertools.count(1)
+        self._published: dict[int, Publication] = {}  # by paho's `mid`, until they are answered
         self._client = client = paho.Client(
             CallbackAPIVersion.VERSION2,
             client_id=client_id,
-            clean_session=None if self._v5 else False,
+            clean_session=None if self._v5 else not session_s,
             protocol=paho.MQTTv5 if self._v5 else paho.MQTTv311,
             reconnect_on_failure=False,
             manual_ack=manual_ack,
@@ -104,8 +114,8 @@ class Connection:
             client.tls_set_context(broker.tls)
         if will:
             client.will_set(*will, qos=1, retain=True)
-        session = _properties(PacketTypes.CONNECT, SessionExpiryInterval=_SESSION_S, **limits)
-        options: dict[str, Any] = {"clean_start": False, "properties": session} if self._v5 else {}
+        session = _properties(PacketTypes.CONNECT, SessionExpiryInterval=session_s, **limits)
+        options: dict[str, Any] = {"clean_start": not session_s, "properties": session} if self._v5 else {}
         with self._in_words():
             client.connect(self._url.host, self._url.port, _KEEPALIVE_S, **options)
             if isinstance(tcp := client.socket(), socket.socket):  # or each flight waits for a delayed ACK
@@ -123,11 +133,18 @@ class Connection:
             self._client.subscribe([(topic, how) for topic in topics])
         return self.wait_for(lambda: self._granted)
 
+    def unsubscribe(self, topics: Sequence[str]) -> None:
+        with self._in_words():
+            self._client.unsubscribe(list(topics))
+
     def publish(self, topic: str, payload: bytes, retain: bool = False, expiry_s: int | None = None) -> int:
         """The `mid` that its answer will carry. A break meanwhile shows at the next `poll`."""
         properties = _properties(PacketTypes.PUBLISH, MessageExpiryInterval=expiry_s) if expiry_s else None
+        number = next(self._numbers)
+        self._pacer.add(Publication(number, (topic, payload, 1, retain, properties if self._v5 else None)))
         with self._in_words():
-            return self._client.publish(topic, payload, 1, retain, properties if self._v5 else None).mid
+            self._send_due()
+        return number
 
     def acknowledge(self, message: paho.MQTTMessage) -> None:
         """For `manual_ack`. The broker keeps a message until then."""
@@ -137,6 +154,8 @@ class Connection:
     def poll(self, timeout_s: float) -> None:
         """Do the reading and writing that is due, waiting up to `timeout_s` for some."""
         with self._in_words():
+            self._send_due()
+            timeout_s = min(timeout_s, self._pacer.wait_s(time.monotonic()))
             if self._client.loop(timeout_s) or self._client.socket() is None:
                 raise self._why_closed()
 
@@ -150,11 +169,19 @@ class Connection:
             self.poll(1)
         return found
 
-    def close(self, goodbye: bool = True) -> None:
+    def end_session(self) -> None:
+        """Close, and have the broker forget the session."""
+        if self._v5:
+            self.close(properties=_properties(PacketTypes.DISCONNECT, SessionExpiryInterval=0))
+        else:  # 3.1.1 can say so only on connecting
+            self.close()
+            Connection(self._broker, self._client_id, session_s=0).close()
+
+    def close(self, goodbye: bool = True, properties: Properties | None = None) -> None:
         """Without a goodbye the broker publishes the last will."""
         with suppress(Exception):
             if goodbye:
-                self._client.disconnect()
+                self._client.disconnect(properties=properties)
                 self._client.loop(1)
         if open_socket := self._client.socket():
             open_socket.close()
@@ -162,8 +189,14 @@ class Connection:
         self._client.on_connect = self._client.on_subscribe = None
         self._client.on_publish = self._client.on_message = None
 
-    def _on_connect(self, _client: Any, _data: Any, _flags: Any, reason: Any, properties: Any) -> None:
-        self._verdict = reason
+    def _send_due(self) -> None:
+        while publication := self._pacer.take(time.monotonic()):
+            self._published[self._client.publish(*publication.arguments).mid] = publication
+
+    def _on_connect(self, _client: Any, _data: Any, flags: Any, reason: Any, properties: Any) -> None:
+        self._verdict, self.session_resumed = reason, flags.session_present
+        self.session_s = getattr(properties, "SessionExpiryInterval", self.session_s)
+        self.may_retain = bool(getattr(properties, "RetainAvailable", True))
         self.most_in_flight = min(self.most_in_flight, getattr(properties, "ReceiveMaximum", 20))
         self.most_bytes = getattr(properties, "MaximumPacketSize", None)
 
@@ -171,7 +204,9 @@ class Connection:
         self._granted = max(Answer(mid, reason.value, str(reason)) for reason in reasons)
 
     def _on_publish(self, _client: Any, _data: Any, mid: int, reason: Any, _properties: Any) -> None:
-        self.answers.append(Answer(mid, reason.value, str(reason)))
+        publication = self._published.pop(mid)
+        if not self._pacer.retries(publication, reason.value, time.monotonic()):
+            self.answers.append(Answer(publication.number, reason.value, str(reason)))
 
     def _on_message(self, _client: Any, _data: Any, message: paho.MQTTMessage) -> None:
         self.inbox.append(message)
@@ -188,8 +223,8 @@ class Connection:
                 f"The connection to the broker {self._url} was lost. "
                 f"If that repeats, check the network, and that nothing else connects as {self._broker.name}."
             )
-        wrong_version = verdict.value == _WRONG_VERSION
-        remedy = f"Set {keys.version} to 3.1.1" if wrong_version else "Check the username, password and port"
+        remedies = {_WRONG_VERSION: f"Set {keys.version} to 3.1.1", _NO_RETAINING: "Let it retain messages"}
+        remedy = remedies.get(verdict.value, "Check the username, password and port")
         kind = RefusedError if verdict.value in _FINAL else LinkError
         return kind(f"The broker {self._url} refuses {self._broker.name} ({verdict}). {remedy}.")
 

@@ -3,6 +3,8 @@
 The order: alerts and status; setups and class topics; waiting windows, oldest first; windows asked for again.
 Only a few windows are in flight at once, so an alert never queues behind many. A window stops waiting when
 the broker has acknowledged it with success, and in no other way.
+
+A setup goes ahead of the first window that uses it: on each connection, or on a metered link only once.
 """
 
 from collections import deque
@@ -14,18 +16,20 @@ from tinamou.link.connection import Answer
 from tinamou.link.obstacles import Obstacles
 from tinamou.link.parcels import Parcel
 from tinamou.link.resends import Resends
+from tinamou.link.saved_alerts import MOST_ALERTS
 from tinamou.link.settings import MqttSettings
-from tinamou.report.messages import Scores
+from tinamou.report.messages import Alert, Resend, Scores
 from tinamou.store.keeper import Keeper
 from tinamou.store.store import Store
 
 FLIGHT = 10
-MOST_ALERTS = 1000
 _FLIGHT_BYTES = 64_000
 _READ = 20  # windows at a time
 _BATCH_WINDOWS = 288
 _RESENDS_PER_DAY = 20_000
 _METERED_RESENDS_PER_DAY = 2000
+_REMEMBERED_SETUPS = 100
+_REQUESTS_SAVED_AS = "resend requests"
 
 
 class Outbox:
@@ -41,7 +45,16 @@ class Outbox:
         self._notices: dict[object, Parcel] = {}
         self._parked: dict[object, Parcel] = {}  # until the next retry
         self._ready: deque[Parcel] = deque()
-        self._setups_offered: set[str] = set()
+        self.delivered_alerts: set[Alert] = set()  # until the publisher takes them
+        self._setups_offered: set[str] = set()  # on this connection
+        self._setups_saved_as = f"setups at {mqtt.url}/{mqtt.prefix}"
+        self._setups_delivered = (
+            keeper.use(Store.recall, self._setups_saved_as, list[str], []) if metered else []
+        )
+        self._saved_requests = keeper.use(Store.recall, _REQUESTS_SAVED_AS, list[tuple[str, int, int]], [])
+        for stream, group in groupby(self._saved_requests, lambda saved: saved[0]):
+            self.resends.ask(stream, [(first, last) for _, first, last in group])
+        self._broker_forgot = False
         self._most_in_flight = 1
         self._after = 0  # how far this pass through the waiting windows has come
         self._generation: object = None  # the store's at the start of this pass; None calls for a new pass
@@ -53,12 +66,35 @@ class Outbox:
         if len(self._urgent) > MOST_ALERTS:
             del self._urgent[next(iter(self._urgent))]
 
+    def request(self, request: Resend, now_s: float) -> None:
+        self.resends.ask(request.stream, request.ranges)
+        # On a metered link, a request for a setup that has just gone out has only crossed it on the way.
+        for setup_id in set(request.setups) - (self._setups_offered if self._metered else set()):
+            if self.resends.allows_setup(now_s):
+                self._offer_setup(setup_id)
+        if request.setups:
+            self._keeper.use(Store.commit)
+
+    def save_requests(self) -> None:
+        """Keep for a later run what has been asked for and not yet acknowledged."""
+        under_way = [parcel.windows for parcel in (*self._ready, *self.flying.values()) if parcel.resent]
+        ranges = sorted(self.resends.ranges + [(one[0].stream, one[0].seq, one[-1].seq) for one in under_way])
+        if ranges != self._saved_requests:
+            self._saved_requests = ranges
+            self._keeper.use(Store.remember, _REQUESTS_SAVED_AS, ranges)
+
     def has_alert(self, now_s: float) -> bool:
         return any(parcel.expires_s and parcel.expires_s > now_s for parcel in self._urgent.values())
 
     @property
     def has_urgent(self) -> bool:
         return bool(self._urgent) or any(parcel.urgent for parcel in self.flying.values())
+
+    @property
+    def has_notices(self) -> bool:
+        """Whether a retained message waits or is unanswered."""
+        unsent = (*self._notices.values(), *self._parked.values(), *self.flying.values())
+        return any(parcel.retain and not parcel.urgent for parcel in unsent)
 
     @property
     def searching(self) -> bool:
@@ -71,7 +107,9 @@ class Outbox:
         waiting = self.flying or self._urgent or self._notices or self._ready or self.resends.pending
         return self._caught_up and not waiting
 
-    def connected(self, most_in_flight: int, most_bytes: int | None) -> None:
+    def connected(self, most_in_flight: int, most_bytes: int | None, broker_forgot: bool = False) -> None:
+        """`broker_forgot` means that it has lost the session, and so perhaps its retained messages."""
+        self._broker_forgot = broker_forgot
         self._most_in_flight, self._generation, self._caught_up = most_in_flight, None, False
         self._setups_offered.clear()
         self.obstacles.connected(most_bytes)
@@ -112,8 +150,15 @@ class Outbox:
             self._put_back(parcel)
             return
         self.obstacles.taken(parcel)
+        if parcel.alert:
+            self.delivered_alerts.add(parcel.alert)
+        if parcel.status:
+            self._keeper.use(Store.note_listed, parcel.status)
         if parcel.setup:
             self._keeper.use(Store.set_setup_waiting, parcel.setup, False)
+            if self._metered and parcel.setup not in self._setups_delivered:
+                self._setups_delivered = [*self._setups_delivered, parcel.setup][-_REMEMBERED_SETUPS:]
+                self._keeper.use(Store.remember, self._setups_saved_as, self._setups_delivered)
         if parcel.windows:
             self._keeper.use(Store.acknowledge, parcel.windows)
         self.progress += bool(parcel.setup or parcel.windows)
@@ -146,7 +191,13 @@ class Outbox:
     def _offer_setup(self, setup_id: str) -> None:
         self._setups_offered.add(setup_id)
         if setup := self._keeper.use(Store.offer_setup, setup_id):
-            self.post(parcels.setup_parcel(self._mqtt, setup))
+            self.post(parcels.setup_parcel(self._mqtt, setup, self._metered))
+
+    def _needs_setup(self, window: Scores) -> bool:
+        """A small model's setup costs little, and its subscribers may have no way to ask for it."""
+        if window.setup in self._setups_offered:
+            return False
+        return window.setup not in self._setups_delivered or (self._broker_forgot and window.v == 1)
 
     def _next_of(self, queue: dict[object, Parcel], now_s: float) -> Parcel | None:
         while queue:
@@ -163,7 +214,7 @@ class Outbox:
             self._read_more(now_s)
         while self._ready:
             parcel = self._ready[0]
-            for setup_id in {window.setup for window in parcel.windows} - self._setups_offered:
+            for setup_id in {window.setup for window in parcel.windows if self._needs_setup(window)}:
                 self._offer_setup(setup_id)
             if setup := self._next_of(self._notices, now_s):
                 return setup

@@ -14,10 +14,12 @@ from collections import deque
 from collections.abc import Callable
 
 from tinamou.link import parcels
-from tinamou.link.connection import Broker, Connection, LinkError
-from tinamou.link.outbox import MOST_ALERTS, Outbox
+from tinamou.link.class_topics import ClassTopics
+from tinamou.link.connection import SESSION_S, Broker, Connection, LinkError
+from tinamou.link.outbox import Outbox
 from tinamou.link.parcels import Parcel
 from tinamou.link.resends import MOST_REQUEST_BYTES, parse_request
+from tinamou.link.saved_alerts import MOST_ALERTS, SavedAlerts
 from tinamou.report.messages import Alert, Scores, Setup, State, Status, encode
 from tinamou.store.keeper import Keeper
 
@@ -28,6 +30,8 @@ _STATUS_GAP_S = 5  # the least, however often the problems change
 _ANSWER_S = 90
 _POLL_S = 0.5
 _LINGER_S = 2  # on a metered link, for a station to ask for what it lacks
+_LONG_LINGER_S = 8  # where the broker keeps no request until the next connection
+_SAVE_REQUESTS_S = 10  # how often the progress through them is saved
 _GOODBYE_S = 5
 _FIRST_WAIT_S = 0.5
 _MOST_WAIT_S = 60
@@ -53,10 +57,13 @@ class Publisher:
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._alerts: deque[Parcel] = deque(maxlen=MOST_ALERTS)
         self._newest: deque[tuple[Scores, Setup]] = deque(maxlen=1)
-        self._discovered: str | None = None  # the setup that Home Assistant knows
+        self._class_topics = ClassTopics(keeper, self._mqtt)
+        self._saved_alerts = SavedAlerts(keeper)
+        for alert, expires_s in self._saved_alerts.restore(lambda: status("online", None), now_s()).items():
+            self._alerts.append(parcels.alert_parcel(self._mqtt, alert, expires_s))
         self._failure: str | None = None
         self._status_stale = self._draining = self._slept = self._resend_refused = False
-        self._answered_s = 0.0
+        self._answered_s = self._requests_saved_s = 0.0
         self.connected = False
         self.settled = False  # since `drain`, all that could be sent has been
 
@@ -69,7 +76,9 @@ class Publisher:
         return self
 
     def alert(self, alert: Alert) -> None:
-        self._alerts.append(parcels.alert_parcel(self._mqtt, alert, self._now_s()))
+        expires_s = self._now_s() + parcels.ALERT_LIFE_S
+        self._saved_alerts.add(alert, expires_s)
+        self._alerts.append(parcels.alert_parcel(self._mqtt, alert, expires_s))
         self._wake.set()
 
     def window_closed(self, window: Scores, setup: Setup) -> None:
@@ -126,7 +135,10 @@ class Publisher:
         try:
             connection = self._connect()
             if not self._stopping.is_set():
-                self._serve(connection)
+                try:
+                    self._serve(connection)
+                finally:
+                    self._save_progress()
             planned = True
         except LinkError as fault:
             self._failure = str(fault)
@@ -154,8 +166,12 @@ class Publisher:
     def _serve(self, connection: Connection) -> None:
         if self._failure or not self._every_s:
             log.info("Connected to %s.", self._mqtt.url)
-        self.connected, self._failure, self._discovered, self.settled = True, None, None, False
-        self._outbox.connected(connection.most_in_flight, connection.most_bytes)
+        self.connected, self._failure, self.settled = True, None, False
+        forgot = not connection.session_resumed and connection.session_s >= SESSION_S
+        self._outbox.connected(connection.most_in_flight, connection.most_bytes, forgot)
+        self._class_topics.connected()
+        keeps_requests = connection.session_resumed and connection.session_s > (self._every_s or 0)
+        linger_s = _LINGER_S if keeps_requests else _LONG_LINGER_S
         busy_s = self._now_s()
         # On waking, the status at the end is enough, unless the visit turns out long.
         reported_s = busy_s - STATUS_S + _STEADY_S if self._slept and not self._draining else -math.inf
@@ -169,7 +185,7 @@ class Publisher:
             idle = self._exchange(connection)
             self.settled = draining and idle
             busy_s = busy_s if idle else now_s
-            if self._every_s and not draining and now_s - busy_s >= _LINGER_S:
+            if self._every_s and not draining and now_s - busy_s >= linger_s:
                 self._post_status("sleeping", self._every_s)
                 self._slept = self._finish(connection, _ANSWER_S)
                 return
@@ -190,6 +206,7 @@ class Publisher:
         """Send what is due, and take what has come. True if there was nothing to do."""
         outbox, now_s = self._outbox, self._now_s()
         self._collect()
+        self._post_class_topics(now_s)
         if not outbox.flying:
             self._answered_s = now_s
         while parcel := outbox.next(now_s):
@@ -202,13 +219,16 @@ class Publisher:
             while connection.answers:
                 self._answered_s = self._now_s()
                 outbox.answered(connection.answers.popleft(), self._answered_s)
+            asked = bool(connection.inbox)
             while connection.inbox:
                 message = connection.inbox.popleft()
                 if not message.retain and (request := parse_request(bytes(message.payload))):
-                    outbox.resends.ask(request.stream, request.ranges)
+                    outbox.request(request, now_s)
+            if asked or outbox.delivered_alerts or now_s - self._requests_saved_s >= _SAVE_REQUESTS_S:
+                self._save_progress()
         if outbox.flying and self._now_s() - self._answered_s > _ANSWER_S:
             raise LinkError(f"The broker {self._mqtt.url} stopped answering.")
-        return idle and not outbox.resends.pending
+        return idle and outbox.idle
 
     def _post_status(self, state: State, next_s: int | None) -> None:
         self._outbox.post(parcels.status_parcel(self._mqtt, self._status(state, next_s)))
@@ -217,11 +237,16 @@ class Publisher:
         """Take over what the worker's thread has left."""
         while self._alerts:
             self._outbox.post(self._alerts.popleft())
+
+    def _post_class_topics(self, now_s: float) -> None:
+        notices = []
         if self._newest:
-            window, setup = self._newest.pop()
-            notices = parcels.class_parcels(self._mqtt, window, setup)
-            if self._mqtt.home_assistant and self._discovered != setup.id:
-                self._discovered = setup.id
-                notices = parcels.discovery_parcels(self._mqtt, setup) + notices
-            for parcel in notices:
-                self._outbox.post(parcel)
+            notices = self._class_topics.parcels(*self._newest.pop(), not self._outbox.has_notices, now_s)
+        for parcel in notices + self._class_topics.counts_due(now_s):
+            self._outbox.post(parcel)
+
+    def _save_progress(self) -> None:
+        self._requests_saved_s = self._now_s()
+        self._saved_alerts.remove(self._outbox.delivered_alerts, self._requests_saved_s)
+        self._outbox.delivered_alerts.clear()
+        self._outbox.save_requests()

@@ -13,6 +13,7 @@ from tinamou.report.messages import Resend
 MOST_REQUEST_BYTES = 65_536
 MOST_RANGES = 2000
 WINDOWS_PER_S = 100
+_WINDOWS_PER_SETUP = 100  # what a setup takes from the allowance
 _DAY_S = 86_400
 
 
@@ -33,6 +34,18 @@ class Resends:
     def pending(self) -> bool:
         return bool(self._ranges and self._left)
 
+    @property
+    def ranges(self) -> list[tuple[str, int, int]]:
+        """What is still to be sent, each with its stream."""
+        return list(self._ranges)
+
+    def allows_setup(self, now_s: float) -> bool:
+        """If so, the setup is counted against the day's allowance."""
+        self._renew_allowance(now_s)
+        if allowed := self._left > 0:
+            self._left = max(0, self._left - _WINDOWS_PER_SETUP)
+        return allowed
+
     def ask(self, stream: str, ranges: Iterable[tuple[int, int]]) -> None:
         merged: list[tuple[str, int, int]] = []
         asked = [(stream, first, last) for first, last in ranges if first <= last]
@@ -45,8 +58,7 @@ class Resends:
 
     def due(self, now_s: float, limit: int) -> tuple[str, int, int, int] | None:
         """The stream, first and last `seq`, and how many windows of them may go now."""
-        if now_s >= self._day_ends_s:
-            self._left, self._day_ends_s = self._per_day, now_s + _DAY_S
+        self._renew_allowance(now_s)
         return (*self._ranges[0], min(limit, self._left)) if self.pending and now_s >= self._next_s else None
 
     def met(self, count: int, up_to: int, now_s: float) -> None:
@@ -55,3 +67,7 @@ class Resends:
         self._ranges[:1] = [(stream, up_to + 1, last)] if up_to < last else []
         self._left -= count
         self._next_s = max(self._next_s, now_s - 1) + count / WINDOWS_PER_S
+
+    def _renew_allowance(self, now_s: float) -> None:
+        if now_s >= self._day_ends_s:
+            self._left, self._day_ends_s = self._per_day, now_s + _DAY_S

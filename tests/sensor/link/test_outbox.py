@@ -3,9 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rigs.simulation import MQTT, PaperBroker, Simulation, seqs
-from tinamou.link.outbox import FLIGHT, MOST_ALERTS
+from tinamou.link.outbox import FLIGHT
 from tinamou.link.parcels import ALERT_LIFE_S, Parcel, status_parcel
 from tinamou.link.resends import MOST_RANGES, WINDOWS_PER_S, Resends, parse_request
+from tinamou.link.saved_alerts import MOST_ALERTS
 from tinamou.report.batch import decode_batch
 from tinamou.store.store import Store
 

@@ -57,6 +57,7 @@ def test_every_topic_follows_the_schema_and_only_the_right_ones_are_retained(tmp
         sensor.ensemble.scores = itertools.repeat([1] * 20)
         sensor.hear(1)
         heard.wait_for("class", 20)
+        wait_until(lambda: any(message.topic.endswith("/state") for message in heard.messages), "the counts")
         sensor.miss(10)
         wait_for_delivery(sensor)
         heard.wait_for("class", 20, where=lambda message: message["detections"] is None)

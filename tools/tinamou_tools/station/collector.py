@@ -12,13 +12,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from paho.mqtt.client import MQTTMessage
+from sqlalchemy import select
 
 from tinamou.errors import TinamouError
 from tinamou.link.connection import Broker, LinkError, RefusedError
-from tinamou.report.messages import Scores, encode
-from tinamou_tools.station import ledger, schema, totals
+from tinamou.report.messages import Scores, Setup, encode
+from tinamou_tools.station import gaps, ledger, schema, totals
 from tinamou_tools.station.database import Database, DatabaseError, read_facts, upsert
-from tinamou_tools.station.gaps import Asker
 from tinamou_tools.station.intake import Delivery, Refusal
 from tinamou_tools.station.subscription import UNACKNOWLEDGED, Subscription
 
@@ -36,14 +36,19 @@ _WARNINGS_PER_REPORT = 10
 
 
 class Collector:
-    """`republish` is a prefix under which the windows of batches go out again as `scores`."""
+    """`republish` is a prefix under which batches and packed setups go out again as JSON."""
 
     def __init__(self, database: Database, broker: Broker, republish: str | None = None) -> None:
         self._database, self._republish = database, republish
         self._broker, self._mqtt = broker, broker.settings
         with database.reading() as db:  # so that two databases never share a session
             self._client_id = f"station/{read_facts(db)['id']:x}"
-        self._asker = Asker()
+        self._asker = gaps.Asker()
+        self._needed_setups: set[tuple[str, str]] = (
+            set()
+        )  # by sensor and id, until they are known to be stored
+        self._heard_sensors: set[str] = set()  # their status may have to be fetched
+        self._failed: set[str] = set()  # what has failed since the last report, and so is in the log
         self._tally: Counter[str] = Counter()
         self._reported_s = time.monotonic()
         self._quiet_s = self._chores_s = self._beat_s = -float("inf")
@@ -84,6 +89,9 @@ class Collector:
         self._quiet_s, self._chores_s = -float("inf"), time.monotonic()
         work, flood = True, UNACKNOWLEDGED  # whatever waited for this connection may have been a flood
         try:
+            with self._surviving("Looking for missing setups"), self._database.reading() as db:
+                self._heard_sensors |= set(db.scalars(select(schema.sensors.c.sensor)))
+                self._needed_setups |= gaps.setups_in_use(db)
             while not self.stopping.is_set():
                 subscription.receive(_POLL_S)
                 now_s = time.monotonic()
@@ -95,32 +103,58 @@ class Collector:
                 else:
                     flood += sum(not message.retain for message in subscription.inbox)
                     self._take(subscription, prompt=now_s - self._quiet_s < _PROMPT_S)
-                if quiet and (work or now_s - self._chores_s >= _CHORES_S):
+                if quiet and (work or self._asker.in_a_hurry or now_s - self._chores_s >= _CHORES_S):
                     work = self._chores(subscription)
                 elif now_s - self._chores_s >= _BUSY_CHORES_S:
                     while self._chores(subscription) and time.monotonic() - now_s < _BUSY_CHORES_S / 3:
                         pass
-            with self._database.writing() as db:
-                totals.refresh(db)
+            self._total_up()
         finally:
-            subscription.close()
+            subscription.leave()
+
+    @contextmanager
+    def _surviving(self, job: str) -> Iterator[None]:
+        """One bad row or message may spoil a job, but must not stop the collection for the whole fleet."""
+        try:
+            yield
+        except (LinkError, DatabaseError):
+            raise
+        except Exception:
+            if job not in self._failed:
+                log.exception("%s failed. Collecting goes on.", job)
+            self._failed.add(job)
 
     def _take(self, subscription: Subscription, prompt: bool) -> None:
-        inbox, prefix = subscription.inbox, self._mqtt.prefix
+        inbox = subscription.inbox
         retained = inbox[0].retain  # such a message can be of any age
-        delivery, messages, unpacked, cells = Delivery(prompt=prompt and not retained), [], [], 0
+        delivery, messages, cells = Delivery(prompt=prompt and not retained), [], 0
+        unpacked: list[Scores | Setup] = []
         while inbox and inbox[0].retain == retained and cells < _CELLS_PER_COMMIT:
             messages.append(message := inbox.popleft())
             before = len(delivery.items)
-            unpacked += delivery.take(prefix, message.topic, bytes(message.payload))
+            unpacked += self._decode(message, delivery)
+            if message.topic.split("/")[-2] == "packed-setup":
+                unpacked += [item for item in delivery.items[before:] if isinstance(item, Setup)]
             cells += sum(10 + len(getattr(item, "classes", ())) for item in delivery.items[before:])
         self._commit(delivery, messages)
+        self._heard_sensors |= {item.sensor for item in delivery.items}
+        self._needed_setups |= {
+            (item.sensor, item.setup) for item in delivery.items if isinstance(item, Scores)
+        }
         if not retained:
-            self._asker.heard({item.sensor for item in delivery.items}, time.monotonic())
+            self._asker.note(delivery.items, time.monotonic())
         if self._republish:
             self._pass_on(subscription, unpacked)
         for message in messages:
             subscription.acknowledge(message)
+
+    def _decode(self, message: MQTTMessage, delivery: Delivery) -> list[Scores]:
+        """Add a message to the delivery. Returns its windows if it is a batch."""
+        try:
+            return delivery.take(self._mqtt.prefix, message.topic, bytes(message.payload))
+        except Exception as fault:  # whatever the decoders did not foresee
+            delivery.refusals.append(_malformed(message, fault))
+            return []
 
     def _commit(self, delivery: Delivery, messages: Sequence[MQTTMessage]) -> None:
         if not (delivery.items or delivery.refusals):
@@ -135,11 +169,9 @@ class Collector:
             for message in messages:
                 alone = Delivery(prompt=delivery.prompt)
                 if len(messages) > 1:
-                    alone.take(self._mqtt.prefix, message.topic, bytes(message.payload))
+                    self._decode(message, alone)
                 else:
-                    alone.refusals.append(
-                        Refusal("malformed", message.topic, repr(fault), bytes(message.payload))
-                    )
+                    alone.refusals.append(_malformed(message, fault))
                 self._commit(alone, [message] if len(messages) > 1 else [])
             return
         for refusal in receipt.refusals[: max(0, _WARNINGS_PER_REPORT - self._tally["set aside"])]:
@@ -152,29 +184,60 @@ class Collector:
         counts = {"new": receipt.new, "repeated": receipt.repeated, "given a true time": receipt.repaired}
         self._tally.update(counts | {"set aside": len(receipt.refusals)})
 
-    def _pass_on(self, subscription: Subscription, windows: Sequence[Scores]) -> None:
-        for window in windows:
-            subscription.send(f"{self._republish}/{window.sensor}/scores", encode(window))
+    def _pass_on(self, subscription: Subscription, items: Sequence[Scores | Setup]) -> None:
+        for item in items:
+            kind = f"setup/{item.id}" if isinstance(item, Setup) else "scores"
+            subscription.send(
+                f"{self._republish}/{item.sensor}/{kind}", encode(item), isinstance(item, Setup)
+            )
         subscription.flush()
 
     def _chores(self, subscription: Subscription) -> bool:
         """Whether there may be more to do."""
-        with self._database.writing() as db:
-            now_s = time.monotonic()
-            requests, refreshed = self._asker.requests(db, now_s), totals.refresh(db)
-            if now_s - self._beat_s >= HEARTBEAT_S:
-                self._beat_s = now_s
+        with self._surviving("Asking for what is missing"):
+            self._ask(subscription)  # first, because a metered sensor does not wait long
+        refreshed = self._total_up()
+        if time.monotonic() - self._beat_s >= HEARTBEAT_S:
+            self._beat_s = time.monotonic()
+            with self._database.writing() as db:
                 upsert(db, schema.facts, [{"name": "connected_s", "value": int(time.time())}])
-        for sensor, request in requests:
-            subscription.send(self._mqtt.topic(sensor, "resend"), encode(request))
-        subscription.flush()
-        self._tally["requests to resend"] += len(requests)
         self._chores_s = time.monotonic()
         if self._chores_s - self._reported_s >= _REPORT_S:
             self._report()
+        return refreshed
+
+    def _ask(self, subscription: Subscription) -> None:
+        """A missing setup is looked for at the broker first, which costs its sensor nothing."""
+        now_s, topic = time.monotonic(), self._mqtt.topic
+        with self._database.writing() as db:
+            self._needed_setups = missing = gaps.missing_setups(db, self._needed_setups)
+            subscription.want_retained(
+                topic(sensor, f"{kind}/{setup_id}")
+                for sensor, setup_id in missing
+                for kind in ("setup", "packed-setup")
+            )
+            requests = self._asker.requests(db, now_s, None if subscription.fetching else missing)
+        for sensor, request in requests:
+            subscription.send(topic(sensor, "resend"), encode(request))
+        subscription.flush()
+        self._tally["requests to resend"] += len(requests)
+        subscription.want_retained(topic(sensor, "status") for sensor in self._heard_sensors)
+        self._heard_sensors = set()
+        subscription.fetch_retained(now_s)
+
+    def _total_up(self) -> bool:
+        """Whether there may be more to do."""
+        refreshed = 0
+        with self._surviving("Totalling"), self._database.writing() as db:
+            refreshed = totals.refresh(db)
         return refreshed > 0
 
     def _report(self) -> None:
         if counts := +self._tally:
             log.info("Windows: %s.", ", ".join(f"{count} {what}" for what, count in counts.items()))
         self._tally, self._reported_s = Counter(), time.monotonic()
+        self._failed.clear()
+
+
+def _malformed(message: MQTTMessage, fault: Exception) -> Refusal:
+    return Refusal("malformed", message.topic, repr(fault), bytes(message.payload))

@@ -2,16 +2,20 @@
 
 import logging
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from tinamou.errors import SettingsError, UsageError
-from tinamou.link.connection import Broker, Connection, Keys, RefusedError
+from tinamou.link.connection import Broker, Connection, Keys, LinkError, RefusedError
 from tinamou.link.settings import BrokerUrl, MqttSettings
 
 log = logging.getLogger(__name__)
 
 UNACKNOWLEDGED = 500  # how far the broker may run ahead, and so how many messages can share a commit
-_KINDS = "setup/+", "scores", "batch", "status"
+_KINDS = "setup/+", "packed-setup/+", "scores", "batch", "status"
+_FETCHED_AT_ONCE = 5  # EMQX Serverless allows a client 10 subscriptions, and AWS IoT 8 in one request
+_FETCH_S = 1.0
 
 
 def broker_at(url: str, **settings: Any) -> Broker:
@@ -31,7 +35,38 @@ class Subscription(Connection):
     def __init__(self, broker: Broker, client_id: str) -> None:
         super().__init__(broker, client_id, manual_ack=True, ReceiveMaximum=UNACKNOWLEDGED)
         self._mqtt, self._unanswered, self._complained = broker.settings, 0, False
+        self._seen: set[str] = set()  # the topics that have come, or were wanted
+        self._wanted: list[str] = []
+        self._fetching: list[str] = []
+        self._fetch_ends_s = 0.0
         self.renew()
+
+    @property
+    def fetching(self) -> bool:
+        return bool(self._wanted or self._fetching)
+
+    def want_retained(self, topics: Iterable[str]) -> None:
+        """Have `fetch_retained` try each of these once, unless it has come on this connection."""
+        unseen = sorted(set(topics) - self._seen)
+        self._seen.update(unseen)
+        self._wanted += unseen
+
+    def fetch_retained(self, now_s: float) -> None:
+        """Subscribe to a few wanted topics for a moment. AWS IoT gives a wildcard no retained messages."""
+        if self._fetching and now_s >= self._fetch_ends_s:
+            self.unsubscribe(self._fetching)
+            self._fetching = []
+        if self._wanted and not self._fetching:
+            self._fetching, self._wanted = self._wanted[:_FETCHED_AT_ONCE], self._wanted[_FETCHED_AT_ONCE:]
+            self._fetch_ends_s = now_s + _FETCH_S
+            self.subscribe(self._fetching)  # a refusal costs nothing, as the sensor is asked next
+
+    def leave(self) -> None:
+        """Close, with no subscription of `fetch_retained` left in the session."""
+        if self._fetching:
+            with suppress(LinkError):
+                self.unsubscribe(self._fetching)
+        self.close()
 
     def renew(self) -> None:
         """Each time, the broker hands out the retained setups and statuses."""
@@ -50,11 +85,12 @@ class Subscription(Connection):
         while count < len(self.inbox) < UNACKNOWLEDGED:
             count = len(self.inbox)
             self.poll(0.002)
+        self._seen.update(message.topic for message in self.inbox if message.payload)
 
-    def send(self, topic: str, payload: bytes) -> None:
+    def send(self, topic: str, payload: bytes, retain: bool = False) -> None:
         """paho ignores a broker's Receive Maximum, and a broker may hang up on whoever exceeds it."""
         self.flush(self.most_in_flight - 1)
-        self.publish(topic, payload)
+        self.publish(topic, payload, retain)
         self._unanswered += 1
 
     def flush(self, left: int = 0) -> None:
