@@ -30,9 +30,12 @@ class DatabaseError(TinamouError):
 
 
 class Database:
-    """A `writable` one is made or upgraded as it opens. Any other cannot be changed through this object."""
+    """A `writable` one is made or upgraded as it opens. Any other cannot be changed through this object.
 
-    def __init__(self, address: str, writable: bool = False) -> None:
+    With `any_revision`, which backups use, the tables are neither checked nor made.
+    """
+
+    def __init__(self, address: str, writable: bool = False, any_revision: bool = False) -> None:
         url = _url(address)
         self.file = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
         self.name = str(self.file or url.set(drivername="postgresql", query={}))  # with no password
@@ -45,6 +48,8 @@ class Database:
             event.listen(self.engine, "connect", _read_write if writable else _read_only)
         else:
             raise DatabaseError(f"{self.file} does not exist. Check --database, or run 'collect' first.")
+        if any_revision:
+            return
         with self.writing() if writable else self.reading() as db:
             self._check_revision(db, writable)
         if writable and self.file:  # only now is the file known to be ours
@@ -75,12 +80,7 @@ class Database:
         self.engine.dispose()
 
     def _check_revision(self, db: Connection, writable: bool) -> None:
-        tables = set(inspect(db).get_table_names())
-        found = (
-            db.scalar(text("SELECT version_num FROM alembic_version"))
-            if "alembic_version" in tables
-            else None
-        )
+        tables, found = set(inspect(db).get_table_names()), revision_of(db)
         if found == schema.REVISION:
             return
         if (found and not found.isdigit()) or (not found and tables & set(schema.metadata.tables)):
@@ -89,13 +89,7 @@ class Database:
             raise DatabaseError(f"{self.name} was written by a newer release. Upgrade Tinamou.")
         if not writable:
             raise DatabaseError(f"{self.name} is empty or from an older release. Run 'collect' on it first.")
-        from alembic import command
-        from alembic.config import Config
-
-        logging.getLogger("alembic").setLevel(logging.WARNING)
-        config = Config(attributes={"connection": db})
-        config.set_main_option("script_location", f"{__package__}:migrations")
-        command.upgrade(config, "head")
+        upgrade(db)
         self.is_new = not found
 
     @contextmanager
@@ -122,6 +116,23 @@ class Database:
         except DBAPIError as fault:
             reason = str(fault.orig).partition("\n")[0].rstrip(".")
             raise DatabaseError(f"{self.name}: {reason}. Check --database, and its disk or server.") from None
+
+
+def revision_of(db: Connection) -> str | None:
+    if not inspect(db).has_table("alembic_version"):
+        return None
+    found: str | None = db.scalar(text("SELECT version_num FROM alembic_version"))
+    return found
+
+
+def upgrade(db: Connection, revision: str = "head") -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    logging.getLogger("alembic").setLevel(logging.WARNING)
+    config = Config(attributes={"connection": db})
+    config.set_main_option("script_location", f"{__package__}:migrations")
+    command.upgrade(config, revision)
 
 
 def upsert(db: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
