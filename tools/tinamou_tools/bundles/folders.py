@@ -5,7 +5,7 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tinamou.model.bundle import MANIFEST_FILE
+from tinamou.model.bundle import MANIFEST_FILE, file_sha256
 
 
 def float_folder(bundle_folder: Path) -> Path:
@@ -23,7 +23,8 @@ def keep_earlier(bundle_folder: Path) -> Path | None:
     if not (folder / MANIFEST_FILE).is_file():
         return None
     made = datetime.fromtimestamp((folder / MANIFEST_FILE).stat().st_mtime, UTC)
-    kept = Path(f"{folder}.earlier", f"{made:%Y%m%dT%H%M%SZ}")
+    # The hash tells apart two bundles that were made within one second.
+    kept = Path(f"{folder}.earlier", f"{made:%Y%m%dT%H%M%SZ}-{file_sha256(folder / MANIFEST_FILE)[:8]}")
     if not kept.exists():  # else an interrupted run kept it, and may have replaced the original since
         draft = kept.with_suffix(".part")
         for source in filter(Path.exists, (folder, float_folder(folder))):
