@@ -11,6 +11,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # A shell starts background jobs deaf to Ctrl-C, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# No test may download from BirdNET's makers, even by mistake. This address is refused before any connection.
+os.environ["TINAMOU_BIRDNET_URL"] = "none://tests-do-not-download"
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,6 @@
 import csv
+import os
+import re
 
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ from ai_edge_litert.interpreter import Interpreter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rigs.birdnet import LABELS, birdnet_model
+from rigs.birdnet import LABELS, birdnet_model, tone
 from rigs.commands import tinamou, tools
 from rigs.whistles import dense_network
 from tinamou.audio.recordings import read_segments
@@ -82,11 +84,37 @@ def test_a_table_can_keep_its_own_names(choose):
     ]
 
 
-def test_unknown_names_get_their_lines_and_the_nearest(choose):
+def test_unknown_names_get_their_lines_and_what_may_be_meant(choose):
     with pytest.raises(UsageError) as refusal:
         choose("Parus major\n\nTurdus merla\nSylvia melanocephala")
-    assert "line 3: 'Turdus merla' (nearest: 'Turdus merula')" in str(refusal.value)
-    assert "line 4: 'Sylvia melanocephala' (nearest: 'Curruca melanocephala')" in str(refusal.value)
+    assert "line 3: 'Turdus merla' (nearest: 'Turdus merula'," in str(refusal.value)
+    assert "line 4: 'Sylvia melanocephala' (if its genus has changed, it may be 'Curruca m" in str(
+        refusal.value
+    )
+
+
+@pytest.mark.parametrize(
+    ("written", "offered"),
+    [
+        ("Carduelis cannabina", ["Linaria cannabina"]),
+        ("Carduelis_cannabina", ["Linaria cannabina"]),
+        ("Carduelis chloris", ["Chloris chloris"]),
+        ("Parus ater", ["Periparus ater"]),
+        ("Parus caeruleus_Eurasian Blue Tit", ["Cyanistes caeruleus"]),
+        ("Delichon urbica", ["Delichon urbicum"]),
+        ("Corvus corone cornix", ["Corvus cornix"]),
+        ("Grey Heron", ["Ardea cinerea"]),
+        ("Turdus meurla", ["Turdus merula"]),
+        ("Parus palustris", []),  # a tit, a warbler, a wren and a frog have this epithet
+        ("Gypaetus barbatus", []),  # BirdNET lacks these two
+        ("Turdus ravidus", []),
+    ],
+)
+def test_another_bird_is_not_offered_for_an_unknown_name(choose, written, offered):
+    labels = birdnet_model().with_name(LABELS).read_text().splitlines()
+    with pytest.raises(UsageError) as refusal:
+        choose(written, labels)
+    assert re.findall("'([^']+)'", str(refusal.value)) == [written, *offered]
 
 
 def test_a_name_that_fits_two_classes_is_not_guessed(choose):
@@ -132,6 +160,38 @@ def test_a_model_of_another_kind_is_refused(custom, width, bias, cause):
     assert not custom.with_name("out").exists()
 
 
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("Frogs_Params.csv", "Hidden units,Audio speed,BirdNET Model version\r\n0,2.0,V2.4\r\n"),
+        ("Frogs.birdnet.train-params.csv", "Parameter,Value\nBandpass filter maximum,15000\nAudio speed,2\n"),
+    ],
+)
+def test_a_classifier_hears_sound_at_the_speed_of_its_training(custom, name, settings):
+    custom.write_bytes(dense_network(np.tile(tone(2000, 3, 48_000) / 7200, (3, 1)), np.full(3, -5)))
+    custom.with_name(name).write_text(settings)
+    classifier = Classifier(imported(custom))
+    assert classifier.score(tone(1000, 6, 48_000))[0] == pytest.approx(0.993, abs=1e-3)
+    assert classifier.score(tone(2000, 6, 48_000))[0] == pytest.approx(0.007, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ("Hidden units,Audio speed\n0,10.0", "audio speed of 10, so it needs 30 s"),
+        ("Hidden units,Audio speed\n0,0.1", "audio speed of 0.1, so it listens above 24 kHz"),
+        ("Hidden units,Audio speed\n0,fast", "'Audio speed' is 'fast'"),
+        ("Parameter,Value\nBandpass filter minimum,500", "bandpass filter from 500 to 15000 Hz"),
+        ("", "does not hold training settings"),
+    ],
+)
+def test_training_settings_that_a_bundle_cannot_follow_are_refused(custom, settings, cause):
+    custom.with_name("Frogs_Params.csv").write_text(settings)
+    with pytest.raises(UsageError, match=cause):
+        imported(custom)
+    assert not custom.with_name("out").exists()
+
+
 def test_birdnet_itself_needs_a_list(tmp_path):
     with pytest.raises(UsageError, match=r"6522 classes.*--classes"):
         import_birdnet(birdnet_model(), tmp_path, species=None, labels=None, threshold=0.25)
@@ -157,7 +217,7 @@ def test_analyze_gives_birdnets_own_confidences(data, tmp_path):
     }
     assert {row["label"]: float(row["score"]) for row in rows} == pytest.approx(expected, abs=1e-4)
     assert max(expected.values()) > 0.01
-    assert "not for commercial use" in load_bundle(tmp_path).manifest.provenance["licence"]
+    assert "not for commercial use" in load_bundle(tmp_path).manifest.terms
 
 
 def test_an_import_keeps_the_bundle_that_it_replaces(custom):
@@ -165,6 +225,13 @@ def test_an_import_keeps_the_bundle_that_it_replaces(custom):
     assert imported(custom).manifest != first
     (kept,) = custom.with_name("out.earlier").glob("*/out")
     assert load_bundle(kept).manifest == first
+
+
+def test_two_bundles_made_in_one_second_are_both_kept(custom):
+    for threshold in 0.3, 0.4, 0.5:
+        os.utime(imported(custom, threshold=threshold).folder / "model.yaml", (1e9, 1e9))
+    kept = [load_bundle(folder) for folder in custom.with_name("out.earlier").glob("*/out")]
+    assert sorted(bundle.manifest.classes[0].threshold for bundle in kept) == [0.3, 0.4]
 
 
 def test_a_trained_model_is_never_replaced_by_an_import(custom):

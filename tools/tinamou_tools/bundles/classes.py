@@ -1,6 +1,5 @@
 """A BirdNET model's labels as a bundle's classes, and those of them that a species list names."""
 
-import difflib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,10 +9,12 @@ import msgspec
 from tinamou.errors import UsageError
 from tinamou.model.bundle import ModelClass
 from tinamou_tools.bundles.species_list import Wanted, fold, read_species
+from tinamou_tools.bundles.suggestions import suggest
 
 _NOT_WILDLIFE = {
     "Dog", "Engine", "Environmental", "Fireworks", "Gun", "Human non-vocal", "Human vocal", "Human whistle",
     "Noise", "Power tools", "Siren",
+    "Canis familiaris", "Homo sapiens",  # as BirdNET 3.0 names them
 }  # fmt: skip
 _FAULTS_SHOWN = 5
 
@@ -22,11 +23,9 @@ def listed_classes(labels: Sequence[str], species: Path) -> list[ModelClass]:
     """The classes that a species list names, in its order, each once."""
     classes = all_classes(labels)
     outputs: dict[str, set[int]] = defaultdict(set)
-    spellings: dict[str, str] = {}
     for label, entry in zip(labels, classes, strict=True):
         for name in filter(None, [label, label.partition("_")[0], entry.common_name]):
             outputs[fold(name)].add(entry.output)
-            spellings[fold(name)] = name
 
     chosen: dict[int, ModelClass] = {}
     unknown: list[Wanted] = []
@@ -46,7 +45,7 @@ def listed_classes(labels: Sequence[str], species: Path) -> list[ModelClass]:
         names = {"name": wanted.label or entry.name, "common_name": wanted.common_name or entry.common_name}
         chosen.setdefault(entry.output, msgspec.structs.replace(entry, **names))
     if unknown:
-        raise _unknown_error(species, unknown, spellings)
+        raise _unknown_error(species, unknown, classes)
     return list(chosen.values())
 
 
@@ -61,21 +60,18 @@ def all_classes(labels: Sequence[str]) -> list[ModelClass]:
             ModelClass(
                 name=first if split else label,
                 output=output,
-                kind="interference" if first == second and first in _NOT_WILDLIFE else "target",
+                kind="interference" if split and first in _NOT_WILDLIFE else "target",
                 common_name=second or None if split else None,
             )
         )
     return classes
 
 
-def _unknown_error(species: Path, unknown: list[Wanted], spellings: dict[str, str]) -> UsageError:
-    faults = []
-    for wanted in unknown[:_FAULTS_SHOWN]:
-        name = wanted.name[:80]
-        # A renamed genus is the usual cause, and a common name, where there is one, survives it.
-        known = [key for key in map(fold, [wanted.common_name, name.partition("_")[2]]) if key in spellings]
-        nearest = (known or difflib.get_close_matches(fold(name), spellings, n=1, cutoff=0))[0]
-        faults.append(f"line {wanted.line}: '{name}' (nearest: '{spellings[nearest]}')")
+def _unknown_error(species: Path, unknown: list[Wanted], classes: Sequence[ModelClass]) -> UsageError:
+    faults = [
+        f"line {wanted.line}: '{wanted.name[:80]}'{suggest(wanted, classes)}"
+        for wanted in unknown[:_FAULTS_SHOWN]
+    ]
     more = f"; and {len(unknown) - len(faults)} more" if len(unknown) > len(faults) else ""
     return UsageError(
         f"{species}, {'; '.join(faults)}{more}.\n"

@@ -1,37 +1,27 @@
-"""The files that come with a BirdNET model, as the makers' archive and BirdNET-Analyzer lay them out."""
+"""The files that come with a BirdNET model, as the makers and BirdNET-Analyzer name them and lay them out."""
 
 import re
 from pathlib import Path
 
 from tinamou.errors import UsageError
-from tinamou_tools.labels.sheets import read_text
+from tinamou_tools.labels.sheets import Sheet, cell, find_sheet, read_text, tidy
 
 
-def find_labels(model: Path) -> Path:
-    stem = re.sub(r"(_MData)?_Model(_\w+)?$", "", model.stem, flags=re.IGNORECASE)
-    names = [f"{model.stem}_Labels.txt", f"{stem}_Labels.txt", "labels/en_us.txt"]
-    if found := _beside(model, *names):
-        return found
-    raise UsageError(f"{model} has no {stem}_Labels.txt beside it. Name its labels file with --labels.")
+def find_labels(model: Path) -> Path | None:
+    stem = re.sub(r"(_MData)?_Model(_\w+)?$|_(FP32|FP16|INT8)\w*$", "", model.stem, flags=re.IGNORECASE)
+    names = [f"{model.stem}_Labels.txt", f"{stem}_Labels.txt", f"{stem}_Labels.csv"]
+    if model.name.startswith(("audio-model", "meta-model")):  # the makers' archive
+        names.append("labels/en_us.txt")
+    return find_beside(model, *names)
 
 
-def read_labels(path: Path) -> list[str]:
-    """A label for each output, such as 'Turdus merula_Eurasian Blackbird'."""
-    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
-
-
-def find_range_model(model: Path) -> Path:
+def find_range_model(model: Path) -> Path | None:
     # The name of version 2 of the range model sorts after that of version 1.
-    analyzers = sorted(model.parent.glob("*_MData_Model*.tflite"), reverse=True)
-    if found := _beside(model, "meta-model.tflite") or next(iter(analyzers), None):
-        return found
-    raise UsageError(
-        f"{model} has no range model beside it, which coordinates need. Give --range-model BirdNET 2.4's "
-        "meta-model.tflite or MData file, or leave out the coordinates and list the species with --classes."
-    )
+    analyzers = sorted(model.parent.glob("[!.]*_MData_Model*.tflite"), reverse=True)
+    return find_beside(model, "meta-model.tflite") or next(iter(analyzers), None)
 
 
-def _beside(model: Path, *names: str) -> Path | None:
+def find_beside(model: Path, *names: str) -> Path | None:
     """The first of these files that exists, in upper or lower case."""
     for name in names:
         wanted = model.parent / name
@@ -39,3 +29,27 @@ def _beside(model: Path, *names: str) -> Path | None:
             if path.name.lower() == wanted.name.lower():
                 return path
     return None
+
+
+def read_labels(path: Path) -> list[str]:
+    """A label for each output, such as 'Turdus merula_Eurasian Blackbird'."""
+    text = read_text(path)
+    if sheet := find_sheet(path, text, lambda keys: "sciname" in keys):
+        return _from_table(sheet)
+    return [label for line in text.splitlines() if (label := tidy(line))]
+
+
+def _from_table(sheet: Sheet) -> list[str]:
+    """BirdNET 3.0's table. `idx` is a row's output, so the table may have been sorted in a spreadsheet."""
+    index, scientific, common = (sheet.column([key]) for key in ("idx", "sciname", "comname"))
+    labels = {}
+    for position, (number, cells) in enumerate(sheet.rows):
+        output = str(position) if index is None else cells[index]
+        name = cell(cells, scientific)
+        if not name or not output.isdecimal() or int(output) in labels:
+            raise UsageError(
+                f"{sheet.path}, line {number}: it needs a sci_name and an idx of its own. Use the makers' "
+                "table, unedited."
+            )
+        labels[int(output)] = f"{name}_{cell(cells, common) or name}"
+    return [labels[output] for output in sorted(labels)]

@@ -106,13 +106,17 @@ def region_around(squares: Collection[Square]) -> Region:
 
 def whereabouts(site: Site) -> str:
     """Such as '46.55 N, 6.08 E, about 210 km from Zurich', by which swapped coordinates are noticed."""
-    distance_km, city = min((_distance_km(site, city), city.name) for city in _cities())
+    city = nearest_city(site)
     place = f"{_hemisphere(site.latitude, 'NS')}, {_hemisphere(site.longitude, 'EW')}"
-    return f"{place}, about {max(round(distance_km, -1), 10):,.0f} km from {city}"
+    return f"{place}, about {max(round(distance_km(site, city), -1), 10):,.0f} km from {city.name}"
+
+
+def nearest_city(site: Site) -> Site:
+    return min(_cities(), key=lambda city: distance_km(site, city))
 
 
 def _cities() -> Sequence[Site]:
-    """The cities that time zones are named after. The table gives them as +4723+00832, in degrees and minutes."""
+    """The cities that name time zones. The table places them as +4723+00832, in degrees and minutes."""
     cities = []
     for line in files("tzdata.zoneinfo").joinpath("zone.tab").read_text("utf-8").splitlines():
         if not line.startswith("#"):
@@ -127,7 +131,7 @@ def _from_minutes(text: str) -> float:
     return int(text[:-2]) + int(text[0] + text[-2:]) / 60
 
 
-def _distance_km(one: Site, other: Site) -> float:
+def distance_km(one: Site, other: Site) -> float:
     first, second, apart = map(math.radians, (one.latitude, other.latitude, one.longitude - other.longitude))
     cosine = math.sin(first) * math.sin(second) + math.cos(first) * math.cos(second) * math.cos(apart)
     return EARTH_RADIUS_KM * math.acos(max(-1, min(cosine, 1)))
