@@ -19,14 +19,16 @@ from pathlib import Path
 
 from tinamou.audio.inbox import Inbox
 from tinamou.audio.recorder import Recorder
+from tinamou.audio.segments import Missed
 from tinamou.config import Equipment, load_equipment
 from tinamou.errors import TinamouError
 from tinamou.link.publisher import Publisher
 from tinamou.replay import Replay, UnfinishedError, plan
+from tinamou.store.boots import Resumption
 from tinamou.store.clips import Clips
 from tinamou.store.export import Export
 from tinamou.store.keeper import Keeper
-from tinamou.store.store import Resumption, Store
+from tinamou.store.store import Store
 from tinamou.system.clock import Clock
 from tinamou.system.health import board_serial
 from tinamou.system.service import Service
@@ -44,7 +46,7 @@ class Pipeline:
     export: Export
     vitals: Vitals
     service: Service
-    from_s: float | None  # where an earlier run in this boot left the time line
+    from_s: float | None  # where the time line stands, after an earlier run in this boot
 
 
 @contextmanager
@@ -66,7 +68,14 @@ def pipeline(equipment: Equipment, clock: Clock, live: bool) -> Iterator[Pipelin
         stack.callback(worker.finish)
         stack.callback(service.stopping)
         service.ready()
-        yield Pipeline(worker, keeper, publisher, Export(keeper), vitals, service, past.until_s)
+        from_s = past.until_s
+        if from_s is not None and (now_s := clock.uptime_s()) > from_s:
+            # The gap is a window of its own. If the store was put back from a copy, the gap overlaps windows
+            # that were sent meanwhile, and a station that prefers those must lose no new scores with it.
+            worker.take(Missed(from_s, now_s, "stopped"), live_epoch(clock))
+            worker.finish()
+            from_s = now_s
+        yield Pipeline(worker, keeper, publisher, Export(keeper), vitals, service, from_s)
 
 
 def listen(config_path: Path) -> None:
@@ -81,7 +90,7 @@ def listen(config_path: Path) -> None:
         recorder.start(line.from_s)
         while not (stopping.is_set() or recorder.stuck):
             item, epoch = inbox.get(timeout_s=1), live_epoch(clock)
-            line.keeper.use(Store.set_clock, epoch)
+            line.keeper.use(Store.set_clock, epoch, clock.uptime_s())
             if item:
                 line.worker.take(item, epoch)
                 line.service.feed_watchdog()  # only here, so that it vouches for recorder, worker and store

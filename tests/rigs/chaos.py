@@ -5,12 +5,14 @@ import random
 import subprocess
 import time
 from collections import Counter
+from contextlib import closing
 from datetime import datetime, timedelta
 
 from rigs.commands import TINAMOU
 from rigs.mosquitto import wait_until
 from rigs.simulation import timeless, write_settings
 from rigs.whistles import HIGH_HZ, LOW_HZ, recording, whistle_bundle
+from tinamou.store.schema import connect_read_only
 
 LENGTH_S = 95  # not a whole number of segments or windows
 
@@ -56,10 +58,10 @@ def check_windows(heard, replayer):
     """Every second once, numbered without a gap, and the same whenever repeated. Returns the windows."""
     windows = {}
     for message in heard.json("scores"):
-        assert timeless(windows.setdefault(message["seq"], message)) == timeless(message)
-        assert message["stream"] == next(iter(windows.values()))["stream"]
-    assert sorted(windows) == list(range(1, len(windows) + 1))
-    ordered = [windows[seq] for seq in sorted(windows)]
+        first = windows.setdefault((message["stream"], message["seq"]), message)
+        assert timeless(first) == timeless(message)
+    assert all(seq == 1 or (stream, seq - 1) in windows for stream, seq in windows)
+    ordered = sorted(windows.values(), key=lambda window: window["start"])
     assert sum(window["listened_s"] for window in ordered) == replayer.recordings * LENGTH_S
     assert sum(sum(window["classes"]["low"]["bins"]) for window in ordered) == replayer.recordings * 10
     return ordered
@@ -75,6 +77,12 @@ def final_status(heard, replayer):
         return [s for s in heard.json("status")[before:] if s["state"] == "offline" and "streams" in s][-1:]
 
     return wait_until(goodbye, "the last status")[0]
+
+
+def last_seqs(replayer):
+    """Of every stream in the store. One status lists only 20 of them."""
+    with closing(connect_read_only(replayer.state / "store.sqlite")) as db:
+        return dict(db.execute("SELECT stream, last FROM streams"))
 
 
 def storm(folder, broker, kills, seed=0, advance=lambda amount: None):
@@ -105,16 +113,19 @@ def storm(folder, broker, kills, seed=0, advance=lambda amount: None):
             replayer.add(3)
         if not broker.process:
             broker.start()
-        ((stream, held),) = final_status(heard, replayer)["streams"].items()
+        final_status(heard, replayer)
+        held = last_seqs(replayer)
 
         # A broker that dies takes acknowledged messages with it. A station asks for those again.
-        lacking = set(range(1, held["last"] + 1)) - {message["seq"] for message in heard.json("scores")}
+        lacking = {(stream, seq) for stream, last in held.items() for seq in range(1, last + 1)}
+        lacking -= {(message["stream"], message["seq"]) for message in heard.json("scores")}
+        for stream in {stream for stream, _ in lacking}:
+            ranges = [[seq, seq] for own, seq in sorted(lacking) if own == stream]
+            heard.publish("tinamou/s1/resend", {"v": 1, "stream": stream, "ranges": ranges})
         if lacking:
-            request = {"v": 1, "stream": stream, "ranges": [[seq, seq] for seq in sorted(lacking)]}
-            heard.publish("tinamou/s1/resend", request)
             final_status(heard, replayer)
         windows = check_windows(heard, replayer)
-        assert len(windows) == held["last"]
+        assert len(windows) == sum(held.values())
         repeats = len(heard.raw("scores")) - len(windows)
     return {
         **counts,

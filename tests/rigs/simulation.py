@@ -117,7 +117,7 @@ class Simulation:
         self.end_s = item.end_s
         if not self.publisher:
             self.clock.at_s = self.end_s
-        self.keeper.use(Store.set_clock, epoch := live_epoch(self.clock))
+        self.keeper.use(Store.set_clock, epoch := live_epoch(self.clock), self.clock.uptime_s())
         self.line.worker.take(item, epoch)
         self.line.export.tick(self.clock.uptime_s())
 
@@ -190,4 +190,6 @@ def seqs(parcels):
 def timeless(message):
     """A `scores` message, as JSON or a dict, without what may differ when it is sent twice."""
     fields = json.loads(message) if isinstance(message, bytes) else message
-    return {key: value for key, value in fields.items() if key not in ("start", "end", "clock", "clock_set_s")}
+    return {
+        key: value for key, value in fields.items() if key not in ("start", "end", "clock", "clock_set_s")
+    }

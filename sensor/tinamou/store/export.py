@@ -11,7 +11,7 @@ from tinamou.report.batch import encode_batch
 from tinamou.report.messages import Scores
 from tinamou.report.results import MAX_BATCHES, SUFFIX, write_results
 from tinamou.store.keeper import Keeper
-from tinamou.store.schema import fact, set_fact
+from tinamou.store.rows import fact, set_fact
 from tinamou.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def _export(store: Store, spool: Path) -> float:
         batches.append(encode_batch(more))
         windows += more
     if windows:
-        setups = [store.setup(one) for one in dict.fromkeys(window.setup for window in windows)]
+        setups = list(filter(None, map(store.setup, dict.fromkeys(window.setup for window in windows))))
         try:
             write_results(spool, windows[0], setups, batches)
         except OSError as fault:  # the keeper would take it for a fault of the store
@@ -55,4 +55,4 @@ def _export(store: Store, spool: Path) -> float:
             return _RETRY_S
         set_fact(store.db, "exported", after)
         store.commit()
-    return 0 if after < store.newest_id() else _EVERY_S
+    return 0 if windows and after < store.newest_id() else _EVERY_S

@@ -1,26 +1,31 @@
 """The store as the daemon sees it: shared between threads, and never failing.
 
     on disk      the normal state
-    damaged      the file is set aside, and a new one takes over its readable, undelivered windows
+    damaged      the file is set aside, and a new one takes over what can be read of it
     in memory    the disk is full, read-only or gone; a bounded store takes over until `retry_disk` succeeds
 
-Each new store numbers its windows in a new stream, so no number is ever used twice.
+Each store that is opened numbers its windows in a new stream, so no number is ever used twice. A mistake in a
+query is neither damage nor a failing disk. It is raised, and the store stays as it is.
 """
 
 import logging
 import os
 import secrets
 import sqlite3
+import sys
 import tempfile
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
+
+import msgspec
 
 from tinamou.errors import SettingsError, TinamouError
 from tinamou.store import retention
 from tinamou.store.rescue import rescue, write_back
+from tinamou.store.rows import damage_problem, fact, set_fact
 from tinamou.store.schema import UNREADABLE, DamageError, connect
 from tinamou.store.store import Store
 from tinamou.system.health import disk_free_mb
@@ -32,12 +37,13 @@ log = logging.getLogger(__name__)
 
 FILE = "store.sqlite"
 MEMORY_BYTES = 20_000_000
-_RESCUED_TO_MEMORY = 10_000  # windows: five weeks of them
-_RESCUED_TO_DISK = 200_000
+STATUS_FILE = "status.json"
+_RESCUING = "rescuing.sqlite"  # a damaged file, until all that can be read of it is in the new store
 _DAMAGED_KEPT = 3
 _ROOM_MB = 5  # to go back to the disk; with less it would fail again at once, and start yet another stream
 _FAULTS = (*UNREADABLE, OSError)
-_DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_ERROR}
+_DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}
+_MISTAKES = {sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG}
 
 
 class Keeper:
@@ -57,6 +63,9 @@ class Keeper:
         try:
             self._store = self._open_disk()
         except _FAULTS as fault:
+            if _is_mistake(fault):
+                self._claim.release()
+                raise
             if attended and (isinstance(fault, PermissionError) or _is_another_users(folder)):
                 self._claim.release()
                 raise SettingsError(
@@ -75,8 +84,11 @@ class Keeper:
                 if self.unwritable:
                     break
                 try:
-                    return method(self._store, *args, **kwargs)
+                    with _checked_for_damage(self._store.db):
+                        return method(self._store, *args, **kwargs)
                 except _FAULTS as fault:
+                    if _is_mistake(fault):
+                        raise
                     self._fall_back(fault, may_renew=not attempt)
             return method(self._store, *args, **kwargs)
 
@@ -94,7 +106,8 @@ class Keeper:
             disk = None
             try:
                 disk = self._open_disk()
-                write_back(self._store, disk)
+                with _checked_for_damage(disk.db):
+                    write_back(self._store, disk)
             except (*_FAULTS, TinamouError) as fault:
                 if disk:
                     disk.db.close()
@@ -114,10 +127,13 @@ class Keeper:
                 "and a restart loses those not sent. Free some space, check state_dir, or replace the card."
             )
         if self._damaged():
+            outcome = self.use(lambda store: fact(store.db, "rescued", str, ""))
             problems.append(
-                "The store was damaged and has been set aside. The card may be failing. "
+                f"The store was damaged and has been set aside. {outcome}The card may be failing. "
                 "Copy the damaged-* files out of the state folder, then delete them."
             )
+        if damage := self.use(lambda store: damage_problem(store.db)):
+            problems.append(damage)
         if squeezed := self.use(lambda store: retention.problem(store.db)):
             problems.append(
                 "Memory is full too, so old scores are given up." if self.unwritable else squeezed
@@ -133,51 +149,72 @@ class Keeper:
 
     def _open_disk(self) -> Store:
         self._claim.claim()
+        rescuing, is_new = (self.folder / _RESCUING).exists(), not self._path.exists()
         store = Store(connect(self._path), self._board, self._cap_bytes)
         try:
-            if self._opened:
-                store.start_afresh()
-            else:
-                store.close_leftover()
+            with _checked_for_damage(store.db):
+                if self._opened:
+                    store.rescued_head = self._store.rescued_head
+                    store.drop_leftover()  # it has been counted in memory
+                else:
+                    store.close_leftover()
+                if rescuing:
+                    self._finish_rescue(store)
+                elif is_new and not self._opened and (lost := _last_backlog(self.folder)):
+                    log.error("%s has gone, with about %d undelivered window(s).", self._path, lost)
         except BaseException:
             store.db.close()
             raise
         self._opened = True
         return store
 
+    def _finish_rescue(self, store: Store) -> None:
+        """A start after a power cut repeats this, because the file keeps its name until the end."""
+        source = self.folder / _RESCUING
+        roomy = (disk_free_mb(self.folder) or 0) * 1_000_000 > 2 * source.stat().st_size
+        copied, held = rescue(source, store, sys.maxsize, with_history=roomy)
+        if held is None:
+            held = _last_backlog(self.folder)
+        lost = "an unknown number" if held is None else max(0, held - copied)
+        outcome = f"Of its undelivered windows, {copied} were rescued and {lost} could not be read. "
+        set_fact(store.db, "rescued", outcome)
+        if isinstance(lost, int):
+            retention.count_given_up(store.db, {"damaged_windows": lost})
+        store.commit()
+        log.error("%sThe damaged file is kept as %s.", outcome, self._keep_damaged(source).name)
+
     def _fall_back(self, fault: Exception, may_renew: bool = True) -> None:
         if self._opened:
             self._store.db.close()
-        source = self._path
         if may_renew and _is_damage(fault):
-            renewed = None
             try:
-                source = self._set_aside(fault)
-                renewed = self._open_disk()
-                rescue(source, renewed, _RESCUED_TO_DISK, intact=False)
-                self._store = renewed
+                self._set_aside(fault)
+                self._store = self._open_disk()
                 return
             except _FAULTS as further:
                 fault = further
-                if renewed:
-                    renewed.db.close()
-        self._store = Store(connect(None), self._board, MEMORY_BYTES)
-        self.unwritable = getattr(fault, "strerror", None) or str(fault)
+        memory = Store(connect(None), self._board, MEMORY_BYTES)
+        memory.rescued_head = self._store.rescued_head if self._opened else None
+        self._store, self.unwritable = memory, getattr(fault, "strerror", None) or str(fault)
         log.error("%s cannot be written: %s.", self._path, self.unwritable)
-        rescue(source, self._store, _RESCUED_TO_MEMORY, intact=source == self._path and not _is_damage(fault))
+        for source in (self.folder / _RESCUING, self._path):
+            rescue(source, memory, MEMORY_BYTES // 2, with_history=False)
 
-    def _set_aside(self, fault: Exception) -> Path:
+    def _set_aside(self, fault: Exception) -> None:
+        log.error("%s is damaged (%s), and is set aside.", self._path, fault)
+        if (self.folder / _RESCUING).exists():  # the rescue into this file did not finish, and starts again
+            self._keep_damaged(self._path)
+        else:
+            _rename_store(self._path, self.folder / _RESCUING)
+
+    def _keep_damaged(self, path: Path) -> Path:
         # A fault that repeats must not fill the disk. The largest files hold the most.
         for old in sorted(self._damaged(), key=lambda path: -path.stat().st_size)[_DAMAGED_KEPT - 1 :]:
             log.warning("Deleting %s, the smallest of the damaged stores.", old)
             Path(f"{old}-wal").unlink(missing_ok=True)
             old.unlink()
-        aside = self.folder / f"damaged-{secrets.token_hex(4)}.sqlite"
-        self._path.rename(aside)
-        with suppress(FileNotFoundError):
-            Path(f"{self._path}-wal").rename(f"{aside}-wal")
-        log.error("%s is damaged (%s). It is set aside as %s.", self._path, fault, aside.name)
-        return aside
+        _rename_store(path, kept := self.folder / f"damaged-{secrets.token_hex(4)}.sqlite")
+        return kept
 
     def _damaged(self) -> list[Path]:
         try:
@@ -194,6 +231,39 @@ def _is_another_users(folder: Path) -> bool:
     except OSError as fault:
         return isinstance(fault, PermissionError)
     return False
+
+
+def _rename_store(path: Path, to: Path) -> None:
+    # The log goes first, because a new store deletes a log that has no file.
+    with suppress(FileNotFoundError):
+        Path(f"{path}-wal").rename(f"{to}-wal")
+    path.rename(to)
+
+
+def _last_backlog(folder: Path) -> int | None:
+    """How many windows were undelivered when the daemon last wrote its status file."""
+    try:
+        return int(msgspec.json.decode((folder / STATUS_FILE).read_bytes())["status"]["health"]["backlog"])
+    except (OSError, msgspec.DecodeError, LookupError, TypeError, ValueError):
+        return None
+
+
+@contextmanager
+def _checked_for_damage(db: sqlite3.Connection) -> Iterator[None]:
+    """A damaged index can fail a sound query as if it were mistaken. SQLite's own check tells them apart."""
+    try:
+        yield
+    except sqlite3.Error as fault:
+        if _is_mistake(fault):
+            db.rollback()
+            if (verdict := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+                raise DamageError(" ".join(verdict.split())) from fault
+        raise
+
+
+def _is_mistake(fault: Exception) -> bool:
+    code = getattr(fault, "sqlite_errorcode", None) or 0
+    return code & 0xFF in _MISTAKES or isinstance(fault, sqlite3.ProgrammingError | sqlite3.InterfaceError)
 
 
 def _is_damage(fault: Exception) -> bool:

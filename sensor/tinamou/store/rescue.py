@@ -1,50 +1,76 @@
 """Moving what can be read from one store into another, when a disk fails and when it comes back."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tinamou.report.windows import Epoch, summarise
-from tinamou.store import retention
-from tinamou.store.schema import UNREADABLE, connect_read_only, fact, set_fact
+from msgspec.structs import replace
+
+from tinamou.report.messages import Scores
+from tinamou.store import boots, retention
+from tinamou.store.rows import fact, set_fact
+from tinamou.store.schema import UNREADABLE, Boot, DamageError, connect_read_only, readable_rows, thaw
 from tinamou.store.store import Store
 
+_DELIVERED_KEPT = 10_000  # five weeks of windows, which a station may still ask for
+_MOST_FAILURES = 20_000  # ids in a row that cannot be read, before the rest of the file counts as lost
+_PER_COMMIT = 500
+_SHARED_FACTS = "SELECT name, body FROM facts WHERE name IN ('deployment', 'board') OR name LIKE 'value %'"
 
-def rescue(path: Path, target: Store, limit: int, intact: bool) -> None:
-    """Copy up to `limit` undelivered windows out of a failed file, skipping whatever cannot be read."""
+
+class Rescued(NamedTuple):
+    """Counts of undelivered windows. `held` is None if the file no longer says how many it had."""
+
+    copied: int
+    held: int | None
+
+
+def rescue(path: Path, target: Store, room_bytes: int, with_history: bool) -> Rescued:
+    """Copy the open and undelivered windows out of a failed file, skipping whatever cannot be read.
+
+    `with_history` adds segment scores and the newest delivered windows. It is safe to repeat.
+    """
     try:
-        db = connect_read_only(path)
-    except UNREADABLE:
-        return
+        db = connect_read_only(path, salvage=True)
+    except (*UNREADABLE, OSError):
+        return Rescued(0, None)
     with closing(db):
         source = Store(db, target.board, 0)
         _copy_knowledge(source, target)
-        for (row,) in _rows(db, f"SELECT id FROM outbox ORDER BY id LIMIT {limit}"):
-            try:
-                ((_, window),) = source.windows(row - 1, 1)
-                setup = source.setup(window.setup)
-            except (*UNREADABLE, ValueError):
+        exported, copied = 0, 0
+        with suppress(*UNREADABLE):
+            exported = fact(db, "exported", int, 0)
+        ids = _readable_ids(db)
+        history = set(ids[-_DELIVERED_KEPT:] if with_history else ())
+        for count, row_id in enumerate(ids, 1):
+            # Where the outbox cannot be read, the window is sent again, which does no harm.
+            waiting = _row(db, "SELECT 1 FROM outbox WHERE id = ?", row_id, unreadable=(1,)) is not None
+            if not (waiting or row_id in history):
                 continue
-            target.add_setup(setup)
-            target.add_window(window, None)
-            if row % 500 == 0:
+            if retention.used_bytes(target.db) > room_bytes:
+                break
+            if new_id := _copy_window(source, target, row_id, waiting, with_history):
+                copied += waiting
+                if row_id <= exported and with_history:
+                    set_fact(target.db, "exported", new_id)
+            if count % _PER_COMMIT == 0:
                 target.commit()
-        if intact:
-            with suppress(*UNREADABLE):
-                _rescue_open_window(source, target)
-    target.commit()
-
-
-def _rescue_open_window(source: Store, target: Store) -> None:
-    """The very window that the file will make of it at a later start, so that it never counts twice."""
-    draft = source.leftover()
-    for head in draft.cut_short() if draft else ():
-        if number := source.next_number(head.setup.sensor):
-            target.add_setup(head.setup)
-            target.add_window(summarise(head, *number), head.entries)
+        head = None
+        with suppress(*UNREADABLE):
+            head = source.leftover()
+        if head:
+            target.add_lone_window(head)
             target.rescued_head = head
+        held = _row(db, "SELECT count(*) FROM outbox WHERE id > ?", 0)
+        if held and held[0] == copied and with_history:  # otherwise the recordings are better scored again
+            target.db.executemany(
+                "INSERT OR IGNORE INTO replayed VALUES (?, ?)",
+                list(readable_rows(db, "SELECT recording, done_s FROM replayed")),
+            )
+    target.commit()
+    return Rescued(copied, held[0] if held else None)
 
 
 def write_back(memory: Store, disk: Store) -> None:
@@ -55,7 +81,8 @@ def write_back(memory: Store, disk: Store) -> None:
     after = 0
     while found := memory.windows(after, 100):
         for after, window in found:
-            disk.add_setup(memory.setup(window.setup))
+            if setup := memory.setup(window.setup):
+                disk.add_setup(setup)
             disk.add_window(window, memory.entries(window.stream, window.seq))
             if after not in waiting:
                 disk.acknowledge([window])
@@ -67,19 +94,63 @@ def write_back(memory: Store, disk: Store) -> None:
     disk.save([], None, dict(memory.db.execute("SELECT * FROM replayed")))
 
 
+def _readable_ids(db: sqlite3.Connection) -> Sequence[int]:
+    """Each id is looked up on its own, because a scan ends at the first bad page."""
+    ids, next_id, failures = [], 1, 0
+    while failures < _MOST_FAILURES:
+        row = _row(db, "SELECT id FROM windows WHERE id >= ? ORDER BY id LIMIT 1", next_id, unreadable=(0,))
+        if row is None:
+            break
+        if row[0] >= next_id:
+            ids.append(row[0])
+        failures = 0 if row[0] >= next_id else failures + 1
+        next_id = min(max(row[0], next_id) + 1, 2**63 - 1)
+    return ids
+
+
+def _copy_window(source: Store, target: Store, row_id: int, waiting: bool, with_segments: bool) -> int | None:
+    """Return its id in `target`, or None if it cannot be read."""
+    setup = None
+    try:
+        window = thaw((_row(source.db, "SELECT body FROM windows WHERE id = ?", row_id) or (b"",))[0], Scores)
+    except DamageError:
+        return None
+    with suppress(*UNREADABLE):  # without its setup it is still worth sending, as the station may have that
+        setup = source.setup(window.setup)
+    if setup:
+        target.add_setup(setup)
+    new_id = target.add_window(window, None)
+    if not waiting:
+        target.db.execute("DELETE FROM outbox WHERE id = ?", (new_id,))
+    if with_segments and (row := _row(source.db, "SELECT body FROM segments WHERE id = ?", row_id)):
+        target.db.execute("INSERT OR IGNORE INTO segments VALUES (?, ?)", (new_id, row[0]))
+    return new_id
+
+
 def _copy_knowledge(source: Store, target: Store) -> None:
-    """The deployment, and when each boot was."""
-    deployment = None
-    with suppress(*UNREADABLE):
-        deployment = fact(source.db, "deployment", tuple[str, str], ("", ""))
-    if deployment and deployment[1]:
-        set_fact(target.db, "deployment", deployment)
-    for boot, utc_s, clock in _rows(source.db, "SELECT boot, utc_s, clock FROM boots"):
-        if clock in ("synced", "unsynced") and isinstance(utc_s, int):
-            target.set_clock(Epoch(boot, utc_s, clock))
+    """The deployment, the remembered values, and when each boot was."""
+    target.db.executemany(
+        "REPLACE INTO facts VALUES (?, ?)",
+        [row for row in readable_rows(source.db, _SHARED_FACTS) if isinstance(row[1], bytes)],
+    )
+    for (body,) in readable_rows(source.db, "SELECT body FROM boots"):
+        try:
+            boot = thaw(body, Boot)
+        except DamageError:
+            continue
+        if (known := boots.read_boot(target.db, boot.epoch.boot)) is None:
+            boots.write_boot(target.db, replace(boot, after=target.newest_id()))
+        elif _is_later(boot, known):
+            boots.correct(target.db, known, boot.epoch)
 
 
-def _rows(db: sqlite3.Connection, query: str) -> Iterator[Any]:
-    """As far as they can be read."""
-    with suppress(*UNREADABLE):
-        yield from db.execute(query)
+def _is_later(boot: Boot, known: Boot) -> bool:
+    first, second = ((one.epoch.clock == "synced", one.epoch.set_at_s) for one in (boot, known))
+    return first > second
+
+
+def _row(db: sqlite3.Connection, query: str, value: int, unreadable: Any = None) -> Any:
+    try:
+        return db.execute(query, (value,)).fetchone()
+    except UNREADABLE:
+        return unreadable

@@ -3,9 +3,8 @@
 import sqlite3
 from collections import Counter
 
-from tinamou.store.schema import fact, set_fact
+from tinamou.store.rows import DAY_S, REPORTED_S, fact, odometer_s, set_fact
 
-DAY_S = 86_400
 KEEP_S = 400 * DAY_S
 _JOURNAL_BYTES = 2_500_000
 _STEP = 20  # windows at a time
@@ -22,9 +21,8 @@ _ORDER = (
 )
 
 
-def odometer_s(db: sqlite3.Connection) -> int:
-    row = db.execute("SELECT odometer_s FROM windows ORDER BY id DESC LIMIT 1").fetchone()
-    return int(row[0]) if row else 0
+def used_bytes(db: sqlite3.Connection) -> int:
+    return (_pragma(db, "page_count") - _pragma(db, "freelist_count")) * _pragma(db, "page_size")
 
 
 def given_up(db: sqlite3.Connection) -> dict[str, int]:
@@ -39,7 +37,7 @@ def count_given_up(db: sqlite3.Connection, counts: dict[str, int]) -> None:
 def problem(db: sqlite3.Connection) -> str | None:
     """For a week after the cap last cost something."""
     kind, at_s = fact(db, "squeezed", tuple[str, int], ("", 0))
-    if not kind or odometer_s(db) - at_s > 7 * DAY_S:
+    if not kind or odometer_s(db) - at_s > REPORTED_S:
         return None
     what = {
         "delivered_segments": "the segment scores of delivered windows",
@@ -60,15 +58,17 @@ def expire(db: sqlite3.Connection) -> None:
 
 
 def keep_within(db: sqlite3.Connection, cap_bytes: int) -> None:
-    def pragma(name: str) -> int:
-        return int(db.execute(f"PRAGMA {name}").fetchone()[0])
-
-    most_pages = (cap_bytes - _JOURNAL_BYTES) // pragma("page_size")
+    most_bytes = cap_bytes - _JOURNAL_BYTES
     for _ in range(_MOST_STEPS):
-        if pragma("page_count") - pragma("freelist_count") <= most_pages or not _give_up_some(db):
+        if used_bytes(db) <= most_bytes or not _give_up_some(db):
             break
-    if (excess := min(pragma("page_count") - most_pages, pragma("freelist_count"), 10_000)) > 0:
-        db.executescript(f"PRAGMA incremental_vacuum({excess})")
+    excess = _pragma(db, "page_count") - most_bytes // _pragma(db, "page_size")
+    if (pages := min(excess, _pragma(db, "freelist_count"), 10_000)) > 0:
+        db.executescript(f"PRAGMA incremental_vacuum({pages})")
+
+
+def _pragma(db: sqlite3.Connection, name: str) -> int:
+    return int(db.execute(f"PRAGMA {name}").fetchone()[0])
 
 
 def _give_up_some(db: sqlite3.Connection) -> bool:

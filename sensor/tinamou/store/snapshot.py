@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from tinamou.report.messages import Scores, Status
 from tinamou.report.windows import Epoch, repair, tenths
-from tinamou.store.keeper import Keeper
+from tinamou.store.keeper import STATUS_FILE, Keeper
 from tinamou.store.store import Store
 
-FILE = "status.json"
+FILE = STATUS_FILE
 _DAY_S = 86_400
-_MOST_READS = 30
+_MOST_READS = 100
 
 
 class Detected(Struct, frozen=True, kw_only=True):
@@ -81,7 +81,8 @@ class LastDay:
 
     def _lean(self, window: Scores) -> Scores:
         self._length_s += window.length_s
-        return replace(window, classes={name: one for name, one in window.classes.items() if one.detections})
+        classes = {name: replace(one, segments=()) for name, one in window.classes.items() if one.detections}
+        return replace(window, classes=classes, recordings=())
 
 
 def write_snapshot(folder: Path, snapshot: Snapshot) -> None:

@@ -27,7 +27,11 @@ def run_boots(folder, count, segments=40):
 
 
 def on_card(boot):
-    return [window for results in read_results(boot) for window in results.windows]
+    return in_order(window for results in read_results(boot) for window in results.windows)
+
+
+def in_order(windows):
+    return sorted(windows, key=lambda window: window.start)
 
 
 def test_each_boot_exports_what_the_one_before_left_with_its_setups(tmp_path, spool):
@@ -75,7 +79,7 @@ def test_the_quota_costs_only_collected_files_and_the_rest_waits(tmp_path, spool
     mark_collected(tmp_path, result_files(tmp_path))
     assert not uncollected(tmp_path)
     carry(spool, tmp_path, 2 * 4096)
-    assert collected + on_card(tmp_path) == windows
+    assert in_order(collected + on_card(tmp_path)) == windows
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from rigs.simulation import NEW_YEAR_S, FakeClock, PaperBroker, Simulation, seqs
-from tinamou import daemon
 from tinamou.errors import TinamouError
 from tinamou.report.messages import HeldRange
 from tinamou.store import keeper
@@ -54,20 +53,19 @@ def test_the_time_from_a_kill_to_the_restart_is_missed_as_stopped(tmp_path):
     with Simulation(tmp_path, clock=sensor.clock) as sensor:
         sensor.hear(20)
         efforts = [(w.uptime_s, w.listened_s, w.missed_s) for w in sensor.windows()]
-        assert efforts == [(0, 60, {}), (60, 200, {"stopped": 40})]
+        assert efforts == [(0, 60, {}), (60, 0, {"stopped": 40}), (100, 200, {})]
         assert sensor.status().health.restarts == 1
 
 
-def test_a_new_name_or_board_starts_a_stream_and_old_windows_keep_their_name(tmp_path, monkeypatch):
-    for run, (name, board) in enumerate([("a", "1"), ("a", "1"), ("b", "1"), ("b", "2"), ("a", "1")]):
-        monkeypatch.setattr(daemon, "board_serial", lambda board=board: board)
+def test_each_start_begins_a_stream_and_old_windows_keep_their_name(tmp_path):
+    for run, name in enumerate("aaba"):
         with Simulation(tmp_path, f"sensor: {name}", clock=FakeClock(f"boot{run}")) as sensor:
-            sensor.hear(30)
+            sensor.hear(60)
             windows, streams, sent = sensor.windows(), sensor.status().streams, PaperBroker(sensor).send()
-    assert numbers(windows) == [(0, 1), (0, 2), (1, 1), (2, 1), (3, 1)]
-    assert [parcel.topic.split("/")[1] for parcel in sent if parcel.windows] == list("aabba")
+    assert numbers(windows) == [(stream, seq) for stream in range(4) for seq in (1, 2)]
+    assert [parcel.topic.split("/")[1] for parcel in sent if parcel.windows] == list("aaaabbaa")
     assert streams[windows[0].stream] == HeldRange(first=1, last=2)
-    assert streams[windows[2].stream] == HeldRange(first=1, last=1, sensor="b")
+    assert streams[windows[4].stream] == HeldRange(first=1, last=2, sensor="b")
 
 
 def test_the_deployment_changes_with_the_site_and_the_setup_never_gives_its_place(tmp_path):
@@ -87,14 +85,14 @@ def test_a_late_sync_repairs_the_boots_windows_and_sends_them_again(tmp_path):
     with Simulation(tmp_path, clock=FakeClock("later", 900, synced=False)) as sensor:
         broker = PaperBroker(sensor)
         sensor.hear(30)
-        assert seqs(broker.exchange()) == [1, 2]
+        assert seqs(broker.exchange()) == [1, 1]
         sensor.hear(30)
-        assert seqs(broker.send()) == [3]  # on its way as a guess when the sync comes
+        assert seqs(broker.send()) == [2]  # on its way as a guess when the sync comes
         sensor.clock.boot_utc_s, sensor.clock.synced = NEW_YEAR_S + 100, True
         sensor.hear(50)
         again = [window for parcel in broker.exchange() for window in parcel.windows]
         assert sensor.windows()[0].clock == "unsynced"
-    assert [(window.seq, window.clock) for window in again] == [(seq, "synced") for seq in (2, 3, 4, 5)]
+    assert [(window.seq, window.clock) for window in again] == [(seq, "synced") for seq in (1, 2, 3, 4)]
     assert [f"{window.end:%Y %M:%S}" for window in again] == [
         "2027 06:40",
         "2027 11:40",
@@ -112,7 +110,7 @@ def test_a_store_from_a_newer_release_is_refused_and_left_alone(tmp_path):
     Simulation(tmp_path).stop()
     path = tmp_path / "state" / keeper.FILE
     with closing(sqlite3.connect(path)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
     before = path.read_bytes()
     with pytest.raises(TinamouError, match="newer Tinamou"):
         Simulation(tmp_path)
@@ -143,18 +141,21 @@ def test_damage_found_while_running_costs_only_the_damaged_window(tmp_path):
         sensor.hear(18)
         sent += broker.exchange()
         windows = [window for parcel in sent for window in parcel.windows]
-        assert numbers(windows) == [(0, 1), (0, 3), (0, 4), (1, 1)]
+        assert numbers(windows) == [(0, 1), (0, 3), (0, 4), (0, 5)]
         assert windows[-1].listened_s == 300
         assert "damaged" in sensor.problems()
 
 
-@pytest.mark.parametrize(("good", "bad"), [(b"TABLE facts", b"TABL\xff facts"), (b"synced", b"sy\xffced")])
-def test_damage_that_is_not_utf8_is_damage_too(tmp_path, good, bad):
+@pytest.mark.parametrize(
+    ("good", "bad"), [(b"TABLE facts", b"TABL\xff facts"), (b"s1", b"s\xff"), (b"odometer_s", b"odometer_t")]
+)
+def test_a_changed_name_or_text_that_is_not_utf8_is_damage_too(tmp_path, good, bad):
     with Simulation(tmp_path) as sensor:
         sensor.hear(30)
     path = sensor.state / keeper.FILE
     path.write_bytes(path.read_bytes().replace(good, bad))
     with Simulation(tmp_path, clock=sensor.clock) as sensor:
+        sensor.status()
         assert ("damaged" in sensor.problems(), sensor.keeper.unwritable) == (True, None)
 
 
@@ -223,7 +224,7 @@ def test_a_full_disk_stops_neither_listening_nor_publishing_and_nothing_is_lost(
             sensor.hear(60)
             assert "disk is full" in sensor.problems()
             sent = [window for parcel in broker.exchange() for window in parcel.windows]
-            assert numbers(sent) == [(0, 1), (0, 2), (0, 3), (1, 1), (1, 2)]
+            assert numbers(sent) == [(0, 1), (0, 2), (1, 1), (2, 1), (2, 2)]
             sensor.hear(30)
         sensor.hear(60)
         assert not sensor.problems()
@@ -241,7 +242,7 @@ def test_a_window_that_a_failing_disk_holds_in_part_never_counts_twice(tmp_path,
 
     with monkeypatch.context() as failing, Simulation(tmp_path) as sensor:
         sensor.hear(30 + 14)
-        failing.setattr(Store, "start_afresh", full)
+        failing.setattr(Store, "drop_leftover", full)
         sensor.keeper.use(lambda store: store.db.execute("PRAGMA query_only = true"))
         sensor.hear(16)
         sent = [window for parcel in PaperBroker(sensor).exchange() for window in parcel.windows]
@@ -291,9 +292,10 @@ def test_at_the_cap_delivered_data_goes_first_and_all_that_goes_is_counted(tmp_p
 def test_after_400_days_only_delivered_windows_expire_and_a_wild_clock_expires_none(tmp_path):
     with Simulation(tmp_path) as sensor:
         sensor.hear(60)
-        PaperBroker(sensor).exchange()
         sensor.clock.boot_utc_s += 3000 * 86_400
-        sensor.hear(30)
+        sensor.hear(1)
+        PaperBroker(sensor).exchange()
+        sensor.hear(29)
         sensor.miss(399 * 86_400)
         assert sensor.windows()[0].seq == 1
         sensor.miss(2 * 86_400)
