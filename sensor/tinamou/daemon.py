@@ -59,6 +59,7 @@ def pipeline(equipment: Equipment, clock: Clock, live: bool) -> Iterator[Pipelin
         stack.callback(keeper.close)
         past = keeper.use(Store.resume, live_epoch(clock), clock.uptime_s()) if live else Resumption()
         vitals = Vitals(settings, keeper, clock, service, past.restarts, live)
+        vitals.region_problem = settings.site.region_problem(equipment.manifests) if live else None
         vitals.parts.append(clips)
         stack.callback(vitals.write, "offline")
         if equipment.broker:

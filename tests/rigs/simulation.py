@@ -6,6 +6,7 @@ import shutil
 import time
 from contextlib import ExitStack
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -52,10 +53,10 @@ class TokenSegment(Segment):
 
 
 class MadeUpScores:
-    """The default model's classes. Scores are random and mostly low, unless `scores` is an iterator."""
+    """The classes of real models. Scores are random and mostly low, unless `scores` is an iterator."""
 
-    def __init__(self):
-        real = _default_ensemble()
+    def __init__(self, models=("europe20",), folder=Path()):
+        real = _ensemble(tuple(str(folder / name) if (folder / name).is_dir() else name for name in models))
         self.members, self.classes, self.scores = real.members, real.classes, None
         self._random = np.random.default_rng(1)
 
@@ -66,8 +67,8 @@ class MadeUpScores:
 
 
 @cache
-def _default_ensemble():
-    return load_ensemble(["europe20"])
+def _ensemble(models):
+    return load_ensemble(models)
 
 
 def write_settings(folder, text="", url=None, mqtt=""):
@@ -89,7 +90,7 @@ class Simulation:
         self.config = write_settings(folder, text, url, mqtt)
         self.clock = clock or FakeClock(ticking=bool(url))
         settings = load_settings(self.config)
-        self.state, self.ensemble = settings.state_dir, MadeUpScores()
+        self.state, self.ensemble = settings.state_dir, MadeUpScores(settings.models, folder)
         classes = self.ensemble.classes
         self.names = [entry.name for entry in classes]
         equipment = Equipment(

@@ -31,7 +31,7 @@ def on_card(boot):
 
 
 def in_order(windows):
-    return sorted(windows, key=lambda window: window.start)
+    return sorted(windows, key=lambda window: (window.boot, window.start))
 
 
 def test_each_boot_exports_what_the_one_before_left_with_its_setups(tmp_path, spool):
