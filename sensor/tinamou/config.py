@@ -117,7 +117,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     schedule: Schedule = ALWAYS
     window: Length = Length("5min")
     state_dir: Path = Path("/var/lib/tinamou")
-    store_mb: Annotated[int, Meta(ge=5, le=10**9)] = 1000
+    store_mb: Annotated[int, Meta(ge=5)] = 1000
     clips: ClipSettings = ClipSettings()
     mqtt: MqttSettings | None = None
     link: Literal["unmetered", "metered"] = "unmetered"

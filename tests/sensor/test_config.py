@@ -118,7 +118,6 @@ def test_no_text_crashes_a_length(text):
         ("models: amazon", "is not a bundle"),
         ("thresholds: {Turdus merula: 70}", "must be <= 1"),
         ("thresholds:\n  Turdus merula: 70\n  Parus major: 0.5", "line 4: thresholds.Turdus merula: must be"),
-        ("store_mb: 99999999999999999999999", "store_mb: must be <="),
         ("thresholds: {Turdus merla: 0.7}", "thresholds: no model has a class 'Turdus merla'"),
         ("alerts: {watch: [Parus]}", "alerts.watch: .* Did you mean 'Parus major'"),
         ("mqtt: {username: me}", "'url' is missing"),

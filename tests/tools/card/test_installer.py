@@ -54,8 +54,9 @@ def with_a_daemon_that_crashes(kit, out):
 def with_a_default_model(kit, out):
     """It stands in for the first release, which ran europe20 where the settings named no model."""
     line = (
-        "import msgspec, tinamou.config as c; load = c.load_settings; c.load_settings = lambda path: "
-        "msgspec.structs.replace(load(path), models=load(path).models or ('europe20',))"
+        "import msgspec, tinamou.config as c; "
+        "c.load_settings = lambda path, load=c.load_settings, replace=msgspec.structs.replace: "
+        "replace(load(path), models=load(path).models or ('europe20',))"
     )
     return with_startup_line(kit, out, line)
 
@@ -194,7 +195,8 @@ def test_an_update_over_settings_with_no_model_leaves_the_old_release_running(tm
     machine.write("tinamou/tinamou.yaml", "site: {latitude: 46.55, longitude: 6.08}\n")
     install, home = ("sh", "/mnt/deploy/install.sh", "--kit"), machine.files / "opt/tinamou"
     with machine:
-        machine.run(*install, f"/mnt/kit/{old.name}")
+        done = machine.call(*install, f"/mnt/kit/{old.name}")
+        assert done.returncode == 0, done.stderr
         good, daemon = (home / "good").readlink(), machine.show("MainPID")
 
         done = machine.call(*install, "/mnt/kit/kit.tar")
@@ -207,6 +209,6 @@ def test_an_update_over_settings_with_no_model_leaves_the_old_release_running(tm
         assert machine.show("SubState") == "running"
 
         machine.run("sh", "-c", f"echo 'models: [europe20]' >>{CONFIG}")
-        machine.run(*install, "/mnt/kit/kit.tar")
+        assert machine.call(*install, "/mnt/kit/kit.tar").returncode == 0
         assert (home / "good").readlink() != good
         assert machine.show("SubState") == "running"
