@@ -43,7 +43,7 @@ def test_a_long_stretch_with_nothing_heard_may_be_one_message():
     [
         ("s1/scores", b"", "malformed"),
         ("s1/scores", b'{"later":' + b"[" * 100_000, "malformed"),
-        ("s1/scores", changed(window(1), v=2), "malformed"),
+        ("s1/scores", changed(window(1), v=3), "malformed"),
         ("s1/scores", changed(window(1), uptime_s=10**30), "malformed"),
         ("s1/scores", changed(window(1), listened_s=1e300), "malformed"),
         ("s1/scores", changed(window(1), missed_s={"stopped": 10**400}), "malformed"),

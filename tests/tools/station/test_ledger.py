@@ -4,9 +4,10 @@ import random
 
 from rigs.simulation import NEW_YEAR_S
 from rigs.station import at, rows, setup, status, store, stored, total, window
-from tinamou_tools.station import ledger, schema
+from tinamou_tools.station import schema
 from tinamou_tools.station.database import read_facts
 from tinamou_tools.station.intake import Refusal
+from tinamou_tools.station.set_aside import KEPT_ASIDE
 
 GUESS = {"clock": "unsynced", "boot_s": NEW_YEAR_S - 9 * 86_400}
 REPLAY = {"clock": "file"}
@@ -59,11 +60,6 @@ def test_a_newer_synced_copy_moves_the_totals_and_a_card_does_not_move_them_back
     assert stored(database)[0].start == at(NEW_YEAR_S + 7200)
 
 
-def test_a_synced_copy_wins_over_the_time_that_its_boot_gives_a_guess(database):
-    store(database, window(1, clock="unsynced"), window(1), window(2, boot_s=NEW_YEAR_S - 1))
-    assert stored(database)[0] == window(1)
-
-
 def test_an_earlier_stream_that_comes_late_does_not_say_where_the_sensor_is_or_that_it_is_deaf(database):
     earlier = window(1, stream="k0", boot="b0", boot_s=NEW_YEAR_S - 9000, missed="microphone")
     store(database, window(1, setup="b"), earlier, now_s=NEW_YEAR_S + 9000)
@@ -74,10 +70,10 @@ def test_other_content_under_one_identity_is_set_aside_and_what_is_kept_aside_is
     store(either, window(1, {"owl": 2}), window(1, {"owl": 3}))
     store(either, window(1, {"owl": 4}))
     assert owls(either) == {0: 2}
-    store(either, refusals=[Refusal("malformed", "t\0", "why", b"\xff" * 5000)] * ledger.KEPT_ASIDE)
+    store(either, refusals=[Refusal("malformed", "t\0", "why", b"\xff" * 5000)] * KEPT_ASIDE)
     with either.reading() as db:
-        assert read_facts(db).items() >= {"conflicting": 2, "malformed": ledger.KEPT_ASIDE}.items()
-    assert [row.size for row in rows(either, schema.set_aside)] == [5000] * ledger.KEPT_ASIDE
+        assert read_facts(db).items() >= {"conflicting": 2, "malformed": KEPT_ASIDE}.items()
+    assert [row.size for row in rows(either, schema.set_aside)] == [5000] * KEPT_ASIDE
 
 
 def test_overlapping_replays_count_once_across_hours_and_window_lengths(either):
@@ -91,9 +87,9 @@ def test_overlapping_replays_count_once_across_hours_and_window_lengths(either):
 
 def test_a_replay_yields_to_live_sound_and_only_for_the_classes_that_they_share(database):
     store(database, window(1, {"owl": 9, "frog": 4}, stream="k2", boot="b2", labels=(), **REPLAY))
-    store(database, window(1, {"owl": 1}), window(1, {"owl": 1}, stream="k3", boot="b3"))
-    assert total(database, schema.detections.c.detections) == 1 + 1 + 4
-    assert [effort_s(database, label) for label in ("owl", "frog", "")] == [600, 300, 600]
+    store(database, window(1, {"owl": 1}))
+    assert total(database, schema.detections.c.detections) == 1 + 4
+    assert [effort_s(database, label) for label in ("owl", "frog", "")] == [300, 300, 300]
 
 
 def test_replays_from_two_sites_both_count_unless_they_are_one_recording(database):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import msgspec
 
 from tinamou.report.messages import HeldRange, Scores, Status, encode
+from tinamou_tools.station.intake import check
 
 _LISTED_STREAMS = 20  # a status with fewer lists all that the sensor holds
 
@@ -58,7 +59,13 @@ class Sensor:
     replays: bool = False
 
     def last_status(self) -> Status | None:
-        return msgspec.json.decode(self.status, type=Status) if self.status else None
+        """None also if the stored one is damaged. The next status replaces it."""
+        try:
+            status = msgspec.json.decode(self.status or "", type=Status)
+            check(status)
+        except (msgspec.DecodeError, ValueError, OverflowError):
+            return None
+        return status
 
     def note_newest(self, window: Scores, start_s: int | None) -> None:
         """For the last window of a stream. An earlier stream's can come late, such as on a card."""

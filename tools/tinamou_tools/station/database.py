@@ -46,6 +46,7 @@ class Database:
         elif writable or self.file.exists():
             self.engine = create_engine(url, connect_args={"timeout": _WAIT_S, "isolation_level": None})
             event.listen(self.engine, "connect", _read_write if writable else _read_only)
+            event.listen(self.engine, "connect", _accept_damaged_text)
         else:
             raise DatabaseError(f"{self.file} does not exist. Check --database, or run 'collect' first.")
         if any_revision:
@@ -175,3 +176,8 @@ def _read_write(db: sqlite3.Connection, _: object) -> None:
 
 def _read_only(db: sqlite3.Connection, _: object) -> None:
     db.execute("PRAGMA query_only = ON")
+
+
+def _accept_damaged_text(db: sqlite3.Connection, _: object) -> None:
+    """By default, one cell that is not UTF-8 fails every query that reads it."""
+    db.text_factory = lambda text: text.decode(errors="replace")

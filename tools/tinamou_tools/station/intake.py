@@ -3,6 +3,7 @@
 A sensor can be stolen, so nothing that passes here may be able to upset the database, a page or an export.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -10,23 +11,26 @@ from typing import Literal
 import msgspec
 
 from tinamou.report.batch import BatchError, decode_batch
-from tinamou.report.messages import Scores, Setup, Status
+from tinamou.report.messages import MAX_CLASSES, ClassScores, Scores, Setup, Status
+from tinamou.report.setups import unpack_setup
 
 MAX_BYTES = 1_000_000
-_OVERRUN_S = 3600  # far more than the segment that began in a window's last second
+_OVERRUN_S = 12  # a segment can begin in a window's last second, and times are rounded
+_SHORTEST_SEGMENT_S = 1.0
+_SHORTEST_RECORDING_S = 0.01
 _MAX_S = 2**33  # as a time, the year 2242
-_MAX_COUNT = 1_000_000
 _MAX_NAME = 200
 _MAX_STREAMS = 100
 
-Fault = Literal["malformed", "oversized", "misattributed", "conflicting"]
-FAULTS: tuple[Fault, ...] = ("malformed", "oversized", "misattributed", "conflicting")
+Fault = Literal["malformed", "oversized", "misattributed", "conflicting", "damaged"]
+FAULTS: tuple[Fault, ...] = ("malformed", "oversized", "misattributed", "conflicting", "damaged")
 Item = Scores | Setup | Status
 
-_DECODERS: dict[str, msgspec.json.Decoder[Item]] = {
-    "scores": msgspec.json.Decoder(Scores),
-    "setup": msgspec.json.Decoder(Setup),
-    "status": msgspec.json.Decoder(Status),
+_DECODERS: dict[str, Callable[[bytes], Item]] = {
+    "scores": msgspec.json.Decoder(Scores).decode,
+    "status": msgspec.json.Decoder(Status).decode,
+    "setup/": msgspec.json.Decoder(Setup).decode,
+    "packed-setup/": unpack_setup,
 }
 
 
@@ -50,15 +54,16 @@ class Delivery:
     def take(self, prefix: str, topic: str, payload: bytes) -> list[Scores]:
         """Adds a message from under the prefix. Returns its windows if it was a batch."""
         sensor, _, rest = topic.removeprefix(f"{prefix}/").partition("/")
-        kind = "setup" if rest.startswith("setup/") else rest
+        level, slash, setup_id = rest.partition("/")
+        kind = level + slash
         # An empty message clears a retained one. Other topics repeat the windows, or are a later release's.
-        if kind not in (*_DECODERS, "batch") or (not payload and kind in ("setup", "status")):
+        if kind not in (*_DECODERS, "batch") or (not payload and kind not in ("scores", "batch")):
             return []
         if len(payload) > MAX_BYTES:
             return self._refuse("oversized", topic, f"It is over {MAX_BYTES} bytes.", payload)
         try:
             batch = decode_batch(payload) if kind == "batch" else []
-            items: list[Item] = [*batch] if kind == "batch" else [_DECODERS[kind].decode(payload)]
+            items: list[Item] = [*batch] if kind == "batch" else [_DECODERS[kind](payload)]
             for item in items:
                 check(item)
         except (BatchError, msgspec.DecodeError, ValueError, OverflowError, RecursionError) as fault:
@@ -66,7 +71,7 @@ class Delivery:
         for item in items:
             if item.sensor != sensor:
                 return self._refuse("misattributed", topic, f"It claims to be from {item.sensor}.", payload)
-            if isinstance(item, Setup) and rest != f"setup/{item.id}":
+            if isinstance(item, Setup) and item.id != setup_id:
                 return self._refuse("misattributed", topic, f"It claims to be setup {item.id}.", payload)
         self.items += items
         return batch
@@ -82,6 +87,7 @@ def check(item: Item) -> None:
         _check_window(item)
     elif isinstance(item, Setup):
         _check_names(*(entry.name for entry in item.classes))
+        _need(len(item.classes) <= MAX_CLASSES, f"it has more than {MAX_CLASSES} classes")
         _need(item.sensor.isprintable() and (item.id + item.deployment).isalnum(), "an id is not plain")
         _need(len(item.site or "") <= _MAX_NAME, "the site's name is too long")
     else:
@@ -109,8 +115,30 @@ def _check_window(window: Scores) -> None:
     _need(window.listened_s <= length_s + _OVERRUN_S, "it has listened for longer than it lasts")
     _need(sum(window.missed_s.values()) < _MAX_S, "missed_s is out of range")
     _need(bool(window.listened_s) or not window.classes, "it has scores, and has not listened")
-    _need(all(one.detections <= _MAX_COUNT for one in window.classes.values()), "a count is out of range")
+    _need(max(window.clock_set_s or 0, window.replayed_at or 0) < _MAX_S, "a time is out of range")
     _check_names(*window.classes)
+    # Each file of a replay can end in a short segment. A replay is `unsynced` if its files have no time.
+    shortest_s = _SHORTEST_SEGMENT_S if window.clock == "synced" else _SHORTEST_RECORDING_S
+    most_segments = (window.listened_s + 0.1) / shortest_s if window.listened_s else 0
+    _need(
+        max(window.interference.values(), default=0) <= most_segments,
+        "it has more interference than segments",
+    )
+    for scores in window.classes.values():
+        _check_scores(scores, window, most_segments)
+    for part in window.recordings:
+        within = -_OVERRUN_S <= part.at_s <= part.at_s + part.length_s <= length_s + _OVERRUN_S
+        _need(within and part.from_s < _MAX_S, "a recording lies outside the window")
+        _need(part.id.isalnum(), "an id is not plain")
+
+
+def _check_scores(scores: ClassScores, window: Scores, most_segments: float) -> None:
+    segments = sum(scores.bins) if window.v == 1 else len(scores.segments)
+    _need(segments <= most_segments, "it has more segments than fit in the time that it listened")
+    _need(max(scores.detections, len(scores.segments)) <= segments, "it has more detections than segments")
+    _need(scores.mean <= scores.max + 0.011, "a mean is above its maximum")  # both are rounded
+    if scores.segments:
+        _need(max(scores.segments)[0] <= window.length_s + _OVERRUN_S, "a segment lies outside the window")
 
 
 def _check_names(*names: str) -> None:

@@ -2,41 +2,81 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "1"
+REVISION = "2"
 metadata = MetaData()
 
-# `start_s` is null while a window's time is a guess, so that no dated query can pick it up.
-# `body` is the `scores` message as it first came, under zlib. `start_s` and `clock` overrule it.
+# `body` is the `scores` message under zlib, whose checksum reveals damage.
+# `reuse` is 0, unless a restored sensor of the first release gave the same `seq` to several windows.
+# `reported_s` is the best start that the sensor has reported for it, or null while that is a guess.
+# The last three columns follow from that and the amendments. Dated queries use `owner` and `start_s`.
 windows = Table(
     "windows",
     metadata,
     Column("sensor", Text, primary_key=True),
     Column("stream", Text, primary_key=True),
     Column("seq", BigInteger, primary_key=True),
+    Column("reuse", Integer, primary_key=True),
     Column("setup", Text, nullable=False),
     Column("boot", Text, nullable=False),
     Column("uptime_s", BigInteger, nullable=False),
-    Column("start_s", BigInteger),
+    Column("reported_s", BigInteger),
     Column("clock", Text, nullable=False),
     Column("received_s", Double, nullable=False),
     Column("body", LargeBinary, nullable=False),
-    Index("windows_by_time", "sensor", "start_s"),
+    Column("owner", Text),  # the sensor that it counts for, or null if it is withdrawn
+    Column("start_s", BigInteger),
+    Column("reassigned_by", Integer),  # the number of an amendment
+    Index("windows_by_time", "owner", "start_s"),
 )
 
+# When each boot began. `known_at_s` is the uptime at which the sensor is last known to have believed that.
 boots = Table(
     "boots",
     metadata,
     Column("boot", Text, primary_key=True),
     Column("sensor", Text, primary_key=True),
     Column("utc_s", BigInteger, nullable=False),
+    Column("known_at_s", Double, nullable=False),
 )
 
+# A row for each recording in a replayed window. The replay of `replayed_s` took the recording to begin at
+# `began_s`, and the window starts `offset_s` after that.
+recording_parts = Table(
+    "recording_parts",
+    metadata,
+    Column("sensor", Text, primary_key=True),
+    Column("recording", Text, primary_key=True),
+    Column("stream", Text, primary_key=True),
+    Column("seq", BigInteger, primary_key=True),
+    *(Column(name, Double, nullable=False) for name in ("replayed_s", "began_s", "offset_s")),
+)
+
+# `number` gives the order of arrival. `body` is the message under zlib, without its classes: a fleet's setups
+# mostly share those, so each list is stored once.
 setups = Table(
     "setups",
     metadata,
     Column("sensor", Text, primary_key=True),
     Column("id", Text, primary_key=True),
     Column("deployment", Text, nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("class_list", Text, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+class_lists = Table(
+    "class_lists",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
+)
+
+# `body` is an `amendments.Amendment` as JSON.
+amendments = Table(
+    "amendments",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("undone_s", BigInteger),
     Column("body", Text, nullable=False),
 )
 
@@ -97,6 +137,14 @@ detections = Table(
     Column("detections", BigInteger, nullable=False),
     Index("detections_by_sensor", "sensor", "hour_s", "detections"),
     sqlite_with_rowid=False,
+)
+
+# The hours in which a second board sent windows under the sensor's name.
+clone_hours = Table(
+    "clone_hours",
+    metadata,
+    Column("sensor", Text, primary_key=True),
+    Column("hour_s", BigInteger, primary_key=True),
 )
 
 stale_hours = Table(

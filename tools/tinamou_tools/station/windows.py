@@ -1,17 +1,9 @@
-"""Stored windows, and which of them count.
-
-Two live windows are always two measurements. A replayed one may be sound that was scored before: into another
-store, or from an overlapping file. So it does not count for a class if a better window with that class
-overlaps it at the same site, or comes from the very same recording. Live is better than replayed, then more
-listened than less, then newer than older. The rule looks only at a window's neighbours, so the totals of one
-hour agree with an export of everything.
-"""
+"""Reading stored windows: at their best time, as amended, and past any that are damaged."""
 
 import zlib
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -21,98 +13,110 @@ from sqlalchemy import Connection, Row, bindparam, select
 from tinamou.report.messages import Scores, Setup, encode
 from tinamou_tools.labels.sheets import name_key
 from tinamou_tools.station import schema
+from tinamou_tools.station.amendments import reassigned_setup
+from tinamou_tools.station.overlaps import ANY, REACH_S, Counted, count_once
+from tinamou_tools.station.setups import SetupKey
 
-ANY = ""  # stands among a window's classes for its time as such
-REACH_S = 3600  # a sensor's longest window, but for one that has not listened
-_SLACK_S = 9  # less than a segment: a drifting recorder's files overlap by that, and must not cost a window
+WindowRow = Row[*tuple[Any, ...]]
 
 _decode = msgspec.json.Decoder(Scores).decode
 _table = schema.windows
-STORED = select(_table.c.start_s, _table.c.clock, _table.c.received_s, _table.c.body)
+STORED = select(_table)
 _IN_SPAN = STORED.where(
-    _table.c.sensor == bindparam("sensor"),
+    _table.c.owner == bindparam("name"),
     _table.c.start_s >= bindparam("from_s"),
     _table.c.start_s < bindparam("to_s"),
-).order_by(_table.c.start_s)
+).order_by(_table.c.start_s, *_table.primary_key)
+
+
+class DamagedWindowError(Exception):
+    """A row of `windows` cannot be read."""
 
 
 def pack(window: Scores) -> bytes:
     return zlib.compress(encode(window))
 
 
-def unpack(row: Row[*tuple[Any, ...]]) -> Scores:
-    """A row of `STORED`, with the best time that is known."""
-    window = _decode(zlib.decompress(row.body))
+def as_sent(row: WindowRow) -> Scores:
+    """The message in a row of `STORED`. Raises `DamagedWindowError`."""
+    try:
+        return _decode(zlib.decompress(row.body))
+    except (zlib.error, msgspec.DecodeError, ValueError, TypeError) as fault:
+        raise DamagedWindowError from fault
+
+
+def unpack(row: WindowRow) -> Scores:
+    """The same, with the best time that is known, and as amended."""
+    window = as_sent(row)
+    if row.reassigned_by:
+        setup = reassigned_setup(window.setup, row.reassigned_by)
+        window = replace(window, sensor=row.owner or row.sensor, setup=setup)
     if row.start_s is None:
         return window
-    start = datetime.fromtimestamp(row.start_s, UTC)
-    return replace(window, start=start, end=start + (window.end - window.start), clock=row.clock)
+    try:
+        start = datetime.fromtimestamp(row.start_s, UTC)
+        end = start + (window.end - window.start)
+    except (ValueError, OverflowError, OSError, TypeError) as fault:
+        raise DamagedWindowError from fault
+    return replace(window, start=start, end=end, clock="file" if window.clock == "file" else "synced")
 
 
-def read_setups(db: Connection, sensor: str | None = None) -> dict[tuple[str, str], Setup]:
-    """By sensor and id."""
-    query = select(schema.setups).where(schema.setups.c.sensor == sensor) if sensor else select(schema.setups)
-    return {(row.sensor, row.id): msgspec.json.decode(row.body, type=Setup) for row in db.execute(query)}
+def readable(rows: Iterable[WindowRow], damaged: list[WindowRow]) -> Iterator[tuple[WindowRow, Scores]]:
+    """Each row with its window. Rows that cannot be read are added to `damaged`."""
+    for row in rows:
+        try:
+            window = unpack(row)
+        except DamagedWindowError:
+            damaged.append(row)
+        else:
+            yield row, window
 
 
-@dataclass
-class Counted:
-    """`labels` holds the classes that the window counts for, and `ANY` if its time counts."""
+class WindowReader:
+    """For one transaction. `damaged` gathers the rows that it had to pass over."""
 
-    window: Scores
-    labels: set[str]
-    start_s: int
-    received_s: float
+    def __init__(self, db: Connection, setups: Mapping[SetupKey, Setup]) -> None:
+        self._db, self._setups = db, setups
+        self.damaged: list[WindowRow] = []
+        self._lineups: dict[SetupKey, frozenset[str]] = {}
+        self._sites = {key: name_key(setup.site or "") for key, setup in setups.items()}
+        first_met: dict[tuple[str, str], int] = {}
+        self._board_order = {
+            key: first_met.setdefault((setup.sensor, setup.board), len(first_met) + 1)
+            for key, setup in setups.items()
+            if setup.board
+        }
 
-    @property
-    def end_s(self) -> float:
-        return self.window.end.timestamp()
+    def timed(self, sensor: str, from_s: int, to_s: int, streamed: bool = False) -> Iterator[Counted]:
+        """The windows that start in a span, in order."""
+        span = {"name": sensor, "from_s": from_s - REACH_S, "to_s": to_s + REACH_S}
+        rows = self._db.execute(_IN_SPAN, span, execution_options={"yield_per": 1000} if streamed else {})
+        counted = count_once(self._counted(*pair) for pair in readable(rows, self.damaged))
+        return (one for one in counted if from_s <= one.start_s < to_s)
 
-    @property
-    def rank(self) -> tuple[object, ...]:
-        window = self.window
-        return window.clock != "file", window.listened_s, self.received_s, window.stream, window.seq
+    def labels(self, window: Scores) -> frozenset[str]:
+        """`ANY`, and the classes that the window is known to be scored for."""
+        key = window.sensor, window.setup
+        if window.v == 1 or not window.listened_s or key not in self._setups:
+            return _lineup(tuple(window.classes))
+        if key not in self._lineups:
+            self._lineups[key] = _lineup(tuple(entry.name for entry in self._setups[key].targets))
+        lineup = self._lineups[key]
+        return lineup if lineup.issuperset(window.classes) else lineup.union(window.classes)
 
+    def awaits_setup(self, window: Scores) -> bool:
+        """A sparse window names only the classes that it heard. Its setup tells which others are zeros."""
+        return window.v == 2 and bool(window.listened_s) and (window.sensor, window.setup) not in self._setups
 
-def timed_windows(
-    db: Connection, sensor: str, from_s: int, to_s: int, replays: bool, streamed: bool = False
-) -> Iterator[Counted]:
-    """Those that start in a span, in order. `replays` says whether the sensor has replayed anything."""
-    margin_s = REACH_S if replays else 0
-    span = {"sensor": sensor, "from_s": from_s - margin_s, "to_s": to_s + margin_s}
-    sites = (
-        {setup.id: name_key(setup.site or "") for setup in read_setups(db, sensor).values()}
-        if replays
-        else {}
-    )
-    rows = db.execute(_IN_SPAN, span, execution_options={"yield_per": 1000} if streamed else {})
-    found = (
-        Counted(window := unpack(row), {ANY, *window.classes}, row.start_s, row.received_s) for row in rows
-    )
-    return (one for one in (count_once(found, sites) if replays else found) if from_s <= one.start_s < to_s)
-
-
-def count_once(windows: Iterable[Counted], sites: Mapping[str, str]) -> Iterator[Counted]:
-    """Takes and gives windows in order of their start. `sites` has each setup's site."""
-    waiting: deque[Counted] = deque()
-    running: list[Counted] = []
-    for one in windows:
-        running = [other for other in running if min(other.end_s, other.start_s + REACH_S) > one.start_s]
-        while waiting and not (running and waiting[0] is running[0]):
-            yield waiting.popleft()
-        for other in running:
-            worse, better = sorted((one, other), key=lambda counted: counted.rank)
-            if _repeats(worse, better, sites):
-                worse.labels -= {ANY, *better.window.classes}
-        waiting.append(one)
-        running.append(one)
-    yield from waiting
+    def _counted(self, row: WindowRow, window: Scores) -> Counted:
+        key = window.sensor, window.setup
+        site, board_order = self._sites.get(key, ""), self._board_order.get(key, 0)
+        return Counted(
+            window, row.start_s, self.labels(window), row.received_s, row.reuse > 0, site, board_order
+        )
 
 
-def _repeats(worse: Counted, better: Counted, sites: Mapping[str, str]) -> bool:
-    first, second = worse.window, better.window
-    if first.clock != "file" or (first.listened_s and not second.listened_s):
-        return False
-    shared_s = min(worse.end_s, better.end_s) - max(worse.start_s, better.start_s)
-    same_place = first.boot == second.boot or sites.get(first.setup, "") == sites.get(second.setup, "")
-    return same_place and shared_s > min(_SLACK_S, (worse.end_s - worse.start_s) / 2)
+@lru_cache(256)
+def _lineup(labels: tuple[str, ...]) -> frozenset[str]:
+    """Cached, so that windows share one set and its hash is worked out once."""
+    return frozenset((ANY, *labels))

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from tinamou.report.messages import Status
 from tinamou_tools.station.accounts import Sensor
 
-WORST_FIRST = ("offline", "deaf", "never heard", "behind", "wrong clock", "problem")
-_URGENT = WORST_FIRST[:2]
+WORST_FIRST = ("offline", "deaf", "cloned", "never heard", "site ended", "behind", "wrong clock", "problem")
+_URGENT = WORST_FIRST[:3]
 _GRACE_S = 600
 _SKEW_S = 300
+_CLONE_GONE_S = 86_400
+_RECENT_S = 7 * 86_400
 _UNDER_WAY = 2  # windows that may simply be in flight
 
 
@@ -26,12 +28,16 @@ class Condition:
     to_come: int = 0
     lost: int = 0
     untimed: int = 0
+    cloned_s: int | None = None  # the last hour in which a second board used its name
+    end_notice: str | None = None  # if its newest window is from after its row of the fleet CSV ended
     status: Status | None = field(init=False)
     faults: dict[str, str] = field(init=False)  # a word of WORST_FIRST, and a sentence
 
     def __post_init__(self) -> None:
         self.status = self.sensor.last_status() if self.sensor else None
         self.faults = {} if self.retired else dict(self._faults())
+        if self.end_notice and self.sensor and self.now_s - self.sensor.newest_s < _RECENT_S:
+            self.faults["site ended"] = self.end_notice
         if self.problems and not self.faults:
             self.faults = {"problem": ""}
 
@@ -67,6 +73,12 @@ class Condition:
             yield "offline", f"Its report is {in_words(silent_s - next_s)} overdue."
         if sensor.deaf:
             yield "deaf", "Its microphone gives no sound."
+        if self.cloned_s is not None and sensor.newest_s - self.cloned_s < _CLONE_GONE_S:
+            yield (
+                "cloned",
+                "Two boards send under this name at once, and the second is left out of the totals. "
+                "Prepare its card again, with a name of its own.",
+            )
         factor = status.health.processing_factor if status and status.health else None
         if self.to_come > _UNDER_WAY:
             yield "behind", f"{self.to_come:,} windows have not reached the station."

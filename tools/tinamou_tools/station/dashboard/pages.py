@@ -97,6 +97,7 @@ def new_app(database: Database, fleet_file: Path | None) -> Starlette:
                 page = build(views := Views(db, table, now_s), asked)
             if page is None:
                 raise HTTPException(404, "The station knows no sensor or class of that name.")
+            warnings += views.damage_warnings()
             if (silent_s := now_s - views.facts.get("connected_s", now_s)) > _COLLECTOR_SILENT_S:
                 warnings.append(
                     f"The collector has been stopped, or away from its broker, for {in_words(silent_s)}. "

@@ -1,23 +1,26 @@
 """What each page shows. Every total comes from the hourly tables."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Column, ColumnElement, Connection, case, func, select
 
 from tinamou.report.messages import Scores
 from tinamou_tools.fleet import Fleet
-from tinamou_tools.station import gaps, schema
+from tinamou_tools.labels.text import some_names
+from tinamou_tools.station import damage, gaps, schema
 from tinamou_tools.station.accounts import Sensor, Stream
 from tinamou_tools.station.dashboard.attention import Condition
 from tinamou_tools.station.dashboard.charts import Cell, Grid, Period, rate_levels, share_levels
 from tinamou_tools.station.database import read_facts
 from tinamou_tools.station.intake import FAULTS
+from tinamou_tools.station.overlaps import ANY
+from tinamou_tools.station.setups import SetupKey, read_setups
 from tinamou_tools.station.sites import Site, Sites
-from tinamou_tools.station.windows import ANY, STORED, read_setups, unpack
+from tinamou_tools.station.windows import STORED, WindowRow, readable
 
 MOST_MAPS = 24
 _NEWEST_WINDOWS = 12
@@ -51,12 +54,27 @@ class Views:
 
     def __init__(self, db: Connection, fleet: Fleet | None, now_s: float) -> None:
         self._db, self._fleet, self._now_s = db, fleet, now_s
-        self._sites = Sites(read_setups(db), fleet)
+        self._damaged_setups: list[SetupKey] = []
+        self._damaged_windows: list[WindowRow] = []
+        self._sites = Sites(read_setups(db, None, self._damaged_setups), fleet)
         self._sensors = {row.sensor: Sensor(**row._mapping) for row in db.execute(select(schema.sensors))}
         self._lineups: dict[str, set[str]] = defaultdict(set)  # by class
         for row in db.execute(select(lineups)):
             self._lineups[row.label].add(row.lineup)
         self.common, self.facts = self._sites.common_names(), read_facts(db)
+
+    def damage_warnings(self) -> list[str]:
+        """For the rows that this request has had to pass over."""
+        names = [
+            *map(damage.setup_name, self._damaged_setups),
+            *map(damage.window_name, self._damaged_windows),
+        ]
+        names += [
+            f"status of {name}" for name, one in self._sensors.items() if one.status and not one.last_status()
+        ]
+        return (
+            [f"Damaged in the database, and left out until sent again: {some_names(names)}."] if names else []
+        )
 
     def fleet(self) -> Page:
         names = {*self._sensors, *(self._fleet.active if self._fleet else ())}
@@ -81,20 +99,20 @@ class Views:
         period, extent = self._period([name], self._site_now(name).zone, days, until)
         from_s, to_s = period.span_s(1)
         places: dict[Site, _Cells] = {}
-        by_setup: dict[str, _Cells] = {}
+        by_hour: dict[tuple[str, int], _Cells] = {}
         query = select(hours).where(hours.c.sensor == name, hours.c.hour_s.between(from_s, to_s))
         for _, hour_s, setup, lineup, listened_s in self._db.execute(query.order_by(hours.c.hour_s.desc())):
-            if (site := self._sites.of(name, setup)) not in places:
+            if (site := self._sites.of(name, setup, hour_s)) not in places:
                 places[site] = _Cells(Grid(period, site.zone, max(self._now_s, hour_s)))  # its newest
-            own = by_setup[setup] = places[site]
+            own = by_hour[setup, hour_s] = places[site]
             if cell := own.grid.cells.get(hour_s):
                 own.listened_s[lineup][cell] = own.listened_s[lineup].get(cell, 0) + listened_s
         query = select(detections).where(
             detections.c.sensor == name, detections.c.hour_s.between(from_s, to_s)
         )
         for heard, hour_s, _, setup, count in self._db.execute(query).all():
-            if cell := by_setup[setup].grid.cells.get(hour_s):
-                by_setup[setup].detections[heard][cell] += count
+            if (place := by_hour.get((setup, hour_s))) and (cell := place.grid.cells.get(hour_s)):
+                place.detections[heard][cell] += count
         return {
             "condition": self._conditions({name})[0],
             "period": period,
@@ -118,10 +136,11 @@ class Views:
         query = query.where(detections.c.label.in_(tallies), detections.c.hour_s.between(from_s, to_s - 1))
         for label, count in self._db.execute(query.group_by(detections.c.label)):
             tallies[label].detections = int(count)
-        return {
-            "period": period,
-            "tallies": sorted(tallies.items(), key=lambda item: (-item[1].rate, item[0])),
-        }
+        ranked = sorted(tallies.items(), key=lambda item: (-item[1].rate, item[0]))
+        unheard = [label for label, tally in ranked if not tally.detections]
+        if len(unheard) <= MOST_MAPS:
+            return {"period": period, "tallies": ranked, "unheard": []}
+        return {"period": period, "tallies": ranked[: len(ranked) - len(unheard)], "unheard": unheard}
 
     def one_class(self, label: str, days: int, until: date | None) -> Page | None:
         if not label or label not in self._lineups:
@@ -130,21 +149,27 @@ class Views:
         from_s, to_s = period.span_s()
         tallies: dict[Site, Tally] = defaultdict(Tally)
         sensors: dict[Site, set[str]] = defaultdict(set)
-        setups = hours.c.sensor, hours.c.setup
-        scored = hours.c.lineup.in_(self._lineups[label]), hours.c.hour_s.between(from_s, to_s - 1)
-        effort = select(*setups, func.sum(hours.c.listened_s)).where(
-            hours.c.sensor.in_(self._sensors), *scored
-        )
-        for sensor, setup, listened_s in self._db.execute(effort.group_by(*setups)):
-            tallies[site := self._sites.of(sensor, setup)].listened_s += listened_s
+        scored = hours.c.sensor.in_(self._sensors), hours.c.lineup.in_(self._lineups[label])
+        for sensor, site, listened_s in self._sum_by_site(hours.c.listened_s, from_s, to_s, *scored):
+            tallies[site].listened_s += listened_s
             sensors[site].add(sensor)
-        setups = detections.c.sensor, detections.c.setup
-        heard = select(*setups, func.sum(detections.c.detections))
-        heard = heard.where(detections.c.label == label, detections.c.hour_s.between(from_s, to_s - 1))
-        for sensor, setup, count in self._db.execute(heard.group_by(*setups)):
-            tallies[self._sites.of(sensor, setup)].detections += int(count)
+        heard = detections.c.label == label
+        for _, site, count in self._sum_by_site(detections.c.detections, from_s, to_s, heard):
+            tallies[site].detections += int(count)
         ranked = sorted(tallies.items(), key=lambda item: (-item[1].rate, item[0].key))
         return {"period": period, "extent": extent, "tallies": ranked, "sensors": sensors}
+
+    def _sum_by_site(
+        self, column: Column[Any], from_s: int, to_s: int, *conditions: ColumnElement[bool]
+    ) -> Iterator[tuple[str, Site, float]]:
+        """A setup has two sites if its row of the fleet CSV has ended, so those are added up hour by hour."""
+        table = column.table
+        ended = {key[0] for key in self._sites.setups if self._sites.end_s(*key) < to_s}
+        hour = case((table.c.sensor.in_(ended), table.c.hour_s), else_=None).label("hour")
+        query = select(table.c.sensor, table.c.setup, hour, func.sum(column))
+        query = query.where(table.c.hour_s.between(from_s, to_s - 1), *conditions)
+        for sensor, setup, hour_s, total in self._db.execute(query.group_by("sensor", "setup", "hour")):
+            yield sensor, self._sites.of(sensor, setup, hour_s), total
 
     def _period(self, names: list[str], zone: tzinfo, days: int, until: date | None) -> tuple[Period, Period]:
         """The days to show, and those that have data. They end today, unless that would show nothing."""
@@ -191,13 +216,15 @@ class Views:
 
     def _newest(self, name: str) -> list[Scores]:
         """Those with a true time, if there are any."""
-        own = STORED.where(windows.c.sensor == name).limit(_NEWEST_WINDOWS)
+        own = STORED.where(windows.c.owner == name).limit(_NEWEST_WINDOWS)
         timed = own.where(windows.c.start_s.is_not(None)).order_by(windows.c.start_s.desc())
         untimed = own.order_by(windows.c.received_s.desc(), windows.c.seq.desc())
-        return list(map(unpack, self._db.execute(timed).all() or self._db.execute(untimed)))
+        rows = self._db.execute(timed).all() or self._db.execute(untimed).all()
+        return [window for _, window in readable(rows, self._damaged_windows)]
 
     def _site_now(self, name: str) -> Site:
-        return self._sites.of(name, self._sensors[name].setup or "" if name in self._sensors else "")
+        sensor = self._sensors.get(name) or Sensor(name)
+        return self._sites.of(name, sensor.setup or "", sensor.newest_s)
 
     def _conditions(self, names: set[str]) -> list[Condition]:
         to_come, lost, table = Counter[str](), Counter[str](), schema.streams
@@ -207,9 +234,13 @@ class Views:
             waiting, gone = gaps.shortfall(self._db, Stream(**row._mapping))
             to_come[row.holder] += waiting
             lost[row.holder] += gone
-        guessed = windows.c.sensor == schema.sensors.c.sensor, windows.c.start_s.is_(None)
+        guessed = windows.c.owner == schema.sensors.c.sensor, windows.c.start_s.is_(None)
         counts = select(schema.sensors.c.sensor, select(func.count()).where(*guessed).scalar_subquery())
         untimed = dict(self._db.execute(counts.where(schema.sensors.c.sensor.in_(names))).all())
+        clones = schema.clone_hours
+        cloned_s = dict(
+            self._db.execute(select(clones.c.sensor, func.max(clones.c.hour_s)).group_by("sensor")).all()
+        )
         active = self._fleet.active if self._fleet else {}
         retired = {row.sensor for row in self._fleet.placements} - active.keys() if self._fleet else set()
         conditions = []
@@ -218,6 +249,9 @@ class Views:
             setup = self._sites.setups.get((name, sensor.setup or "")) if sensor else None
             replay = bool(sensor and sensor.replays and setup and not setup.microphone)
             site = self._site_now(name).name if sensor else active[name].site or ""
-            figures = to_come[name], lost[name], untimed.get(name, 0)
-            conditions.append(Condition(name, sensor, self._now_s, site, name in retired, replay, *figures))
+            figures = to_come[name], lost[name], untimed.get(name, 0), cloned_s.get(name)
+            notice = self._site_now(name).end_notice()
+            conditions.append(
+                Condition(name, sensor, self._now_s, site, name in retired, replay, *figures, notice)
+            )
         return conditions

@@ -3,11 +3,11 @@
 import io
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import UTC, date, datetime
+from datetime import date
 from itertools import groupby
 from typing import IO
 from uuid import NAMESPACE_URL, uuid5
-from zipfile import ZIP_DEFLATED, ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from jinja2 import Template
 
@@ -40,12 +40,12 @@ _EML = """<?xml version="1.0" encoding="UTF-8"?>
 <eml:eml xmlns:eml="eml://ecoinformatics.org/eml-2.1.1" xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"
     xsi:schemaLocation="eml://ecoinformatics.org/eml-2.1.1
                         http://rs.gbif.org/schema/eml-gbif-profile/1.1/eml.xsd"
-    packageId="tinamou-{{ today }}" system="http://gbif.org" scope="system" xml:lang="en">
+    packageId="tinamou-{{ last_day }}" system="http://gbif.org" scope="system" xml:lang="en">
   <dataset>
     <title>Acoustic detections by Tinamou sensors</title>
     <creator><positionName>Station operator</positionName></creator>
     <metadataProvider><positionName>Station operator</positionName></metadataProvider>
-    <pubDate>{{ today }}</pubDate>
+    <pubDate>{{ last_day }}</pubDate>
     <language>en</language>
     <abstract><para>Each record is a class that a model detected at one site on one local day. Nobody has
     reviewed the detections, and some will be false. A class with no record may have been
@@ -57,13 +57,22 @@ _EML = """<?xml version="1.0" encoding="UTF-8"?>
 
 
 def write_archive(out: IO[bytes], selection: Selection, exact: bool) -> None:
-    with ZipFile(out, "w", ZIP_DEFLATED) as archive:
-        archive.writestr("meta.xml", Template(_META).render(terms=TERMS))
-        archive.writestr("eml.xml", Template(_EML).render(today=datetime.now(UTC).date()))
-        with io.TextIOWrapper(archive.open("occurrence.csv", "w"), "utf-8", newline="") as text:
+    """The same data always gives the same bytes, so the archive is dated by its newest record."""
+    last_day = "1970-01-01"
+    with ZipFile(out, "w") as archive:
+        archive.writestr(_member("meta.xml"), Template(_META).render(terms=TERMS))
+        with io.TextIOWrapper(archive.open(_member("occurrence.csv"), "w"), "utf-8", newline="") as text:
             table = Table(text, TERMS)
             for occurrence in _occurrences(selection, exact):
                 table.add(occurrence.get(term) for term in TERMS)
+                last_day = max(last_day, str(occurrence["eventDate"]))
+        archive.writestr(_member("eml.xml"), Template(_EML).render(last_day=last_day))
+
+
+def _member(name: str) -> ZipInfo:
+    member = ZipInfo(name)  # dated 1980
+    member.compress_type, member.external_attr = ZIP_DEFLATED, 0o644 << 16
+    return member
 
 
 def _occurrences(selection: Selection, exact: bool) -> Iterator[dict[str, object]]:
@@ -71,16 +80,18 @@ def _occurrences(selection: Selection, exact: bool) -> Iterator[dict[str, object
     for sensor, records in groupby(selection.timed(), lambda record: record.window.sensor):
         events: dict[tuple[str, date | None], DayTotals] = defaultdict(DayTotals)
         setups: dict[tuple[str, date | None], set[str]] = defaultdict(set)
+        places: dict[tuple[str, date | None], Site] = {}
         for record in records:
             events[key := (sites.deployment(sensor, record.window.setup) or "unknown", record.day)].add(
                 record
             )
             setups[key].add(record.window.setup)
+            places[key] = record.site
         for (deployment, day), totals in events.items():
             ids = sorted(setups[deployment, day])
             known = [sites.setups[sensor, one] for one in ids if (sensor, one) in sites.setups]
             models = sorted({model.name for setup in known for model in setup.models})
-            event = _place(sites.of(sensor, ids[0]), exact) | {
+            event = _place(places[deployment, day], exact) | {
                 "basisOfRecord": "MachineObservation",
                 "occurrenceStatus": "present",
                 "organismQuantityType": "segments of 10 s with a detection",
@@ -92,18 +103,21 @@ def _occurrences(selection: Selection, exact: bool) -> Iterator[dict[str, object
                 "samplingProtocol": "passive acoustic monitoring",
                 "sampleSizeUnit": "second",
             }
+            thresholds = defaultdict(set)
+            for one in (one for setup in known for one in setup.classes if one.name in totals.detections):
+                thresholds[one.name].add(one.threshold)
             for label, count in (+totals.detections).items():
-                limits = sorted(
-                    {one.threshold for setup in known for one in setup.classes if one.name == label}
-                )
+                if not selection.wants(label):
+                    continue
+                limits, listened_s = sorted(thresholds[label]), totals.listened_s(label)
                 yield event | {
                     "occurrenceID": _id(sensor, deployment, day, label),
                     "scientificName": label,
                     "vernacularName": common.get(label),
                     "organismQuantity": count,
                     "identificationRemarks": " | ".join(f"score of {limit} or more" for limit in limits),
-                    "samplingEffort": f"{totals.listened_s[label] / 3600:.3f} hours listened",
-                    "sampleSizeValue": round(totals.listened_s[label], 1),
+                    "samplingEffort": f"{listened_s / 3600:.3f} hours listened",
+                    "sampleSizeValue": round(listened_s, 1),
                 }
 
 

@@ -28,13 +28,14 @@ def write_occupancy(out: TextIO, selection: Selection, wishes: Wishes, occasion_
     starts = [(first + timedelta(days=index * occasion_days)).isoformat() for index in range(count)]
     repeated = [f"{name}.{index + 1}" for name in ("y", "listened_h", "date") for index in range(count)]
     table = Table(out, ["site", *repeated[:count], "label", "latitude", "longitude", *repeated[count:]], "NA")
-    labels = {label for own in sites.values() for totals in own.values() for label in totals.listened_s}
-    for label in sorted(labels):
-        for site in sorted(sites, key=lambda site: site.key):
+    lineups = {lineup for own in sites.values() for totals in own.values() for lineup in totals.lineups_s}
+    ordered = sorted(sites, key=lambda site: (site.key, site.latitude or 0, site.longitude or 0))
+    for label in sorted(filter(selection.wants, frozenset().union(*lineups))):
+        for site in ordered:
             listened_s, detections = [0.0] * count, [0] * count
             for day, totals in sites[site].items():
-                listened_s[index := (day - first).days // occasion_days] += totals.listened_s.get(label, 0)
-                detections[index] += totals.detections[label]
+                listened_s[index := (day - first).days // occasion_days] += totals.listened_s(label)
+                detections[index] += totals.detections.get(label, 0)
             history = [
                 int(n > 0) if effort_s else None for n, effort_s in zip(detections, listened_s, strict=True)
             ]

@@ -9,10 +9,11 @@ from pathlib import Path
 from tinamou.errors import TinamouError, UsageError
 from tinamou_tools.fleet import Fleet
 from tinamou_tools.labels.text import some_names
+from tinamou_tools.station import damage
 from tinamou_tools.station.database import Database
 from tinamou_tools.station.export import darwin, occupancy, tidy
 from tinamou_tools.station.export.selection import Selection, Wishes
-from tinamou_tools.station.ledger import plain
+from tinamou_tools.station.set_aside import plain
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def export(
                 shutil.copyfileobj(done, target)
         else:
             draft.replace(output)
-    return [f"Wrote {output} from {selection.written} window(s).", *_notes(selection, layout)]
+    return [f"Wrote {output} from {selection.counts['written']} window(s).", *_notes(selection, layout)]
 
 
 def _check_output(output: Path, form: str, *sources: Path | None) -> None:
@@ -64,14 +65,38 @@ def _check_output(output: Path, form: str, *sources: Path | None) -> None:
 
 
 def _notes(selection: Selection, layout: Layout) -> list[str]:
-    notes = [] if selection.written else ["No window matches. Check --database, --from, --to and --sensor."]
+    counts = selection.counts
+    notes = [] if counts["written"] else ["No window matches. Check --database, --from, --to and --sensor."]
     if selection.untimed_count and not layout.untimed:
         notes.append(
             f"Left out {selection.untimed_count} window(s) whose time was never established. "
             "--format csv --untimed includes them."
         )
-    if selection.overlapping:
-        notes.append(f"{selection.overlapping} replayed window(s) overlap better ones, and are left out.")
-    if unplaced := sorted(plain(site.name) for site in selection.seen_sites if site.latitude is None):
-        notes.append(f"No coordinates for: {some_names(unplaced)}. Give each a row in the CSV of --fleet.")
-    return notes
+    if count := counts["overlapping replay"]:
+        notes.append(
+            f"{count} replayed window(s) overlap better ones. The seconds that they share count once."
+        )
+    if count := counts["overlapping live"]:
+        notes.append(f"Left out {count} window(s) in which a restored sensor told of the same time again.")
+    if count := counts["second board"]:
+        fate = "They have a site of their own" if layout.format == "csv" else "They are left out"
+        notes.append(
+            f"{count} window(s) came from a second board named {some_names(sorted(selection.cloned))}. "
+            f"{fate}. 'tinamou-tools amend' can reassign them."
+        )
+    if count := counts["awaiting setup"]:
+        notes.append(
+            f"{count} window(s) lack their setup, so they count only for the classes that they heard."
+        )
+    if numbers := [str(one.number) for one in selection.amendments if one.sensor in selection.sensors]:
+        notes.append(f"Amendments in force: {some_names(numbers)}. 'tinamou-tools amend --list' shows them.")
+    notes += sorted({plain(text) for site in selection.seen_sites if (text := site.end_notice())})
+    unplaced = (site for site in selection.seen_sites if site.latitude is None and not site.ended_row)
+    if names := sorted(plain(site.name) for site in unplaced):
+        notes.append(f"No coordinates for: {some_names(names)}. Give each a row in the CSV of --fleet.")
+    damaged = {
+        *map(damage.window_name, selection.reader.damaged),
+        *map(damage.setup_name, selection.damaged_setups),
+    }
+    notes += [f"Left out {name}, which is damaged. 'collect' asks for it again." for name in sorted(damaged)]
+    return notes + selection.damaged_amendments

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time
 from difflib import get_close_matches
 from typing import Any, TextIO
@@ -18,8 +18,11 @@ from tinamou.report.messages import Scores
 from tinamou_tools.fleet import Fleet
 from tinamou_tools.labels.sheets import name_key
 from tinamou_tools.station import schema
+from tinamou_tools.station.amendments import read_amendments
+from tinamou_tools.station.overlaps import ANY, Counted, Share
+from tinamou_tools.station.setups import SetupKey, read_setups
 from tinamou_tools.station.sites import Site, Sites
-from tinamou_tools.station.windows import ANY, STORED, read_setups, timed_windows, unpack
+from tinamou_tools.station.windows import STORED, WindowReader, readable
 
 _DAY_S = 86_400
 _AFTER_SEMICOLON = re.compile(r';(?=[\s"]*[-=+@])')  # a spreadsheet set to semicolons starts a cell there
@@ -37,81 +40,103 @@ class Wishes:
 
 @dataclass(frozen=True)
 class Record:
-    """`labels` are the wanted classes that it counts for. `day` is None if its time was never established."""
+    """`day` is None if the window's time was never established."""
 
     window: Scores
-    labels: list[str]
+    shares: list[Share]
+    missed_s: dict[str, float]
     site: Site
     day: date | None
 
 
 @dataclass
 class DayTotals:
-    """By class."""
+    """Effort is added up by lineup, since a lineup can have a thousand classes."""
 
-    listened_s: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    lineups_s: dict[frozenset[str], float] = field(default_factory=lambda: defaultdict(float))
     detections: Counter[str] = field(default_factory=Counter)
 
     def add(self, record: Record) -> None:
-        for label in record.labels:
-            if scores := record.window.classes.get(label):
-                self.listened_s[label] += record.window.listened_s
+        for share in record.shares:
+            self.lineups_s[share.labels] += share.listened_s
+            for label, scores in share.classes.items():
                 self.detections[label] += scores.detections
+
+    def listened_s(self, label: str) -> float:
+        return sum(length_s for lineup, length_s in self.lineups_s.items() if label in lineup)
 
 
 class Selection:
-    """The counts are complete once `timed` has been read to its end."""
+    """`counts` is complete once `timed` has been read to its end."""
 
     def __init__(self, db: Connection, fleet: Fleet | None, wishes: Wishes) -> None:
         self._db, self._wishes = db, wishes
-        self.sites = Sites(read_setups(db), fleet)
-        self._replays = {row.sensor: row.replays for row in db.execute(select(schema.sensors))}
-        self._sensors = sorted(
-            {_find("sensor", name, self._replays) for name in wishes.sensors} or self._replays
-        )
-        common = self.sites.common_names()
-        listed = (
-            one for setup in self.sites.setups.values() for one in setup.classes if one.kind == "target"
-        )
-        known = {*db.scalars(select(schema.lineups.c.label)), *(one.name for one in listed)} - {ANY}
-        self._labels = {_find("class", typed, known, common.get) for typed in wishes.labels}
-        self.written = self.overlapping = 0
+        self.damaged_setups: list[SetupKey] = []
+        self.damaged_amendments: list[str] = []
+        self.amendments = read_amendments(db, self.damaged_amendments)
+        self.sites = Sites(read_setups(db, None, self.damaged_setups), fleet)
+        self.reader = WindowReader(db, self.sites.setups)
+        sensors = set(db.scalars(select(schema.sensors.c.sensor)))
+        self.sensors = sorted({find_name("sensor", name, sensors) for name in wishes.sensors} or sensors)
+        self.labels = self._find_labels(wishes.labels)  # empty for all
+        self.counts = Counter[str]()
+        self.cloned: set[str] = set()
         self.seen_sites: set[Site] = set()
-        self._own = schema.windows.c.sensor.in_(self._sensors)
+        self._own = schema.windows.c.owner.in_(self.sensors)
         self.untimed_count = self._count(schema.windows.c.start_s.is_(None))
 
-    def timed(self) -> Iterator[Record]:
-        """By sensor, then by time."""
+    def wants(self, label: str) -> bool:
+        return label in self.labels if self.labels else label != ANY
+
+    def timed(self, second_boards: bool = False) -> Iterator[Record]:
+        """By sensor, then by time. With `second_boards`, a clone's windows come too, at their own site."""
         first, last = self._wishes.first or date.min, self._wishes.last or date.max
         from_s, to_s = _midnight_s(first) - _DAY_S, _midnight_s(last) + 2 * _DAY_S  # in any time zone
+        self.counts.clear()
         with progress("Exporting", self._count(schema.windows.c.start_s.between(from_s, to_s))) as advance:
-            for sensor in self._sensors:
-                for one in timed_windows(
-                    self._db, sensor, from_s, to_s, self._replays[sensor], streamed=True
-                ):
+            for sensor in self.sensors:
+                for one in self.reader.timed(sensor, from_s, to_s, streamed=True):
                     advance(1)
-                    site = self.sites.of(sensor, one.window.setup)
-                    if first <= (day := one.window.start.astimezone(site.zone).date()) <= last:
-                        self.overlapping += ANY not in one.labels
-                        if one.labels:
-                            yield self._record(one.window, one.labels, day)
+                    site = self.sites.of(sensor, one.window.setup, one.start_s)
+                    day = one.window.start.astimezone(site.zone).date()
+                    if first <= day <= last and (record := self._timed_record(one, site, day, second_boards)):
+                        yield record
 
     def untimed(self) -> Iterator[Record]:
         table = schema.windows
         query = STORED.where(self._own, table.c.start_s.is_(None)).order_by(*table.primary_key)
-        for row in self._db.execute(query, execution_options={"yield_per": 1000}):
-            yield self._record(window := unpack(row), set(window.classes), None)
+        rows = self._db.execute(query, execution_options={"yield_per": 1000})
+        for _, window in readable(rows, self.reader.damaged):
+            share = Share(self.reader.labels(window), window.listened_s, window.classes)
+            self.seen_sites.add(site := self.sites.of(window.sensor, window.setup))
+            yield self._counted(Record(window, [share], window.missed_s, site, None))
 
-    def _record(self, window: Scores, counted: set[str], day: date | None) -> Record:
-        labels = [label for label in window.classes if label in counted]
-        if not window.classes:  # it has not listened for any of its setup's classes
-            setup = self.sites.setups.get((window.sensor, window.setup))
-            labels = [entry.name for entry in setup.classes if entry.kind == "target"] if setup else [ANY]
-        self.written += 1
-        self.seen_sites.add(site := self.sites.of(window.sensor, window.setup))
-        return Record(
-            window, [label for label in labels if not self._labels or label in self._labels], site, day
-        )
+    def _timed_record(self, one: Counted, site: Site, day: date, second_boards: bool) -> Record | None:
+        if one.on_second_board:
+            self.counts["second board"] += 1
+            self.cloned.add(one.window.sensor)
+            if not second_boards:
+                return None
+            name = f"{one.window.sensor}, second board"
+            site = replace(site, key=name_key(name), name=name, latitude=None, longitude=None)
+        else:
+            self.seen_sites.add(site)
+        if not any(ANY in share.labels and not share.trimmed for share in one.shares):
+            self.counts["overlapping replay" if one.window.clock == "file" else "overlapping live"] += 1
+        return self._counted(Record(one.window, one.shares, one.missed_s, site, day)) if one.shares else None
+
+    def _counted(self, record: Record) -> Record:
+        self.counts["written"] += 1
+        self.counts["awaiting setup"] += self.reader.awaits_setup(record.window)
+        return record
+
+    def _find_labels(self, typed_names: Sequence[str]) -> set[str]:
+        if not typed_names:
+            return set()
+        listed = (one.name for setup in self.sites.setups.values() for one in setup.targets)
+        known = {*self._db.scalars(select(schema.lineups.c.label)), *listed} - {ANY}
+        common = self.sites.common_names()
+        return {find_name("class", typed, known, common.get) for typed in typed_names}
 
     def _count(self, condition: Any) -> int:
         return self._db.scalar(select(func.count()).where(self._own, condition)) or 0
@@ -142,7 +167,7 @@ def _midnight_s(day: date) -> int:
     return int(datetime.combine(day, time(), UTC).timestamp())
 
 
-def _find(kind: str, typed: str, names: Iterable[str], alias: Callable[[str], str | None] = str) -> str:
+def find_name(kind: str, typed: str, names: Iterable[str], alias: Callable[[str], str | None] = str) -> str:
     if typed in names:
         return typed
     found = sorted(
