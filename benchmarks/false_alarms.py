@@ -14,7 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tinamou.audio.recordings import open_recording, read_segments
+from tinamou.audio.decoder import read_header
+from tinamou.audio.recordings import read_segments
 from tinamou.audio.segments import RATE_HZ
 from tinamou.model.classifier import load_ensemble
 from tinamou_tools.labels.dataset import load_dataset
@@ -58,8 +59,7 @@ def main():
     for name, paths in halves.items():
         counts, seconds = [], 0
         for path in paths:
-            with open_recording(path) as file:
-                top_hz = file.samplerate / 2
+            top_hz = read_header(path).rate_hz / 2
             for segment in read_segments(path):
                 if segment.length_s >= 1:
                     wide = filled(segment.samples, top_hz) if top_hz < 12_000 else segment.samples

@@ -9,36 +9,57 @@ from pathlib import Path
 from typing import TextIO
 
 from tinamou.analyze.regions import Region, band_hz
-from tinamou.analyze.scoring import Scored, thresholds
+from tinamou.analyze.scoring import Job, Scored, thresholds
 from tinamou.analyze.tables import RavenTable, as_text, write_audacity
 from tinamou.model.classifier import Ensemble
 
-CSV_COLUMNS = ("file", "start_s", "end_s", "time", "label", "score", "detected")
+CSV_COLUMNS = (
+    "file", "start_s", "end_s", "time", "label", "score", "detected", "common_name", "model", "threshold",
+)  # fmt: skip
+NOT_LISTENED_COLUMNS = ("file", "from_s", "to_s", "time", "reason")
 
 Recordings = Iterable[tuple[Path, Scored]]
 
 
 @dataclass(frozen=True)
 class Tables:
-    """With `everything`, each format has a row for every class of every segment."""
+    """With `job.everything`, each format has a row for every class of every segment."""
 
     ensemble: Ensemble
-    channel: int
-    everything: bool
+    job: Job
 
     def csv(self, out: TextIO, recordings: Recordings) -> None:
         writer = csv.writer(out, lineterminator="\n")
         writer.writerow(CSV_COLUMNS)
-        classes = self.ensemble.classes
-        labels, least = [as_text(entry.name) for entry in classes], thresholds(classes)
+        classes, override = self.ensemble.classes, self.job.threshold
+        labels, least = [as_text(entry.name) for entry in classes], thresholds(classes, override).tolist()
+        about = [
+            (
+                as_text(entry.common_name or ""),
+                as_text(member.bundle.manifest.name),
+                override or entry.threshold,
+            )
+            for member in self.ensemble.members
+            for entry in member.classes
+        ]
         for path, scored in recordings:
             name = _file_cell(path)
-            for start_s, end_s, scores in scored.segments(classes):
-                segment = name, f"{start_s:.3f}", f"{end_s:.3f}", _time_cell(scored.start, start_s)
+            for one in scored.segments:
+                segment = (
+                    name,
+                    f"{one.start_s:.3f}",
+                    f"{one.end_s:.3f}",
+                    _time_cell(scored.start, one.start_s),
+                )
                 writer.writerows(
-                    (*segment, label, f"{score:.4f}", "true" if detected else "false")
-                    for label, score, detected in zip(labels, scores.tolist(), scores >= least, strict=True)
-                    if detected or self.everything
+                    (
+                        *segment,
+                        labels[at],
+                        f"{score:.4f}",
+                        "true" if score >= least[at] else "false",
+                        *about[at],
+                    )
+                    for at, score in one.cells.tolist()
                 )
 
     def raven(self, out: TextIO, recordings: Recordings) -> None:
@@ -48,9 +69,9 @@ class Tables:
             named = False
             for region in self._regions(scored):
                 moved = replace(region, start_s=before_s + region.start_s, end_s=before_s + region.end_s)
-                table.add(moved, self.channel, [str(path.absolute()), f"{region.start_s:.3f}"])
+                table.add(moved, self.job.channel, [str(path.absolute()), f"{region.start_s:.3f}"])
                 named = True
-            before_s += scored.duration_s if named else 0
+            before_s += scored.played_s if named else 0
 
     def audacity(self, out: TextIO, recordings: Recordings) -> None:
         for _, scored in recordings:
@@ -58,17 +79,31 @@ class Tables:
 
     def _regions(self, scored: Scored) -> Iterator[Region]:
         """Kept within the sound and the frequencies that the recording has."""
-        for region in self._whole_segments(scored) if self.everything else scored.regions:
+        for region in self._whole_segments(scored) if self.job.everything else scored.regions:
             high_hz = min(region.high_hz, scored.rate_hz / 2)
-            end_s = min(region.end_s, scored.duration_s)
+            end_s = min(region.end_s, scored.played_s)
             yield replace(region, end_s=end_s, low_hz=min(region.low_hz, high_hz), high_hz=high_hz)
 
     def _whole_segments(self, scored: Scored) -> Iterator[Region]:
         classes = self.ensemble.classes
         bands = [band_hz(m.bundle.manifest.front_end) for m in self.ensemble.members for _ in m.classes]
-        for start_s, end_s, scores in scored.segments(classes):
-            for entry, score, band in zip(classes, scores.tolist(), bands, strict=True):
-                yield Region(start_s, end_s, entry.name, score, *band)
+        for one in scored.segments:
+            end_s = one.played_s + one.end_s - one.start_s
+            for at, score in one.cells.tolist():
+                yield Region(one.played_s, end_s, classes[at].name, score, *bands[at])
+
+
+def write_not_listened(out: TextIO, recordings: Iterable[tuple[Path, Scored | None]]) -> None:
+    """A row for each gap, and one without times for each recording that has no result."""
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(NOT_LISTENED_COLUMNS)
+    for path, scored in recordings:
+        if scored is None:
+            writer.writerow((_file_cell(path), "", "", "", "unreadable"))
+            continue
+        for gap in scored.gaps:
+            time = _time_cell(scored.start, gap.start_s)
+            writer.writerow((_file_cell(path), f"{gap.start_s:.3f}", f"{gap.end_s:.3f}", time, gap.reason))
 
 
 def _file_cell(path: Path) -> str:

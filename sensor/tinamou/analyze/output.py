@@ -14,6 +14,8 @@ from tinamou.audio.recordings import SUFFIXES
 from tinamou.errors import UsageError
 from tinamou.model.bundle import file_sha256
 
+NOT_LISTENED = "not-listened.csv"
+
 
 class Outputs:
     def __init__(self) -> None:
@@ -69,6 +71,14 @@ class Outputs:
 def is_stream(path: Path) -> bool:
     """A pipe or a device, such as /dev/null."""
     return path.exists() and not path.is_file() and not path.is_dir()
+
+
+def not_listened_path(output: Path | None, is_folder: bool) -> Path | None:
+    """Where to list what was not listened to. The table cannot hold that, as its rows all have a score."""
+    if output is None or is_stream(output):
+        return None
+    output = output.resolve()
+    return output / NOT_LISTENED if is_folder else output.with_name(f"{output.name}.{NOT_LISTENED}")
 
 
 def track_paths(paths: Sequence[Path], recordings: Sequence[Path], folder: Path | None) -> dict[Path, Path]:

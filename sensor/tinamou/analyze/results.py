@@ -12,7 +12,7 @@ from tinamou.analyze.output import is_stream
 from tinamou.analyze.scoring import Job, Scored
 from tinamou.errors import TinamouError
 
-FORMAT = 1
+FORMAT = 2
 RESUME_SUFFIX = ".tinamou-resume"
 
 
@@ -33,7 +33,8 @@ def result_key(job: Job, path: Path) -> bytes:
         state = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
     except OSError:
         state = []  # scoring will name the fault
-    parts = [FORMAT, job.fingerprint, job.channel, str(job.zone), job.find_regions, path.absolute(), state]
+    options = [job.channel, str(job.zone), job.find_regions, job.everything, job.threshold, job.time_from]
+    parts = [FORMAT, job.fingerprint, options, path.absolute(), state]
     return hashlib.sha256(ascii(parts).encode()).digest()
 
 
@@ -45,8 +46,13 @@ class Results:
         return bool(self._database.execute("SELECT 1 FROM results WHERE key = ?", [key]).fetchone())
 
     def __getitem__(self, key: bytes) -> Scored:
-        (body,) = self._database.execute("SELECT body FROM results WHERE key = ?", [key]).fetchone()
-        return msgspec.msgpack.decode(body, type=Scored)
+        if (scored := self.get(key)) is None:
+            raise KeyError(key)
+        return scored
+
+    def get(self, key: bytes) -> Scored | None:
+        row = self._database.execute("SELECT body FROM results WHERE key = ?", [key]).fetchone()
+        return msgspec.msgpack.decode(row[0], type=Scored) if row else None
 
     def __setitem__(self, key: bytes, scored: Scored) -> None:
         self._database.execute("REPLACE INTO results VALUES (?, ?)", [key, msgspec.msgpack.encode(scored)])

@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Literal
 
 from tinamou.analyze import workers
-from tinamou.analyze.formats import Tables
-from tinamou.analyze.output import Outputs, track_paths
-from tinamou.analyze.results import open_results, result_key, resume_path
-from tinamou.analyze.scoring import Job, Scored, fingerprint, score_recording, thresholds
+from tinamou.analyze.formats import Tables, write_not_listened
+from tinamou.analyze.output import Outputs, not_listened_path, track_paths
+from tinamou.analyze.results import Results, open_results, result_key, resume_path
+from tinamou.analyze.scoring import Job, Scored, fingerprint, score_recording
+from tinamou.analyze.summary import Summary, describe_model
+from tinamou.audio.listening import describe_gaps
 from tinamou.audio.recordings import RecordingError, find_recordings
+from tinamou.audio.start_time import Source
 from tinamou.errors import TinamouError
 from tinamou.model.classifier import Ensemble, load_ensemble
 from tinamou.progress import progress
@@ -27,26 +30,23 @@ class Options:
     output: Path | None = None
     channel: int = 1
     zone: tzinfo | None = None
+    threshold: float | None = None
+    time_from: Source | None = None
     jobs: int | None = None
     scheduler: str | None = None
-
-
-@dataclass
-class Summary:
-    scored: int
-    skipped: int
-    listened_s: float = 0
-    detections: int = 0
 
 
 def analyze(paths: Sequence[Path], options: Options) -> Summary:
     recordings = find_recordings(paths)
     output, outputs = options.output, Outputs()
     tracks = track_paths(paths, recordings, output) if options.format == "audacity" else {}
-    for table in tracks.values() or filter(None, [output]):
+    gap_list = not_listened_path(output, is_folder=bool(tracks))
+    for table in filter(None, [*(tracks.values() or [output]), gap_list]):
         outputs.check(table)
 
     ensemble = load_ensemble(options.models)
+    for member in ensemble.members:
+        print(describe_model(member.bundle.manifest), file=sys.stderr)
     job = job_for(ensemble, options)
     keys = {path: result_key(job, path) for path in recordings}
     with open_results(resume_path(output, is_folder=bool(tracks))) as results:
@@ -66,24 +66,48 @@ def analyze(paths: Sequence[Path], options: Options) -> Summary:
         scored = [path for path in recordings if keys[path] in results]
         if not scored:
             raise TinamouError("No recording could be scored.")  # which leaves an older table as it is
-        write = getattr(Tables(ensemble, options.channel, options.everything), options.format)
+        write = getattr(Tables(ensemble, job), options.format)
         tables = [(tracks[path], [path]) for path in scored] if tracks else [(output, scored)]
         for destination, members in tables:
             with outputs.open(destination) as out:
                 write(out, ((path, results[keys[path]]) for path in members))
 
-        summary, least = Summary(len(scored), len(recordings) - len(scored)), thresholds(ensemble.classes)
-        for one in (results[keys[path]] for path in scored):
-            summary.listened_s += one.duration_s
-            summary.detections += int((one.matrix(ensemble.classes) >= least).sum())
+        summary = Summary(ensemble.classes, job.threshold, skipped=len(recordings) - len(scored))
+        for path in scored:
+            summary.add(one := results[keys[path]])
+            for line in [*one.warnings, *describe_gaps(path, one.gaps)]:
+                print(line, file=sys.stderr)
+        if gap_list:
+            _list_gaps(outputs, gap_list, summary, results, keys)
     return summary
+
+
+def _list_gaps(
+    outputs: Outputs, to: Path, summary: Summary, results: Results, keys: dict[Path, bytes]
+) -> None:
+    if summary.skipped or summary.with_gaps:
+        with outputs.open(to) as out:
+            write_not_listened(out, ((path, results.get(key)) for path, key in keys.items()))
+        print(f"{to} lists what was not listened to.", file=sys.stderr)
+    else:
+        outputs.check(to)
+        to.unlink(missing_ok=True)  # an earlier run's list would now be wrong
 
 
 def job_for(ensemble: Ensemble, options: Options) -> Job:
     # Workers have their own working folder, and their own copy of the shipped models.
     models = tuple(str(Path(name).absolute()) if Path(name).is_dir() else name for name in options.models)
     regions = options.format != "csv" and not options.everything
-    return Job(models, fingerprint(ensemble), options.channel, options.zone, regions)
+    return Job(
+        models=models,
+        fingerprint=fingerprint(ensemble),
+        channel=options.channel,
+        zone=options.zone,
+        find_regions=regions,
+        everything=options.everything,
+        threshold=options.threshold,
+        time_from=options.time_from,
+    )
 
 
 def _score(

@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from importlib.metadata import version
@@ -10,11 +10,13 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from tinamou.analyze.regions import Region, find_regions, merge_regions
-from tinamou.audio.recordings import open_recording, read_segments
-from tinamou.audio.segments import SEGMENT_S, Floats
-from tinamou.audio.start_time import start_time
+from tinamou.audio.decoder import Header, read_header
+from tinamou.audio.listening import merge_gaps, read_timeline
+from tinamou.audio.segments import Floats, Gap
+from tinamou.audio.start_time import Source, read_start
 from tinamou.errors import TinamouError
 from tinamou.model.bundle import ModelClass
 from tinamou.model.classifier import Ensemble, load_ensemble
@@ -31,28 +33,44 @@ class Job:
     channel: int
     zone: tzinfo | None
     find_regions: bool
+    everything: bool = False
+    threshold: float | None = None
+    time_from: Source | None = None
+
+
+CELL = np.dtype([("index", "<u2"), ("score", "<f4")])  # a class, by its place in the ensemble, and its score
+
+
+class ScoredSegment(msgspec.Struct, frozen=True, array_like=True):
+    """Only the scores that the table will list are kept, so a model's size adds nothing to a quiet segment.
+
+    `played_s` is where an editor shows the segment's start. Only a triggered recording's differs.
+    """
+
+    start_s: float
+    end_s: float
+    played_s: float
+    packed: bytes
+
+    @property
+    def cells(self) -> NDArray[np.void]:
+        return np.frombuffer(self.packed, CELL)
 
 
 class Scored(msgspec.Struct, frozen=True):
-    """`start` is in ISO 8601. `scores` is (segments, classes) of float32, so even 12 hours are small."""
+    """`start` is in ISO 8601. `played_s`, the length, and the regions are in time as an editor shows it."""
 
     start: str | None
-    duration_s: float
+    played_s: float
     rate_hz: int
-    scores: bytes
+    segments: list[ScoredSegment]
     regions: list[Region]
-
-    def matrix(self, classes: Sequence[ModelClass]) -> Floats:
-        return np.frombuffer(self.scores, "<f4").reshape(-1, len(classes))
-
-    def segments(self, classes: Sequence[ModelClass]) -> Iterator[tuple[float, float, Floats]]:
-        """Each segment's start, end and scores."""
-        for index, scores in enumerate(self.matrix(classes)):
-            yield index * SEGMENT_S, min((index + 1) * SEGMENT_S, self.duration_s), scores
+    gaps: list[Gap]
+    warnings: list[str]
 
 
-def thresholds(classes: Sequence[ModelClass]) -> Floats:
-    return np.array([entry.threshold for entry in classes], np.float32)
+def thresholds(classes: Sequence[ModelClass], override: float | None = None) -> Floats:
+    return np.array([override or entry.threshold for entry in classes], np.float32)
 
 
 def fingerprint(ensemble: Ensemble) -> str:
@@ -65,25 +83,54 @@ def score_recording(
     ensemble: Ensemble, job: Job, path: Path, advance: Callable[[float], None] = lambda _: None
 ) -> Scored:
     """`advance` is given the share of the recording just done."""
-    with open_recording(path) as file:
-        rate_hz, stated_s = file.samplerate, file.frames / file.samplerate
+    header, start = read_header(path), read_start(path, job.zone, job.time_from)
+    by_member = [thresholds(member.classes, job.threshold) for member in ensemble.members]
+    listed_from = 0 if job.everything else np.concatenate(by_member)
+    segments, regions, gaps, unstored_s, played_s = [], [], [], 0.0, 0.0
+    for item in read_timeline(path, job.channel):
+        if isinstance(item, Gap):
+            gaps.append(item)
+            unstored_s += item.unstored_s
+        else:
+            at_s, scores = item.start_s - unstored_s, []
+            for member, least in zip(ensemble.members, by_member, strict=True):
+                steps = member.steps(item.samples)
+                scores.append(pooled := member.score_steps(steps))
+                if job.find_regions:
+                    # Only within detections: thresholds are set for segments, and lone steps pass them often.
+                    regions += find_regions(member, steps, at_s, np.where(pooled >= least, least, np.inf))
+            packed = _pack(np.concatenate(scores), listed_from)
+            segments.append(ScoredSegment(item.start_s, item.end_s, at_s, packed))
+        if not isinstance(item, Gap) or item.reason != "cut":
+            before_s, played_s = played_s, item.end_s - unstored_s
+            advance((played_s - before_s) / max(header.length_s, played_s, 1e-9))
     # In the hour that a change of the clocks repeats, the time without its offset is all that is known.
-    start = start_time(path, job.zone) or start_time(path, None)
-    scores, regions, duration_s = bytearray(), [], 0.0
-    for segment in read_segments(path, job.channel):
-        for member in ensemble.members:
-            steps = member.steps(segment.samples)
-            pooled = member.score_steps(steps)
-            scores += pooled.astype("<f4").tobytes()
-            if job.find_regions:
-                # Only within detections: thresholds are set for segments, and lone steps pass them often.
-                least = thresholds(member.classes)
-                least[pooled < least] = np.inf
-                regions += find_regions(member, steps, segment.start_s, least)
-        duration_s = segment.end_s
-        advance(segment.length_s / max(stated_s, duration_s))
-    began = start.isoformat() if start else None
-    return Scored(began, duration_s, rate_hz, bytes(scores), merge_regions(regions))
+    began = start.time or start.stated
+    return Scored(
+        began.isoformat() if began else None,
+        played_s,
+        header.rate_hz,
+        segments,
+        merge_regions(regions),
+        merge_gaps(gaps),
+        _warnings(path, header, start.conflict),
+    )
+
+
+def _pack(scores: Floats, listed_from: Floats | int) -> bytes:
+    (indices,) = np.nonzero(scores >= listed_from)
+    cells = np.empty(len(indices), CELL)
+    cells["index"], cells["score"] = indices, scores[indices]
+    return cells.tobytes()
+
+
+def _warnings(path: Path, header: Header, conflict: str | None) -> list[str]:
+    warnings = []
+    if conflict:
+        warnings.append(f"{conflict} Its times are left empty. Choose one with --time-from name or header.")
+    if header.wav.held_bytes > header.wav.stated_bytes:
+        warnings.append(f"{path} holds more sound than its header states. All of it was read.")
+    return warnings
 
 
 def score_in_worker(job: Job, path: Path) -> Scored:

@@ -1,52 +1,65 @@
-"""Recordings on disk, found and streamed as segments."""
+"""Recordings on disk: finding them, and streaming them as segments of the sound that an editor plays.
 
+Labels are made in an editor, so training and evaluation read recordings here. `listening.py` adds true time.
+"""
+
+import logging
 import os
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import soundfile
 import soxr
 
-from tinamou.audio.segments import RATE_HZ, SEGMENT_S, Cutter, Floats, Segment
-from tinamou.errors import TinamouError, UsageError
+from tinamou.audio.decoder import Block, read_blocks, read_header
+from tinamou.audio.decoder import RecordingError as RecordingError
+from tinamou.audio.segments import RATE_HZ, SEGMENT_S, Cutter, Floats, Gap, Segment
+from tinamou.errors import UsageError
 
-SUFFIXES = frozenset({".wav", ".flac", ".ogg", ".mp3"})
-_BLOCK_FRAMES = 65_536
-_LEAST_RATE_HZ = 100  # below it lies only a damaged header, which would stretch a small file over days
-_LOUDEST = 2.0**32  # a float file may hold unscaled 32-bit integers; far more would overflow the spectrum
-_TAG_BYTES = 8192  # what headers and tags may take
-_UNKNOWN_FRAMES = 2**63 - 1
+log = logging.getLogger(__name__)
+
+# The decoder cannot read Wildlife Acoustics' .w4v and .wac. They are listed so that each is named as skipped.
+SUFFIXES = frozenset(
+    f".{suffix}"
+    for suffix in """
+    wav wave bwf rf64 w64 flac ogg oga opus mp3 mp2 m4a m4b aac aif aiff aifc caf au wma wv ape amr mka
+    3gp 3ga mp4 m4v mov mkv webm avi w4v wac
+    """.split()  # noqa: SIM905
+)
+_NOT_SOUND = frozenset(
+    f".{suffix}"
+    for suffix in """
+    txt csv tsv json xml yaml yml md log ini cfg html pdf doc docx xls xlsx ods jpg jpeg png gif svg heic
+    gpx kml db sqlite tflite npz py r tinamou-resume tinamou-resume-wal
+    """.split()  # noqa: SIM905
+)
+_NOT_SOUND_NAMES = frozenset({"license", "licence", "readme"})
 _SYSTEM_FOLDERS = frozenset({"lost+found", "System Volume Information", "$RECYCLE.BIN"})
 
 
-class RecordingError(TinamouError):
-    """One recording cannot be read. Others may be fine."""
-
-
-class _InOrder(soundfile.SoundFile):  # type: ignore[misc]
-    """soundfile seeks after each read of a seekable file, and a seek makes the MP3 decoder drop sound."""
-
-    def seekable(self) -> bool:
-        return False
-
-
 def find_recordings(paths: Iterable[Path]) -> list[Path]:
-    """Named files as they are, and the recordings under named folders in name order, each once."""
+    """Named files as they are, and the recordings under named folders in name order, each once.
+
+    A folder that cannot be read is listed, so it gets named when it is opened. Any other file that may be
+    sound is named in the log.
+    """
     found: dict[str, Path] = {}
     for path in paths:
-        inside = sorted(_walk(path)) if path.is_dir() else [path]
+        files, unreadable = _walk(path) if path.is_dir() else ([], [path])
+        for other in sorted(filter(_may_be_sound, files)):
+            log.warning(
+                "%s is passed over, as it is not named like a recording. If it is one, rename it.", other
+            )
+        inside = sorted([*filter(is_recording, files), *unreadable])
         if not inside:
-            raise UsageError(f"{path} holds no WAV, FLAC, Ogg or MP3 file. Check the folder.")
+            raise UsageError(f"{path} holds no WAV, FLAC, MP3 or other recording. Check the folder.")
         for recording in inside:
             found.setdefault(os.path.realpath(recording), recording)
     return list(found.values())
 
 
-def _walk(root: Path) -> list[Path]:
-    """Follows links, and passes over hidden folders. One that cannot be read is listed, so it gets named."""
+def _walk(root: Path) -> tuple[list[Path], list[Path]]:
+    """The visible files under `root`, through links, and the folders that cannot be read."""
     found: list[Path] = []
     faults: list[OSError] = []
     seen = set()
@@ -56,8 +69,12 @@ def _walk(root: Path) -> list[Path]:
             continue
         seen.add(real)
         below[:] = sorted(name for name in below if not name.startswith(".") and name not in _SYSTEM_FOLDERS)
-        found += filter(is_recording, (Path(folder, name) for name in names))
-    return found + [Path(fault.filename) for fault in faults]
+        found += [Path(folder, name) for name in names if not name.startswith(".")]
+    return found, [Path(fault.filename) for fault in faults]
+
+
+def _may_be_sound(path: Path) -> bool:
+    return path.suffix.lower() not in SUFFIXES | _NOT_SOUND and path.name.lower() not in _NOT_SOUND_NAMES
 
 
 def is_recording(path: Path) -> bool:
@@ -65,71 +82,71 @@ def is_recording(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and not path.is_dir()
 
 
-@contextmanager
-def open_recording(path: Path, in_order: bool = False) -> Iterator[soundfile.SoundFile]:
-    """Any failure to open or decode, inside the block too, becomes a `RecordingError`."""
-    kind = _InOrder if in_order else soundfile.SoundFile
-    try:
-        with path.open("rb", buffering=0) as raw:
-            # On Windows, libsndfile may have another C runtime than Python, and so other descriptors.
-            source = raw if sys.platform == "win32" else os.dup(raw.fileno())
-            with kind(source) as file:
-                yield file
-    except OSError as fault:
-        raise RecordingError(f"{path}: {fault.strerror}. Check the path and its permissions.") from None
-    except soundfile.LibsndfileError as fault:
-        raise RecordingError(
-            f"{path} cannot be read as audio ({fault.error_string.rstrip('.')}). "
-            "Copy it again, or convert it to WAV or FLAC."
-        ) from None
-
-
 def duration_s(path: Path) -> float:
-    with open_recording(path) as file:
-        if file.frames != _UNKNOWN_FRAMES:
-            return float(file.frames / file.samplerate)
-    return sum(len(block) for block in _blocks(path, 1)) / RATE_HZ  # a FLAC file that was written as a stream
+    """The length as played. A file is decoded only if its header cannot be relied on."""
+    if (header := read_header(path)).exact:
+        return header.length_s
+    return round(max(item.end_s for item in read_blocks(path) if isinstance(item, Block)), 9)
 
 
 def read_segments(path: Path, channel: int = 1) -> Iterator[Segment]:
-    """Stream one channel, counted from 1, at 48 kHz. The last segment may be short."""
-    cutter, start_s = Cutter(), 0
-    for block in _blocks(path, channel):
-        for samples in cutter.add(block):
-            yield Segment(start_s, samples)
-            start_s += SEGMENT_S
-    if cutter.held:
-        yield Segment(start_s, cutter.flush())
-    elif not start_s and path.stat().st_size > _TAG_BYTES:
-        raise RecordingError(
-            f"{path} has an unfinished header, as after a power cut, but its sound may be there. "
-            "Mend it with: sox --ignore-length IN.wav OUT.wav"
-        )
-    elif not start_s:
-        raise RecordingError(f"{path} holds no sound. Remove it, or copy it again.")
+    """Stream one channel, counted from 1, at 48 kHz, in segments that start every 10 s.
+
+    The last segment may be short. A damaged stretch is logged, and read as silence if sound follows it.
+    """
+    segmenter, silence_s, damage = Segmenter(0), 0.0, []
+    for item in read_blocks(path, channel):
+        if isinstance(item, Gap):
+            silence_s += item.length_s
+            damage.append(item)
+            continue
+        while (count := min(round(silence_s * item.rate_hz), item.rate_hz)) > 0:
+            yield from segmenter.add(np.zeros(count, np.float32), item.rate_hz)
+            silence_s -= count / item.rate_hz
+        yield from segmenter.add(item.samples[channel - 1], item.rate_hz)
+    yield from segmenter.finish()
+    if damage:
+        lost_s = sum(gap.length_s for gap in damage)
+        log.warning("%s is damaged or cut at %.1f s, and %.1f s are lost.", path, damage[0].start_s, lost_s)
 
 
-def _bytes_read(file: soundfile.SoundFile) -> int:
-    return os.lseek(file.name if isinstance(file.name, int) else file.name.fileno(), 0, os.SEEK_CUR)
+def read_excerpt(path: Path, channel: int, start_s: float, length_s: float) -> tuple[Floats, int]:
+    """Part of one channel at the file's own rate, and that rate. It is short where the file has less."""
+    rate_hz, parts = read_header(path).rate_hz, [np.zeros(0, np.float32)]
+    for block in read_blocks(path, channel):
+        if block.start_s >= start_s + length_s:
+            break
+        if isinstance(block, Block) and block.end_s > start_s:
+            first, last = (round((at_s - block.start_s) * rate_hz) for at_s in (start_s, start_s + length_s))
+            parts.append(block.samples[channel - 1, max(0, first) : last])
+    return np.concatenate(parts), rate_hz
 
 
-def _blocks(path: Path, channel: int) -> Iterator[Floats]:
-    with open_recording(path, in_order=True) as file:
-        if file.samplerate < _LEAST_RATE_HZ:
-            raise RecordingError(f"{path} claims a rate of {file.samplerate} Hz. Copy it again.")
-        if not 1 <= channel <= file.channels:
-            raise RecordingError(f"{path} has {file.channels} channel(s), so there is no channel {channel}.")
-        resampler = None if file.samplerate == RATE_HZ else soxr.ResampleStream(file.samplerate, RATE_HZ, 1)
-        while True:
-            frames = file.read(min(file.samplerate, _BLOCK_FRAMES), "float32", always_2d=True)
-            block = np.ascontiguousarray(frames[:, channel - 1])
-            if not (np.abs(block) <= _LOUDEST).all():
-                raise RecordingError(
-                    f"{path} holds samples that are not numbers, or absurd. Export it again."
-                )
-            yield resampler.resample_chunk(block, last=not len(block)) if resampler else block
-            if not len(block):
-                break
-        # libsndfile silently stops at an MP3's stated or guessed length, even where more sound follows.
-        if file.format == "MP3" and path.stat().st_size - _bytes_read(file) > _TAG_BYTES:
-            raise RecordingError(f"{path} is longer than its header says. Convert it to WAV or FLAC.")
+class Segmenter:
+    """Turns an unbroken stretch of samples, at any rate, into segments at 48 kHz."""
+
+    def __init__(self, start_s: float) -> None:
+        self._start_s, self._rate_hz = start_s, RATE_HZ
+        self._resampler: soxr.ResampleStream | None = None
+        self._cutter = Cutter()
+
+    def add(self, samples: Floats, rate_hz: int) -> Iterator[Segment]:
+        if rate_hz != self._rate_hz:
+            yield from self._drain()
+            self._rate_hz = rate_hz
+            self._resampler = None if rate_hz == RATE_HZ else soxr.ResampleStream(rate_hz, RATE_HZ, 1)
+        yield from self._cut(self._resampler.resample_chunk(samples) if self._resampler else samples)
+
+    def finish(self) -> Iterator[Segment]:
+        yield from self._drain()
+        if self._cutter.held:
+            yield Segment(self._start_s, self._cutter.flush())
+
+    def _drain(self) -> Iterator[Segment]:
+        if self._resampler:
+            yield from self._cut(self._resampler.resample_chunk(np.zeros(0, np.float32), last=True))
+
+    def _cut(self, samples: Floats) -> Iterator[Segment]:
+        for whole in self._cutter.add(samples):
+            yield Segment(self._start_s, whole)
+            self._start_s += SEGMENT_S

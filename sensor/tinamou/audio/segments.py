@@ -12,6 +12,7 @@ SEGMENT_SAMPLES = RATE_HZ * SEGMENT_S
 
 Floats = NDArray[np.float32]
 Reason = Literal["microphone", "overload", "schedule", "stopped"]
+GapReason = Literal["flat", "untriggered", "damaged", "cut"]
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,26 @@ class Missed:
     start_s: float
     end_s: float
     reason: Reason
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A stretch of a recording that has no sound to score, in seconds from its start.
+
+    `flat`: the channel has no signal, though `other_channel` may have. `untriggered`: a triggered recorder
+    stored nothing. `damaged`: it cannot be decoded. `cut`: the file ends sooner than its header states.
+    `unstored_s` is the part of the gap that an editor does not show, since the file holds no samples for it.
+    """
+
+    start_s: float
+    end_s: float
+    reason: GapReason
+    other_channel: int | None = None
+    unstored_s: float = 0
+
+    @property
+    def length_s(self) -> float:
+        return self.end_s - self.start_s
 
 
 Item = Segment | Missed  # of a time line

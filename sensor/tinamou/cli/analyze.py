@@ -1,7 +1,6 @@
 """`tinamou analyze`."""
 
 import sys
-from datetime import timedelta
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -20,15 +19,31 @@ class Format(StrEnum):
     audacity = "audacity"
 
 
+class TimeSource(StrEnum):
+    in_name = "name"
+    in_header = "header"
+
+
+TimeFrom = Annotated[
+    TimeSource | None,
+    typer.Option("--time-from", help="The start time to believe where a name and a header disagree."),
+]
+
+
 @app.command()
 def analyze(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH", help="WAV, FLAC, Ogg or MP3 files, or folders of them.")
+        list[Path],
+        typer.Argument(metavar="PATH", help="Recordings, such as WAV, FLAC, MP3 or M4A, or folders of them."),
     ],
     model: Annotated[list[str] | None, model_option("At least one is required.")] = None,
     everything: Annotated[
         bool, typer.Option("--all", help="Every class of every segment, not only detections.")
     ] = False,
+    threshold: Annotated[
+        float | None,
+        typer.Option(metavar="SCORE", help="The least score of a detection.  [default: each class's own]"),
+    ] = None,
     table: Annotated[Format, typer.Option("--format", help="The kind of table.")] = Format.csv,
     output: Annotated[
         Path | None,
@@ -38,6 +53,7 @@ def analyze(
     ] = None,
     channel: Channel = 1,
     zone: Zone = None,
+    time_from: TimeFrom = None,
     jobs: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Recordings at a time.  [default: one for each core]"),
@@ -49,7 +65,8 @@ def analyze(
 ) -> None:
     """Score recordings, and write a table of what is in them.
 
-    A recording that cannot be read is named and skipped, and the exit status is then 1.
+    Whatever is not listened to is named, and a summary by species follows. The exit status is 1 if a
+    recording, or a part of one, cannot be read.
 
     \b
     Examples:
@@ -61,6 +78,8 @@ def analyze(
 
     if not model:
         raise missing_model_option()
+    if threshold is not None and not 0 < threshold <= 1:
+        raise UsageError(f"--threshold must be over 0 and at most 1, such as 0.5. It is {threshold:g}.")
     if jobs and scheduler:
         raise UsageError("A cluster's workers decide how many recordings run at a time. Leave out --jobs.")
     options = run.Options(
@@ -70,14 +89,11 @@ def analyze(
         output=output,
         channel=channel,
         zone=None if zone is None else parse_zone(zone),
+        threshold=threshold,
+        time_from=time_from.value if time_from else None,
         jobs=jobs,
         scheduler=scheduler,
     )
     summary = run.analyze(paths, options)
-    print(
-        f"Scored {summary.scored} of {summary.scored + summary.skipped} recording(s), "
-        f"{timedelta(seconds=round(summary.listened_s))} of sound: {summary.detections} detection(s)."
-        + ("" if summary.detections or everything else " --all lists the scores under the thresholds."),
-        file=sys.stderr,
-    )
-    raise typer.Exit(1 if summary.skipped else 0)
+    print(*summary.lines(everything), sep="\n", file=sys.stderr)
+    raise typer.Exit(1 if summary.skipped or summary.damaged else 0)

@@ -102,7 +102,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes(analyze, card, model, stop)
 
     recording(CARD / "4.wav", 3)
     done = tinamou("analyze", CARD, "--all", "--model", model, "--output", OUT)
-    assert (done.returncode, done.stderr.splitlines()[0]) == (
+    assert (done.returncode, done.stderr.splitlines()[1]) == (
         0,
         "Resuming: 4 of 5 recordings are already scored.",
     )
@@ -142,13 +142,14 @@ def test_a_changed_file_is_scored_again_even_with_its_size_and_date(analyze, car
     assert "1.wav,0.000,4.000,,low" in OUT.read_text()
 
 
-@pytest.mark.parametrize("change", ["network", "threshold", "zone", "format", "channel"])
+@pytest.mark.parametrize("change", ["network", "threshold", "zone", "format", "channel", "option", "all"])
 def test_results_of_another_model_or_option_are_never_used(analyze, card, model, scored, change):
     soundfile.write(card[0], np.zeros((100, 2)), 8000)
     with pytest.raises(KeyboardInterrupt):
         analyze(CARD, output=OUT)
     whistle_bundle(model, **{"network": {"bias": -2}, "threshold": {"threshold": 0.6}}.get(change, {}))
     options = {"zone": {"zone": UTC}, "format": {"format": "raven"}, "channel": {"channel": 2}}
+    options |= {"option": {"threshold": 0.9}, "all": {"everything": True}}
     analyze(CARD, output=OUT, **options.get(change, {}))
     assert scored[3:] == ["0.wav", "1.wav", "2.wav", "3.wav"]
 
@@ -174,7 +175,11 @@ def test_a_dask_cluster_writes_what_one_job_does(analyze, card, model, tmp_path,
         )
         assert cluster.scheduler.n_tasks == 5
     assert done.stdout == Path("one.csv").read_text()
-    assert (done.returncode, "5.wav" in done.stderr, len(done.stderr.splitlines())) == (1, True, 2)
+    assert (done.returncode, "5.wav" in done.stderr, len(done.stderr.partition("\n\n")[0].splitlines())) == (
+        1,
+        True,
+        3,
+    )
 
 
 def test_a_scheduler_that_does_not_answer_is_named(analyze, card, monkeypatch):

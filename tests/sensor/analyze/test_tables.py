@@ -27,11 +27,16 @@ def columns(table, *names):
     return [tuple(row[name] for name in names) for row in table]
 
 
-def test_the_default_is_the_shipped_model_and_its_own_scores():
+def test_the_table_holds_the_models_own_scores():
     path = recording(Path("a.flac"), 12.5, (1, 2, LOW_HZ), rate_hz=22_050)
     done = tinamou("analyze", path, "--all", "--model", "europe20")
-    assert (done.returncode, len(done.stderr.splitlines())) == (0, 1)
-    assert done.stdout.startswith("file,start_s,end_s,time,label,score,detected\n")
+    assert (done.returncode, done.stderr.splitlines()[0]) == (
+        0,
+        "Model: europe20, with 20 class(es) for Western Europe.",
+    )
+    assert done.stdout.startswith(
+        "file,start_s,end_s,time,label,score,detected,common_name,model,threshold\n"
+    )
     ensemble, table = load_ensemble(["europe20"]), rows(done.stdout)
     scores = np.concatenate([ensemble.score(segment.samples) for segment in read_segments(path)])
     assert [float(row["score"]) for row in table] == pytest.approx(scores, abs=1e-4)
@@ -94,11 +99,11 @@ def test_a_misspelled_zone_gets_the_nearest():
 def test_a_bad_recording_is_named_and_skipped_and_shows_in_the_exit_status(model, jobs):
     for name in "a.wav", "b.flac", "c.wav":
         recording(Path(name), 15, (1, 2, LOW_HZ))
-    os.truncate("b.flac", Path("b.flac").stat().st_size * 9 // 10)
+    os.truncate("b.flac", 20)
     done = tinamou("analyze", ".", "absent.wav", "--model", model, "--jobs", jobs)
     assert done.returncode == 1
     assert columns(rows(done.stdout), "file") == [("a.wav",), ("c.wav",)]
-    *skips, summary = done.stderr.splitlines()
+    _, *skips, summary = done.stderr.partition("\n\n")[0].splitlines()
     assert [sum(name in line for line in skips) for name in ("b.flac", "absent.wav", "Skipped")] == [1, 1, 2]
     assert summary.startswith("Scored 2 of 4")
 

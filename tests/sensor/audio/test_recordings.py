@@ -1,7 +1,6 @@
 import os
 import struct
 import tracemalloc
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import soxr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tinamou.audio.recordings import RecordingError, duration_s, find_recordings, read_segments
+from tinamou.audio.recordings import RecordingError, duration_s, find_recordings, read_excerpt, read_segments
 from tinamou.audio.segments import RATE_HZ, SEGMENT_SAMPLES, Cutter
 from tinamou.errors import UsageError
 
@@ -95,40 +94,52 @@ def test_a_wav_cut_short_gives_the_sound_that_it_has(tmp_path):
 
 
 @pytest.mark.parametrize("riff_size", [0, 8, 36])
-def test_a_wav_whose_header_was_never_finished_is_not_called_empty(tmp_path, riff_size):
+def test_a_wav_whose_header_was_never_finished_is_read_whole(tmp_path, riff_size):
     """A recorder that loses power leaves the sizes at zero, with all the sound behind them."""
     soundfile.write(path := tmp_path / "a.wav", tone(2, RATE_HZ), RATE_HZ)
     whole = path.read_bytes()
     path.write_bytes(b"RIFF" + struct.pack("<I", riff_size) + whole[8:40] + bytes(4) + whole[44:])
-    if riff_size == 8:  # the one form that libsndfile mends
-        assert len(read(path)) == 2 * RATE_HZ
-    else:
-        with pytest.raises(RecordingError, match="unfinished header"):
-            read(path)
+    assert np.allclose(read(path), tone(2, RATE_HZ), atol=1e-4)
+    assert duration_s(path) == 2
 
 
 @pytest.mark.parametrize("suffix", [".flac", ".ogg", ".mp3"])
-def test_a_compressed_file_cut_short_gives_true_sound_or_an_error(tmp_path, suffix):
+def test_a_compressed_file_cut_short_gives_the_true_sound_that_it_has(tmp_path, suffix):
     noise = np.random.default_rng(0).normal(0, 0.05, 4 * RATE_HZ)
     soundfile.write(path := tmp_path / f"a{suffix}", noise, RATE_HZ)
     whole = read(path)
     os.truncate(path, path.stat().st_size // 2)
-    if suffix == ".flac":
-        with pytest.raises(RecordingError, match=r"a\.flac"):
-            read(path)
-    else:
-        assert RATE_HZ < len(part := read(path)) < len(whole)
-        assert np.allclose(part, whole[: len(part)], atol=1e-5)
+    part = read(path)
+    assert RATE_HZ < len(part) < len(whole)
+    inside = len(part) - 1152  # an MP3's last frame is decoded though its end is missing
+    assert np.allclose(part[:inside], whole[:inside], atol=1e-5)
 
 
-@pytest.mark.parametrize("platform", ["linux", "win32"])
-def test_an_mp3_is_never_read_only_in_part(tmp_path, monkeypatch, platform):
-    monkeypatch.setattr("tinamou.audio.recordings.sys", SimpleNamespace(platform=platform))
-    soundfile.write(path := tmp_path / "a.mp3", np.random.default_rng(0).normal(0, 0.1, 3 * RATE_HZ), RATE_HZ)
-    assert len(read(path)) == 3 * RATE_HZ
-    path.write_bytes(2 * path.read_bytes())
-    with pytest.raises(RecordingError, match="longer than its header says"):
-        read(path)
+def test_labels_keep_their_place_after_a_damaged_stretch_and_it_is_named(tmp_path, caplog):
+    noise = np.random.default_rng(0).normal(0, 0.05, 4 * RATE_HZ)
+    soundfile.write(path := tmp_path / "a.flac", noise, RATE_HZ)
+    whole, content = read(path), bytearray(path.read_bytes())
+    content[100_000:130_000] = bytes(30_000)
+    path.write_bytes(content)
+    assert np.array_equal(read(path)[2 * RATE_HZ :], whole[2 * RATE_HZ :])
+    assert "a.flac is damaged or cut at 1." in caplog.text
+
+
+def test_mp3s_joined_end_to_end_are_read_whole_even_at_two_rates(tmp_path):
+    parts = []
+    for rate_hz in 48_000, 32_000:
+        soundfile.write(path := tmp_path / "a.mp3", tone(3, rate_hz), rate_hz)
+        parts.append(path.read_bytes())
+    path.write_bytes(b"".join(parts))
+    assert len(read(path)) / RATE_HZ == pytest.approx(6, abs=0.2)
+    assert duration_s(path) == pytest.approx(len(read(path)) / RATE_HZ, abs=1e-3)
+
+
+def test_an_excerpt_is_at_the_files_own_rate(tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", tone(5, 8000, 333), 8000, "FLOAT")
+    samples, rate_hz = read_excerpt(path, 1, 1.5, 2)
+    assert (rate_hz, samples) == (8000, pytest.approx(tone(5, 8000, 333)[12_000:28_000], abs=1e-6))
+    assert len(read_excerpt(path, 1, 9, 2)[0]) == 0
 
 
 def test_a_flac_that_states_no_length_is_measured(tmp_path):
@@ -177,6 +188,14 @@ def test_folders_are_searched_in_name_order_whatever_the_case(tmp_path):
         (tmp_path / name).touch()
     found = find_recordings([tmp_path, tmp_path / "b.mp3", tmp_path / "a/../a"])
     assert found == sorted(tmp_path / name for name in names)
+
+
+def test_a_file_that_may_be_sound_is_listed_or_named(tmp_path, caplog):
+    listed, named = ["a.m4a", "b.AIFF", "c.opus", "d.w4v"], ["FILE0001.CHK", "e.wav.part", "take 3"]
+    for name in [*listed, *named, "CONFIG.TXT", "site.jpg"]:
+        (tmp_path / name).touch()
+    assert [path.name for path in find_recordings([tmp_path])] == listed
+    assert [record.args[0].name for record in caplog.records] == named
 
 
 def test_a_linked_folder_is_searched_and_a_loop_of_links_ends(tmp_path):

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tinamou.analyze.regions import Region, find_regions, merge_regions
 from tinamou.analyze.tables import write_audacity, write_raven
-from tinamou.audio.recordings import RecordingError, find_recordings, open_recording, read_segments
+from tinamou.audio.decoder import read_header
+from tinamou.audio.recordings import RecordingError, duration_s, find_recordings, read_segments
 from tinamou.errors import UsageError
 from tinamou.model.classifier import Ensemble
 from tinamou.progress import progress
@@ -75,19 +76,18 @@ def find_candidates(ensemble: Ensemble, path: Path, threshold: float | None, cha
             regions += merge_regions(
                 find_regions(member, member.steps(segment.samples), segment.start_s, least)
             )
-    with open_recording(path) as file:
-        duration_s, top_hz = file.frames / file.samplerate, file.samplerate / 2
+    length_s, top_hz = duration_s(path), read_header(path).rate_hz / 2
     return [
-        Region(0, duration_s, WHOLE_RECORDING, 0, 0, top_hz),
+        Region(0, length_s, WHOLE_RECORDING, 0, 0, top_hz),
         *(
             replace(
                 r,
-                end_s=min(r.end_s, duration_s),
+                end_s=min(r.end_s, length_s),
                 low_hz=min(r.low_hz, top_hz),
                 high_hz=min(r.high_hz, top_hz),
             )
             for r in merge_regions(regions)
-            if min(r.end_s, duration_s) - r.start_s > 0.002  # shorter ones would be written with no length
+            if min(r.end_s, length_s) - r.start_s > 0.002  # shorter ones would be written with no length
         ),
     ]
 

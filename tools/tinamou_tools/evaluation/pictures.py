@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from tinamou.audio.recordings import open_recording
+from tinamou.audio.recordings import read_excerpt
 from tinamou.audio.segments import SEGMENT_S, Floats
 from tinamou_tools.evaluation.metrics import ClassSummary
 from tinamou_tools.evaluation.ranking import Ranking
@@ -51,10 +51,7 @@ def f1_by_epoch(folds: Sequence[Floats]) -> str:
 
 def spectrogram(recording: LabelledRecording, start_s: float, marked: Sequence[Event], top_hz: float) -> str:
     """One segment, with each frequency's steady noise taken away, so that faint calls show."""
-    with open_recording(recording.path) as file:
-        rate_hz = file.samplerate
-        file.seek(min(round(start_s * rate_hz), file.frames))
-        samples = file.read(SEGMENT_S * rate_hz, "float32", always_2d=True)[:, recording.channel - 1]
+    samples, rate_hz = read_excerpt(recording.path, recording.channel, start_s, SEGMENT_S)
     top_hz = min(top_hz, rate_hz / 2)
     size = round(160 * rate_hz / top_hz)  # 160 rows in the picture
     samples = np.pad(samples, (0, max(0, size - len(samples))))

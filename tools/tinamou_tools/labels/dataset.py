@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tinamou.audio.recordings import RecordingError, open_recording
+from tinamou.audio.decoder import read_header
+from tinamou.audio.recordings import RecordingError, duration_s
 from tinamou.errors import TinamouError, UsageError
 from tinamou.progress import progress
 from tinamou_tools.labels.classes import ClassEntry, Classes, class_names, read_classes
@@ -145,8 +146,7 @@ def _label(
     otherwise = Outcome.CLASS_FOLDER if folder else without_labels(path, sources, options.unlabelled)
     if not claims and otherwise in (Outcome.UNCHECKED, Outcome.FAULTY):
         return [], otherwise, []
-    with open_recording(path) as file:
-        plain, channels = LabelledRecording(path, file.frames / file.samplerate, "", ()), file.channels
+    plain, channels = LabelledRecording(path, duration_s(path), "", ()), read_header(path).channels
     if not plain.duration_s:
         raise RecordingError(f"{path}: it holds no sound. Remove it, or copy it again.")
 

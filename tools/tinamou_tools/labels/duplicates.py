@@ -2,25 +2,27 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from tinamou.audio.recordings import open_recording
+from tinamou.audio.decoder import Block, read_blocks, read_header
 
 
 def fingerprint(path: Path) -> str:
     """A hash of all the decoded samples, so that neither name, header nor lossless format changes it."""
     digest = hashlib.sha256()
-    with open_recording(path) as file:
-        while len(block := file.read(65_536, "float32")):
-            digest.update(block.tobytes())
+    for samples in _samples(path):
+        digest.update(samples)
     return digest.hexdigest()
 
 
 def glimpse(path: Path) -> str:
-    """Equal for duplicates and seldom for others, at the cost of a single read."""
-    with open_recording(path) as file:
-        return f"{file.frames} {hashlib.sha256(file.read(8192, 'float32').tobytes()).hexdigest()}"
+    """Equal for duplicates and seldom for others, at the cost of decoding one second."""
+    return f"{read_header(path).length_s:.3f} {hashlib.sha256(next(_samples(path))).hexdigest()}"
+
+
+def _samples(path: Path) -> Iterator[bytes]:
+    return (block.samples.tobytes() for block in read_blocks(path) if isinstance(block, Block))
 
 
 def find_duplicates(glimpses: dict[Path, str]) -> list[list[Path]]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from tinamou.audio.recordings import open_recording
+from tinamou.audio.decoder import read_header
 from tinamou.audio.segments import SEGMENT_S
 from tinamou.errors import TinamouError, UsageError
 from tinamou.model.bundle import Pooling
@@ -170,8 +170,7 @@ def _labelled_band(recordings: Sequence[LabelledRecording], names: Sequence[str]
     ranges: dict[str, list[tuple[float, float]]] = {name: [] for name in names}
     top_hz = 0
     for recording in recordings:
-        with open_recording(recording.path) as file:
-            top_hz = max(top_hz, min(file.samplerate // 2, 24_000))
+        top_hz = max(top_hz, min(read_header(recording.path).rate_hz // 2, 24_000))
         for event in recording.events:
             if event.label in ranges and event.high_hz:
                 ranges[event.label].append((event.low_hz or 0, event.high_hz))
