@@ -184,6 +184,11 @@ class PaperBroker:
         return sent
 
 
+def deliver(sensor):
+    """Every waiting window, which a broker then has acknowledged."""
+    return [window for parcel in PaperBroker(sensor).exchange() for window in parcel.windows]
+
+
 def seqs(parcels):
     return [window.seq for parcel in parcels for window in parcel.windows]
 

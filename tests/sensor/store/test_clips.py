@@ -3,11 +3,12 @@ from collections import Counter
 import numpy as np
 import pytest
 import soundfile
+from msgspec.structs import replace
 
 from rigs.simulation import Simulation
 from tinamou.audio.recordings import find_recordings, read_segments
 from tinamou.audio.segments import SEGMENT_SAMPLES, Segment
-from tinamou.model.bundle import load_bundle
+from tinamou.model.bundle import ModelClass, load_bundle
 from tinamou.report.windows import Epoch
 from tinamou.store.clips import Clips, ClipSettings
 
@@ -140,3 +141,75 @@ def test_speech_in_quiet_field_audio_is_never_written_and_displaces_nothing(tmp_
         assert not offer(1000, 0.99, field)
     assert sum(kept) >= 0.9 * len(kept)
     assert list(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("failing", ["os.fsync", "pathlib.Path.hardlink_to"])
+def test_the_old_clip_stays_when_the_write_of_a_better_one_fails(tmp_path, shelves, monkeypatch, failing):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    clips, offer = shelves(best=1, per_bin=0)
+    assert offer(0, 0.6)
+    with monkeypatch.context() as patch:
+        patch.setattr(failing, full)
+        assert not offer(10, 0.9)
+    assert "No space left" in clips.problem
+    assert [path.name.split("_")[1] for path in tmp_path.rglob("*") if path.is_file()] == ["0.60"]
+    assert offer(20, 0.9)
+    assert scores_on("best", tmp_path) == ["0.90"]
+
+
+@pytest.fixture
+def region(tmp_path, bundle):
+    """Makes a `Clips` for 1,200 classes, and a function that offers it a second in which one class scores."""
+
+    def region(**settings):
+        classes = tuple(ModelClass(name=f"Bird {number}", output=number) for number in range(1200))
+        manifest, settings = replace(bundle.manifest, classes=classes), ClipSettings(enabled=True, **settings)
+        clips = Clips(settings, tmp_path, [manifest], [0.5] * 1200, lambda: 0, lambda _: False)
+
+        def offer(start_s, column, score):
+            scores = np.full(1200, 0.01, np.float32)
+            scores[column] = score
+            return clips.offer(Segment(start_s, NOISE[:48_000]), scores, CLOCK)
+
+        return clips, offer
+
+    return region
+
+
+def stored_bytes(folder):
+    return sum({path.stat().st_ino: path.stat().st_size for path in folder.rglob("*.flac")}.values())
+
+
+def test_with_1200_classes_only_those_that_are_heard_get_shelves(tmp_path, region):
+    _, offer = region()
+    assert offer(0, 7, 0.8)
+    quiet = [offer(10 * index, 0, 0.01) for index in range(1, 200)]
+    shelves = Counter(f"{path.parts[-3]}/{path.parts[-2]}" for path in tmp_path.rglob("*.flac"))
+    assert shelves == {"Bird_7/best": 1, "Bird_7/from-0.70": 1, "all-classes/random": 3}
+    assert sum(quiet) < 25
+
+
+def test_with_1200_classes_a_late_species_displaces_the_lesser_clips_of_a_common_one(tmp_path, region):
+    clips, offer = region(quota_mb=1)
+    for index in range(60):
+        offer(10 * index, index % 2, 0.06 + index / 65)
+    assert stored_bytes(tmp_path) > 900_000
+    stray = next(tmp_path.rglob("best")) / "notes.txt"
+    stray.write_text("mine")
+    assert all(offer(1000 + 10 * column, column, 0.6) for column in range(100, 108))
+    assert stored_bytes(tmp_path) <= 1_000_000
+    assert len({path.parts[-3] for path in tmp_path.rglob("best/*.flac")}) == 10
+    assert scores_on("best", tmp_path)[-2:] == ["0.95", "0.97"]
+    assert (clips.problem, stray.exists()) == (None, True)
+
+
+def test_with_1200_classes_a_quota_too_small_for_each_species_best_is_a_problem(tmp_path, region):
+    clips, offer = region(quota_mb=1, per_bin=0)
+    kept = [offer(10 * column, column, 0.9) for column in range(30)]
+    assert kept == sorted(kept, reverse=True)
+    assert len(list(tmp_path.rglob("*.flac"))) == sum(kept) < 30
+    assert "quota" in clips.problem
+    next(tmp_path.rglob("*.flac")).unlink()
+    assert offer(1000, 99, 0.9)
