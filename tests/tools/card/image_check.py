@@ -144,7 +144,7 @@ def test_a_stock_image_becomes_a_sensor_and_outlasts_its_mishaps(tmp_path):
                 "status", where=lambda one: "windw" in str(one.get("problems")), timeout_s=PATIENCE_S
             )
             again = window(lambda one: has_bird(one) and one["boot"] != last["boot"])
-            assert again["stream"] == first["stream"]
+            assert again["stream"] != first["stream"]  # each start begins a stream
             print(pi.wait_for(REPORT, "needs attention"))
             assert pi.run(LED) == "2900 100 timer"
             passed("a broken edit left the last good settings running")
@@ -155,10 +155,12 @@ def test_a_stock_image_becomes_a_sensor_and_outlasts_its_mishaps(tmp_path):
             )
             passed("a wrong time was put right from the real-time clock")
 
-    seqs = {one["seq"] for one in heard.json("scores")}
-    assert seqs == set(range(1, max(seqs) + 1))
+    sent = {(one["stream"], one["seq"]) for one in heard.json("scores")}
+    assert all(seq == 1 or (stream, seq - 1) in sent for stream, seq in sent)
     assert "unknown key 'windw'" in pi.read("tinamou-status.txt")
     pi.copy_out("tinamou/results", tmp_path / "boot/tinamou")
-    on_card = {window.seq for results in read_results(tmp_path / "boot") for window in results.windows}
-    assert on_card >= set(range(1, last["seq"] + 1))
-    passed(f"{len(seqs)} windows on the broker with no gap, and {len(on_card)} on the boot partition")
+    on_card = {
+        (one.stream, one.seq) for results in read_results(tmp_path / "boot") for one in results.windows
+    }
+    assert on_card >= {(last["stream"], seq) for seq in range(1, last["seq"] + 1)}
+    passed(f"{len(sent)} windows on the broker with no gap, and {len(on_card)} on the boot partition")

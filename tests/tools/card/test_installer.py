@@ -139,7 +139,7 @@ def test_a_card_outlasts_a_kill_a_bad_edit_and_a_bad_update(tmp_path, kit):
         assert "line 5: unknown key 'windw'" in on_card(machine, "FAIL  card")
         assert any("last good" in one and "windw" in one for one in status(machine)["problems"])
         wait_until(lambda: list(read_results(machine.boot)), "results on the card")
-        assert {window.stream for one in read_results(machine.boot) for window in one.windows} == {stream}
+        assert stream in {window.stream for one in read_results(machine.boot) for window in one.windows}
 
     typed.write_text(edited + "site: {name: Far bank}\n")
     prepare(machine, with_a_daemon_that_crashes(kit, tmp_path / "bad.tar"))
@@ -149,7 +149,7 @@ def test_a_card_outlasts_a_kill_a_bad_edit_and_a_bad_update(tmp_path, kit):
         assert "Far bank" in machine.run("cat", CONFIG), "the edit goes ahead on the old release"
         assert "hush hush" in machine.run("cat", CONFIG)
         assert machine.show("SubState") == "running"
-        assert list(status(machine)["streams"]) == [stream]
+        assert stream in status(machine)["streams"], "the store has kept the first boot's windows"
 
 
 def test_a_damaged_kit_leaves_its_reason_on_the_card_and_the_machine_up(tmp_path, kit):
