@@ -39,8 +39,8 @@ _FOLDER_MODES = {
     "cards": 0o700,
     "private": 0o700,
 }
-_MOSQUITTO_OWNS = (
-    "data", "broker.crt", "broker.key", "sensors.passwords", "sensors.acl", "staff.passwords", "staff.acl",
+MOSQUITTO_SECRETS = (
+    "broker.crt", "broker.key", "sensors.passwords", "sensors.acl", "staff.passwords", "staff.acl",
 )  # fmt: skip
 
 
@@ -125,7 +125,7 @@ def make_folders(out: Path) -> None:
 def give_to_mosquitto(out: Path, user: str) -> None:
     """The folder and the settings stay root's, since Mosquitto starts as root."""
     if _is_root():
-        for name in _MOSQUITTO_OWNS:
+        for name in "data", *MOSQUITTO_SECRETS:
             shutil.chown(out / "mosquitto" / name, user)
 
 
@@ -220,17 +220,19 @@ def _check(fleet: Fleet, plan: Plan, out: Path) -> None:
         raise FleetError(fleet.path, None, "every row has ended. Add one for each sensor in use.")
     if plan.port == plan.staff_port:
         raise UsageError("--port and --staff-port are the same. Change one.")
-    if not str(out).isprintable() or "'" in str(out) or not re.fullmatch(r"[\w.@-]+", plan.user or ""):
-        raise UsageError("--output or --user holds a character that a settings file cannot. Choose another.")
     if plan.listen and _host(plan.listen) not in (*plan.hosts, "0.0.0.0", "::", "127.0.0.1", "localhost"):
         raise UsageError(f"The collector would reach the broker at {plan.listen}. Add it as another --host.")
     if out.exists() and not (out / "private").is_dir() and set(out.iterdir()) - {fleet.path.absolute()}:
         raise UsageError(f"{out} holds other files. Give --output a new folder, or one that 'broker' wrote.")
-    check_user(plan.user or "root", out)
+    check_folder_and_user(out, plan.user or "root")
 
 
-def check_user(user: str, out: Path) -> None:
+def check_folder_and_user(out: Path, user: str) -> None:
     """Refuses unless the account that Mosquitto runs as exists, and can reach the folder."""
+    if not str(out).isprintable() or "'" in str(out) or not re.fullmatch(r"[\w.@-]+", user):
+        raise UsageError(
+            "The folder or --user holds a character that a settings file cannot. Choose another."
+        )
     if _is_root() and user != "root":
         import pwd
 
@@ -240,5 +242,5 @@ def check_user(user: str, out: Path) -> None:
             if folder.exists() and not folder.stat().st_mode & stat.S_IXOTH:
                 raise UsageError(
                     f"Mosquitto runs as '{user}', who cannot enter {folder}. "
-                    "Try --output /srv/tinamou, or set --user."
+                    "Try the folder /srv/tinamou, or set --user."
                 )

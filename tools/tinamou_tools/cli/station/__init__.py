@@ -2,8 +2,15 @@
 
 import typer
 
-from tinamou_tools.cli.station import broker, collect, dashboard, export
+from tinamou_tools.cli.station import backup, broker, collect, dashboard, export
 
 app = typer.Typer()
-for command in broker.broker, collect.collect, dashboard.dashboard, export.export:
+for command in (
+    broker.broker,
+    collect.collect,
+    dashboard.dashboard,
+    export.export,
+    backup.backup,
+    backup.restore,
+):
     app.command()(command)

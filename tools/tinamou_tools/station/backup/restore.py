@@ -1,0 +1,172 @@
+"""`tinamou-tools restore`. It writes only where there is nothing, so it cannot overwrite anything.
+
+Files are made under other names, and get their own only when the database is complete.
+"""
+
+import os
+import sys
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import permutations
+from pathlib import Path
+
+from sqlalchemy import inspect
+
+from tinamou.errors import UsageError
+from tinamou_tools.station import broker
+from tinamou_tools.station.backup import broker_files, tables
+from tinamou_tools.station.backup.archive import BROKER, FLEET, Backup, BackupError, Manifest, open_backup
+from tinamou_tools.station.database import Database
+
+
+@dataclass(frozen=True)
+class Destinations:
+    """A part with no destination is not restored. `user` replaces the account that Mosquitto ran as."""
+
+    database: str | None = None
+    broker_folder: Path | None = None
+    fleet_file: Path | None = None
+    user: str | None = None
+
+
+def restore_backup(path: Path, to: Destinations) -> list[str]:
+    """Returns sentences on what was restored. With no destination, it only checks the backup."""
+    file = Database(to.database, writable=True, any_revision=True).file if to.database else None
+    _check_apart(file, to.broker_folder, to.fleet_file)
+    _check_free(file, to)
+    with open_backup(path) as backup, ExitStack() as stack:
+        check_backup(backup)
+        drafts = {}
+        if to.broker_folder:
+            folder = to.broker_folder.absolute()
+            drafts[folder] = _new_draft(stack, folder)
+            _restore_broker(backup, drafts[folder], folder, to.user)
+        if to.fleet_file:
+            drafts[to.fleet_file] = _new_draft(stack, to.fleet_file)
+            _restore_fleet(backup, drafts[to.fleet_file])
+        if file:
+            drafts[file] = _new_draft(stack, file)
+            _restore_database(backup, str(drafts[file]))
+            _give_to_folders_owner(drafts[file], file.parent)
+        elif to.database:
+            _restore_database(backup, to.database)
+        _check_free(file, to)  # a collector may have started meanwhile
+        for destination, draft in drafts.items():
+            move_into_place(draft, destination)
+        return [f"{path} is sound.", describe(backup.manifest), *_what_was_done(backup.manifest, to)]
+
+
+def check_backup(backup: Backup) -> None:
+    """Raises unless what it holds is a station's."""
+    tables.tables_in(backup)
+    if backup.manifest.has_broker and (fault := broker_files.find_fault(_broker_files(backup))):
+        raise BackupError(backup.path, fault)
+
+
+def describe(manifest: Manifest) -> str:
+    parts = [f"a database of {manifest.row_count:,} rows"]
+    parts += ["the broker's accounts and keys"] * manifest.has_broker
+    parts += ["the fleet CSV"] * (FLEET in manifest.files)
+    return f"It holds the station as of {manifest.made:%Y-%m-%d %H:%M} UTC: {'; '.join(parts)}."
+
+
+def move_into_place(draft: Path, destination: Path) -> None:
+    """When this returns, a power cut can no longer lose the file."""
+    if draft.is_file():
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+    elif destination.is_dir():
+        destination.rmdir()  # which fails unless it is empty
+    draft.rename(destination)
+    if sys.platform == "linux":
+        handle = os.open(destination.parent, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+
+
+def _check_apart(*destinations: Path | None) -> None:
+    for inner, outer in permutations(filter(None, destinations), 2):
+        if inner.resolve().is_relative_to(outer.resolve()):
+            raise UsageError(f"{inner} is at or within {outer}. Give each part a place of its own.")
+
+
+def _check_free(database_file: Path | None, to: Destinations) -> None:
+    # SQLite would apply a log that an earlier database left behind to the restored one.
+    files = [Path(f"{database_file}{end}") for end in ("", "-wal", "-journal")] if database_file else []
+    taken = [path for path in (*files, to.fleet_file) if path and os.path.lexists(path)]
+    folder = to.broker_folder
+    if (
+        folder
+        and os.path.lexists(folder)
+        and (folder.is_symlink() or folder.is_file() or any(folder.iterdir()))
+    ):
+        taken.append(folder)
+    if taken:
+        raise UsageError(
+            f"A restore overwrites nothing, and found {', '.join(map(str, taken))}. "
+            "Stop the services and move that aside, or restore to another place."
+        )
+
+
+def _new_draft(stack: ExitStack, destination: Path) -> Path:
+    """A path on the destination's disk, which is removed when the stack closes."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=".tinamou-", dir=destination.parent))
+    return Path(folder, destination.name)
+
+
+def _broker_files(backup: Backup) -> dict[str, bytes]:
+    return {name.removeprefix(BROKER): one for name, one in backup.files.items() if name.startswith(BROKER)}
+
+
+def _restore_broker(backup: Backup, draft: Path, folder: Path, user: str | None) -> None:
+    if not (files := _broker_files(backup)):
+        raise UsageError(f"{backup.path} has none of the broker's files. Leave out --broker-folder.")
+    user = user or broker_files.saved_user(files)
+    broker.check_folder_and_user(folder, user)
+    broker.make_folders(draft)
+    for name, content in broker_files.for_new_place(files, folder, user).items():
+        backup.write_file(BROKER + name, draft / name, content)
+    broker.give_to_mosquitto(draft, user)
+
+
+def _restore_fleet(backup: Backup, draft: Path) -> None:
+    if FLEET not in backup.files:
+        raise UsageError(f"{backup.path} has no fleet CSV. Leave out --fleet.")
+    backup.write_file(FLEET, draft, backup.files[FLEET])
+
+
+def _restore_database(backup: Backup, address: str) -> None:
+    with Database(address, writable=True, any_revision=True) as database, database.writing() as db:
+        if inspect(db).get_table_names():
+            raise UsageError(
+                f"A restore overwrites nothing, and {database.name} has tables. Make a new, empty database."
+            )
+        tables.load_tables(db, backup)
+    with Database(address, writable=True):
+        pass  # opening it upgrades an older revision
+
+
+def _give_to_folders_owner(draft: Path, folder: Path) -> None:
+    """The services have an account of their own, which could not open a file of root's."""
+    if sys.platform != "win32" and os.geteuid() == 0:
+        os.chown(draft, folder.stat().st_uid, folder.stat().st_gid)
+
+
+def _what_was_done(manifest: Manifest, to: Destinations) -> list[str]:
+    sentences = []
+    if to.database:
+        sentences.append("Restored the database. The collector will ask the sensors for what came later.")
+    if to.fleet_file:
+        sentences.append(f"Restored {to.fleet_file}.")
+    if to.broker_folder:
+        sentences.append(
+            f"Restored {to.broker_folder}. A password that was revoked after {manifest.made:%Y-%m-%d %H:%M} "
+            "UTC works again. Before you start Mosquitto, revoke each of those with 'broker'."
+        )
+    if not sentences:
+        return ["Nothing was restored. To restore a part, give --database, --broker-folder or --fleet."]
+    return sentences
