@@ -143,3 +143,4 @@ def test_degrees_mean_the_same_with_a_sign_or_a_side(steps):
     value = steps / 10_000
     sided = f"{abs(value):.4f}° {'W' if value < 0 else 'E'}".replace(".", ",")
     assert degrees(f"{value:.4f}", "EW", 180) == degrees(sided, "EW", 180) == value
+    assert degrees(f"{value:.6e}", "EW", 180) == value

@@ -158,6 +158,8 @@ def read_fleet(path: Path, read_dates: bool = True) -> Fleet:
 def degrees(text: str, sides: str, limit: int) -> float:
     """From `-2.99`, `2,99 S` or `2°59'24"S`. `sides` holds the positive side's letter, then the other's."""
     plain = text.upper().replace(",", ".").replace("\u2212", "-").replace("\u2013", "-")
+    if re.fullmatch(r"[-+]?\d(\.\d+)?E[-+]\d\d", plain):  # R writes 0.0005 as 5e-04
+        plain = f"{float(plain):.7f}"
     letters = re.findall(f"^[{sides}]|[{sides}]$", plain)
     match = _ANGLE.fullmatch(re.sub(f"^[{sides}]|[{sides}]$", "", plain).strip())
     if match and len(letters) + bool(match[1]) <= 1:

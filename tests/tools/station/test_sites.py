@@ -65,3 +65,8 @@ def test_a_row_that_ended_with_no_date_places_nothing_from_after_it_was_saved(tm
 def test_a_replacement_at_the_same_site_is_placed_there(tmp_path):
     for rows in "s1,Fig,1,1,,stolen 2025-03-14\ns1,Fig,1,1", "s0,Fig,1,1,,2025-03-14":
         assert sites_at(tmp_path, rows, "2025-04-01T00:00Z")[0].latitude == 1
+
+
+def test_a_setup_that_amend_made_neither_takes_the_sensors_only_row_nor_costs_it_that_row(tmp_path):
+    both = setup(), setup(id="a-1", site="Elm")
+    assert places(tmp_path, "s1,,2,2", *both) == [("s1", 2, "UTC"), ("Elm", None, "UTC")]

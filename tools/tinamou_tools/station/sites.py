@@ -72,7 +72,8 @@ class Sites:
             self._named[name_key(row.site or "")].append(row)
         self._deployments: dict[str, set[str]] = defaultdict(set)
         for setup in setups.values():
-            self._deployments[setup.sensor].add(setup.deployment)
+            if not _is_amended(setup):
+                self._deployments[setup.sensor].add(setup.deployment)
         self._found: dict[tuple[str, str], _DeploymentSites] = {}
         self._saved_s = fleet.saved_s if fleet else math.inf
 
@@ -134,5 +135,12 @@ class Sites:
             rows = [row for row in named if row.sensor == sensor and not row.deployment] or named
             if rows:
                 return rows if len({(row.latitude, row.longitude) for row in rows}) == 1 else []
+        if setup and _is_amended(setup):
+            return []
         only = len(own) == 1 and not own[0].deployment and len(self._deployments[sensor]) <= bool(setup)
         return own if only and not (setup and setup.site and own[0].site) else []
+
+
+def _is_amended(setup: Setup) -> bool:
+    """`amend` makes such a setup for windows that it gives another site. No sensor can send such an id."""
+    return "-" in setup.id
