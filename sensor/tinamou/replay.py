@@ -2,13 +2,8 @@
 
 A recording with a start time is placed at it, as `file`. One that follows on from the one before shares its
 time line, so that one-minute files fill five-minute windows. Recordings with no time lie end to end from now.
-
-The store knows how far each recording is scored, under two keys: one for the whole file, and one for its
-start. Two WAV files that start alike and differ in length are copies, of which one was cut short. A WAV's
-header states its whole size, where other formats can start with nothing but a shared cover picture.
 """
 
-import hashlib
 import logging
 import math
 import secrets
@@ -16,15 +11,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
-from itertools import islice
 from pathlib import Path
 
-from tinamou.audio.recordings import RecordingError, duration_s, find_recordings, read_segments
-from tinamou.audio.segments import RATE_HZ, SEGMENT_S, Missed, Segment
-from tinamou.audio.start_time import start_time
+from tinamou.audio.identity import Identity, digest, identify
+from tinamou.audio.listening import describe_gaps, read_timeline, recorded_s
+from tinamou.audio.recordings import RecordingError, find_recordings
+from tinamou.audio.segments import RATE_HZ, SEGMENT_S, Gap, GapReason, Item, Missed, Reason, Segment
+from tinamou.audio.start_time import Source, read_start
 from tinamou.errors import TinamouError, UsageError
 from tinamou.link.publisher import Publisher
-from tinamou.model.bundle import file_sha256
 from tinamou.progress import progress
 from tinamou.report.windows import Epoch
 from tinamou.store.keeper import Keeper
@@ -34,8 +29,7 @@ from tinamou.worker import Worker
 log = logging.getLogger(__name__)
 
 _OVERLAP_S = 1.0  # names and headers give whole seconds
-_TRIAL_STEP = 60  # segments that are only read, between two chances to stop
-_HEAD_BYTES = 65_536
+_MISSED_FOR: dict[GapReason, Reason] = {"flat": "microphone", "untriggered": "schedule", "damaged": "stopped"}
 _SLACK_S = 0.001  # resampling moves the end by a sample
 _PATIENCE_S = 10  # with a broker that makes no progress
 
@@ -59,12 +53,12 @@ class Playlist:
     unreadable: int
 
 
-def plan(paths: Sequence[Path], zone: tzinfo | None) -> Playlist:
+def plan(paths: Sequence[Path], zone: tzinfo | None, source: Source | None = None) -> Playlist:
     """Look at every recording before any is scored, so that a missing time zone stops the run at once."""
     recordings, unreadable = [], 0
     for path in find_recordings(paths):
         try:
-            recordings.append(Recording(path, start := _start(path, zone), duration_s(path)))
+            recordings.append(Recording(path, start := _start(path, zone, source), recorded_s(path)))
         except RecordingError as fault:
             log.error("%s", fault)
             unreadable += 1
@@ -77,13 +71,16 @@ def plan(paths: Sequence[Path], zone: tzinfo | None) -> Playlist:
     return Playlist(recordings, unreadable)
 
 
-def _start(path: Path, zone: tzinfo | None) -> datetime | None:
-    if (start := start_time(path, zone)) is None and start_time(path, None):
+def _start(path: Path, zone: tzinfo | None, source: Source | None) -> datetime | None:
+    start = read_start(path, zone, source)
+    if start.conflict:
+        raise RecordingError(f"{start.conflict} Choose with --time-from name or --time-from header.")
+    if start.stated and not start.time:
         raise RecordingError(
             f"{path} starts in an hour that the clocks of {zone} repeat or skip. "
             "Replay it on its own, with its offset, such as --timezone UTC+1."
         )
-    return start
+    return start.time
 
 
 class Replay:
@@ -94,7 +91,7 @@ class Replay:
         self._began_utc_s = round(now_utc_s, 3)
         self._epoch: Epoch | None = None
         self._end_s = self._untimed_end_s = 0.0
-        self._scored = self._skipped = 0
+        self._scored = self._skipped = self._damaged = 0
 
     def run(self, playlist: Playlist, publisher: Publisher | None) -> Iterator[None]:
         """Yields often, so that the caller can report and stop. Raises unless all is scored and delivered."""
@@ -116,6 +113,8 @@ class Replay:
             raise TinamouError(f"The store is full, and gave up {lost} unsent window(s). Raise store_mb.")
         if unreadable:
             raise TinamouError(f"{unreadable} recording(s) could not be replayed. They are named above.")
+        if self._damaged:
+            raise TinamouError(f"{self._damaged} recording(s) are damaged in part. They are named above.")
 
     def _need_room(self, publisher: Publisher | None) -> None:
         if self._keeper.unwritable and not publisher:
@@ -139,53 +138,57 @@ class Replay:
             raise UnfinishedError("\n".join([advice, *publisher.problems()[:1]]))
 
     def _play(self, recording: Recording, advance: Callable[[float], None]) -> Iterator[None]:
-        key, head_key = self._keys(recording)
-        done_s, copy_s = self._done_s(key), self._done_s(head_key)
+        identity = identify(recording.path, self._channel, timed=recording.start is not None)
+        key, head_key = self._progress_keys(recording, identity)
+        done_s, copy_s = self._stored(key), self._stored(head_key)
         if done_s == math.inf or copy_s > recording.length_s + _SLACK_S:
             self._skipped += 1
             advance(recording.length_s)
             yield
             return
-        if not done_s:
-            # A damaged file is left out whole. Its mended copy is another file, and would double the start.
-            trial = read_segments(recording.path, self._channel)
-            yield from (None for _ in islice(trial, _TRIAL_STEP, None, _TRIAL_STEP))
         if copy_s < recording.length_s - _SLACK_S:
             done_s = max(done_s, copy_s)
-        placed, flat_s = None, 0.0
-        for segment in read_segments(recording.path, self._channel):
-            if segment.end_s > done_s:
-                from_s = max(segment.start_s, done_s)
+        placed, damaged = None, False
+        gaps: list[Gap] = []
+        for item in read_timeline(recording.path, self._channel):
+            if isinstance(item, Gap):
+                gaps.append(item)
+                damaged |= item.reason == "damaged"
+                if item.reason == "cut":  # nobody knows whether the recorder ran then
+                    continue
+            if item.end_s > done_s + _SLACK_S:
+                from_s = max(item.start_s, done_s)
                 epoch, offset_s = placed = placed or self._place(recording, key, from_s)
-                scored = round((from_s - segment.start_s) * RATE_HZ)
-                rest = Segment(offset_s + from_s, segment.samples[scored:])
-                entry = self._worker.take(rest, epoch, replayed={key: segment.end_s, head_key: segment.end_s})
-                flat_s += rest.length_s * isinstance(entry, Missed)
+                # A sound copy of a damaged file goes on from the damage.
+                done = {key: item.end_s} if damaged else {key: item.end_s, head_key: item.end_s}
+                entry = self._worker.take(_moved(item, from_s, offset_s), epoch, done, (identity.id, from_s))
                 self._end_s = entry.end_s
                 self._untimed_end_s = self._untimed_end_s if recording.start else entry.end_s
-            advance(segment.length_s)
+            advance(item.length_s)
             yield
         self._worker.replayed[key] = math.inf
         self._scored += 1
-        if flat_s:
-            log.warning("%s has a flat signal for %.0f s, which count as missed.", recording.path, flat_s)
+        self._damaged += damaged
+        for sentence in describe_gaps(recording.path, gaps):
+            log.warning("%s", sentence)
 
-    def _done_s(self, key: str) -> float:
+    def _stored(self, key: str) -> float:
         return self._worker.replayed.get(key) or self._keeper.use(Store.replayed_s, key)
 
-    def _keys(self, recording: Recording) -> tuple[str, str]:
-        """The same sound at the same time, scored by the same models for the same sensor, in any folder."""
-        setup = self._worker.setup
-        when = recording.start.timestamp() if recording.start else recording.path.name
-        context = when, self._channel, setup.sensor, [model.sha256 for model in setup.models]
-        try:
-            with recording.path.open("rb") as file:
-                digest, start = file_sha256(recording.path), file.read(_HEAD_BYTES)
-        except OSError as fault:
-            raise RecordingError(f"{recording.path}: {fault.strerror}. Copy it again.") from None
-        contents = digest, start if start.startswith(b"RIFF") else digest
-        whole, head = (hashlib.sha256(repr((one, *context)).encode()).hexdigest()[:32] for one in contents)
-        return whole, head
+    def _progress_keys(self, recording: Recording, identity: Identity) -> tuple[str, str]:
+        """The keys under which the store says how far this file is scored, and how far any copy of it.
+
+        A station counts a recording's latest replay. So whenever its time or its scoring differs from that
+        replay's, it gets new keys and is scored again, even if it was scored that way once before.
+        """
+        own = digest(identity.id, self._worker.setup.sensor)
+        start_utc_s = recording.start.timestamp() if recording.start else None
+        manner = int(digest(start_utc_s, self._worker.scoring)[:12], 16)  # short enough for a float to hold
+        replays = self._stored(f"{own} replays")
+        if self._stored(f"{own} manner") != manner:
+            replays += 1
+            self._worker.replayed |= {f"{own} manner": manner, f"{own} replays": replays}
+        return digest(identity.whole, own, manner, int(replays)), digest(identity.head, own, manner, int(replays))
 
     def _place(self, recording: Recording, key: str, from_s: float) -> tuple[Epoch, float]:
         """The time line for the part from `from_s` on, and where on it the recording's own start falls."""
@@ -202,3 +205,10 @@ class Replay:
                 return self._epoch, offset_s
         self._epoch = Epoch(key[:8], math.floor(start_utc_s), "file", replayed_at=self._began_utc_s)
         return self._epoch, start_utc_s - self._epoch.utc_s
+
+
+def _moved(item: Segment | Gap, from_s: float, offset_s: float) -> Item:
+    """The item from `from_s` on, for a time line on which its recording starts at `offset_s`."""
+    if isinstance(item, Gap):
+        return Missed(offset_s + from_s, offset_s + item.end_s, _MISSED_FOR[item.reason])
+    return Segment(offset_s + from_s, item.samples[round((from_s - item.start_s) * RATE_HZ) :])

@@ -7,6 +7,7 @@ from dataclasses import asdict
 import numpy as np
 from msgspec.structs import replace
 
+from tinamou.audio.identity import digest
 from tinamou.audio.levels import measure
 from tinamou.audio.segments import SEGMENT_S, Format, Item, Missed, Segment
 from tinamou.config import Equipment
@@ -44,6 +45,12 @@ class Worker:
         self._microphone: Format | None = None
         self._unsaved_s = self._since_retry_s = 0.0
         self.setup = _first_setup(equipment, keeper)
+        # Everything that a segment's scores and detections depend on.
+        self.scoring = digest(
+            [(one.sha256, one.front_end, one.pooling, one.classes) for one in equipment.manifests],
+            [entry.threshold for entry in equipment.classes],
+            equipment.settings.floor,
+        )
         # How far each recording has been replayed. It is stored together with the scores that it vouches for.
         self.replayed: dict[str, float] = {}
 
