@@ -2,9 +2,9 @@
 
 Usage: TINAMOU_DATA=... python benchmarks/budgets.py
 
-Linux only. The default model scores the clips of nips4b/train, joined into 10 s segments. They are full of
-birds, so a day made of them has no quiet night. `mixed` draws each segment at random; `in bouts` draws three
-for each window and repeats them.
+Linux only. It measures europe20, and BirdNET with 1,200 classes: the Jura's, filled up with Peru's. Each of
+the day's 8,640 segments is drawn from the clips of `jura` in its hour. So that none repeats, each clip is
+scored in five rotations, and each logit of a drawn segment gets noise with a deviation of 0.5.
 """
 
 import os
@@ -14,6 +14,7 @@ import struct
 import sys
 import tempfile
 import threading
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -21,13 +22,18 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from rigs.birdnet import birdnet_model
 from rigs.mosquitto import Certificates, Mosquitto, wait_until
 from rigs.simulation import PaperBroker, Simulation
 from tinamou.audio.recordings import find_recordings, read_segments
-from tinamou.audio.segments import Cutter
+from tinamou.audio.start_time import time_in_name
 from tinamou.model.classifier import load_ensemble
 from tinamou.report.batch import decode_batch
+from tinamou.report.messages import encode
+from tinamou_tools.bundles.birdnet import import_birdnet
+from tinamou_tools.bundles.places import Site
 
+JURA = Site(46.55, 6.08)
 HEADER_BYTES = 52  # IPv4, and TCP with timestamps
 
 
@@ -55,37 +61,54 @@ class Meter:
             self.costs.append((size, packets * HEADER_BYTES))
 
 
-def real_scores():
-    ensemble, cutter = load_ensemble(["europe20"]), Cutter()
-    paths = find_recordings([Path(os.environ["TINAMOU_DATA"]) / "nips4b" / "train"])
-    clips = (clip.samples for path in paths for clip in read_segments(path))
-    return np.array([ensemble.score(samples) for clip in clips for samples in cutter.add(clip)])
+def birdnet_1200(folder):
+    jura, peru = (
+        import_birdnet(birdnet_model(), folder / name, sites=[site], species=None).manifest.classes
+        for name, site in (("jura", JURA), ("peru", Site(-12.6, -69.2)))
+    )
+    known = {entry.name for entry in jura}
+    more = [entry.name for entry in peru if entry.name not in known][: 1200 - len(known)]
+    (species := folder / "species.txt").write_text("\n".join(more))
+    return import_birdnet(birdnet_model(), folder / "birdnet", sites=[JURA], species=species).folder
 
 
-def days_of(scores, per_window):
-    chance = np.random.default_rng(0)
-    while True:
-        yield from np.resize(chance.choice(scores, per_window), (30, scores.shape[1]))
+def day_of_scores(model):
+    """(8640, classes)"""
+    ensemble, chance = load_ensemble([model]), np.random.default_rng(0)
+    by_hour = defaultdict(list)
+    for path in find_recordings([Path(os.environ["TINAMOU_DATA"]) / "jura"]):
+        samples = next(read_segments(path)).samples
+        turned = (np.roll(samples, 19_000 * turn) for turn in range(5))
+        by_hour[time_in_name(path.stem).hour] += map(ensemble.score, turned)
+    scores = np.concatenate([chance.choice(by_hour[hour], 360) for hour in range(24)]).astype(np.float64)
+    odds = scores / np.maximum(1 - scores, 1e-9) * np.exp(chance.normal(0, 0.5, scores.shape))
+    return odds / (1 + odds)
 
 
-def disk_mb(folder, scores):
+def disk_mb(folder, model, scores):
     """Delivered window by window. The kernel counts whole pages, but not the file system's own journal."""
     before = psutil.Process().io_counters().write_bytes
-    with Simulation(folder) as sensor:
-        sensor.ensemble.scores, broker = scores, PaperBroker(sensor)
-        for _ in range(8640):
+    with Simulation(folder, f"models: {model}") as sensor:
+        sensor.ensemble.scores, broker = iter(scores), PaperBroker(sensor)
+        for _ in scores:
             sensor.hear(1)
             sensor.vitals.tick()
             broker.exchange()
+        sizes = [len(encode(window)) for window in sensor.windows()]
+        print(
+            f"  A window's JSON: {min(sizes)} bytes at least, {np.median(sizes):.0f} as the median, ", end=""
+        )
+        print(f"{max(sizes)} at most. The setup's: {len(encode(sensor.line.worker.setup))}.")
     return (psutil.Process().io_counters().write_bytes - before) / 1e6
 
 
-def wire_kb(folder, scores):
+def wire_kb(folder, model, scores):
+    """The sensor's first day, so its setup is counted."""
     tls = Certificates(folder / "tls")
     with Mosquitto(folder, tls=tls, users={"s1": "secret"}) as broker, broker.subscribe() as heard:
-        meter = Meter(broker.port)
-        with Simulation(folder, "link: metered", meter.url, f"ca_file: {tls.ca}, password: secret") as sensor:
-            sensor.ensemble.scores = scores
+        meter, login = Meter(broker.port), f"ca_file: {tls.ca}, password: secret"
+        with Simulation(folder, f"link: metered\nmodels: {model}", meter.url, login) as sensor:
+            sensor.ensemble.scores = iter(scores)
             sensor.skip_syncing()
             for visit in range(5):  # the first, at the start, has nothing to send
                 wait_until(lambda visit=visit: len(meter.costs) > visit and not sensor.publisher.connected)
@@ -94,19 +117,18 @@ def wire_kb(folder, scores):
                     sensor.clock.at_s += 6 * 3600 + 60
             batches = [message.payload for message in heard.raw("batch")]
             assert [window for batch in batches for window in decode_batch(batch)] == sensor.windows()
-    return *np.sum(meter.costs[1:], axis=0) / 1e3, sum(map(len, batches)) / 1e3
+            setups = [message.payload for message in heard.raw("packed-setup") + heard.raw("setup")]
+    tls_kb, headers_kb = np.sum(meter.costs[1:], axis=0) / 1e3
+    print(
+        f"  On the wire: {tls_kb + headers_kb:.1f} kB with TCP/IP headers, {tls_kb:.1f} without. Batches take "
+        f"{sum(map(len, batches)) / 1e3:.1f} kB of it, and {len(setups)} setup(s) {sum(map(len, setups)) / 1e3:.1f}."
+    )
 
 
-scores = real_scores()
-print(
-    f"{len(scores)} segments, {scores.shape[1]} classes, {(scores >= 0.05).mean():.0%} of scores from 0.05 up"
-)
 with tempfile.TemporaryDirectory() as name:
-    for title, per_window in (("mixed", 30), ("in bouts", 3)):
-        tls_kb, headers_kb, batches_kb = wire_kb(Path(name) / str(per_window), days_of(scores, per_window))
-        print(
-            f"On the wire, {title}: {tls_kb:.1f} kB ({batches_kb:.1f} of it batches), "
-            f"and {tls_kb + headers_kb:.1f} kB with TCP/IP headers",
-            flush=True,
-        )
-    print(f"Written to disk, mixed: {disk_mb(Path(name) / 'disk', days_of(scores, 30)):.1f} MB")
+    for model in "europe20", birdnet_1200(Path(name)):
+        scores, folder = day_of_scores(model), Path(name, f"{Path(model).name}-sensor")
+        listed = (scores >= 0.1).sum(axis=1).mean()
+        print(f"{Path(model).name}: {scores.shape[1]} classes, of which {listed:.2f} reach 0.1 in a segment")
+        wire_kb(folder / "wire", model, scores)
+        print(f"  Written to disk: {disk_mb(folder / 'disk', model, scores):.1f} MB", flush=True)

@@ -188,7 +188,9 @@ class Replay:
         if self._stored(f"{own} manner") != manner:
             replays += 1
             self._worker.replayed |= {f"{own} manner": manner, f"{own} replays": replays}
-        return digest(identity.whole, own, manner, int(replays)), digest(identity.head, own, manner, int(replays))
+        return digest(identity.whole, own, manner, int(replays)), digest(
+            identity.head, own, manner, int(replays)
+        )
 
     def _place(self, recording: Recording, key: str, from_s: float) -> tuple[Epoch, float]:
         """The time line for the part from `from_s` on, and where on it the recording's own start falls."""

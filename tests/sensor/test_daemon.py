@@ -7,10 +7,13 @@ import socket
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
+import soundfile
 from typer.testing import CliRunner
 
 from rigs.chaos import Replayer, check_windows, final_status, storm
@@ -86,10 +89,50 @@ def test_a_recording_that_is_damaged_or_in_a_repeated_hour_counts_once_when_mend
     assert (first.returncode, "with its offset" in first.stderr) == (1, True)
     cut.write_bytes(whole)
     assert tinamou(*run, "--input", cut, repeated, "--timezone", "UTC+2").returncode == 0
-    assert [(f"{window.start:%d %H:%M}", window.listened_s) for window in stored(tmp_path)] == [
-        ("26 07:00", 35),
-        ("27 00:30", 35),
+    assert "20241026_090000.flac was not listened to from" in first.stderr
+    listened_s = Counter()
+    for window in stored(tmp_path):
+        listened_s[f"{window.start:%d %H:%M}"] += window.listened_s
+    assert listened_s == pytest.approx({"26 07:00": 35, "27 00:30": 35}, abs=0.1)
+
+
+def test_a_recording_is_scored_again_whenever_its_zone_differs_from_its_latest_replay(tmp_path):
+    command = (
+        "run",
+        "--config",
+        settings(tmp_path),
+        "--input",
+        recording(tmp_path / "20270112_090000.wav", 12),
+    )
+    for zone in "UTC", "UTC", "UTC+2", "UTC":
+        assert tinamou(*command, "--timezone", zone).returncode == 0
+    windows = stored(tmp_path)
+    assert [window.start.hour for window in windows] == [9, 7, 9]
+    assert len({window.recordings for window in windows}) == 1
+    assert windows[0].replayed_at < windows[1].replayed_at < windows[2].replayed_at
+
+
+def test_the_same_network_with_other_thresholds_or_classes_scores_a_recording_again(tmp_path):
+    sound = recording(tmp_path / "20270112T090000Z.wav", 12, (2, 5, LOW_HZ))
+    whistle_bundle(tmp_path / "renamed", names=("owl", "wren"))
+    for text in "", "thresholds: {high: 0.0001}", "models: renamed", "models: renamed":
+        assert tinamou("run", "--config", settings(tmp_path, text), "--input", sound).returncode == 0
+    assert [{name: one.detections for name, one in w.classes.items()} for w in stored(tmp_path)] == [
+        {"low": 1, "high": 0},
+        {"low": 1, "high": 2},
+        {"owl": 1, "wren": 0},
     ]
+
+
+def test_a_recording_with_two_times_is_left_out_until_one_is_chosen(tmp_path):
+    with soundfile.SoundFile(sound := tmp_path / "20270112T090500Z.wav", "w", 48_000, 1) as file:
+        file.comment = "Recorded at 09:00:00 12/01/2027 (UTC) by AudioMoth 24F319055FDF2F5B"
+        file.write(np.random.default_rng(0).normal(0, 0.01, 48_000))
+    command = "run", "--config", settings(tmp_path), "--input", sound
+    refused = tinamou(*command)
+    assert (refused.returncode, "--time-from" in refused.stderr, stored(tmp_path)) == (1, True, [])
+    assert tinamou(*command, "--time-from", "name").returncode == 0
+    assert [window.start.minute for window in stored(tmp_path)] == [5]
 
 
 @pytest.mark.parametrize("order", [1, -1])

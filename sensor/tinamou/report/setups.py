@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
@@ -79,16 +80,18 @@ def setup_classes(classes: Sequence[ModelClass], thresholds: Mapping[str, float]
     )
 
 
+@lru_cache(8192)  # each typed name is compared with every class
+def _plain(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
+
+
 def find_class(typed: str, classes: Sequence[ModelClass]) -> str:
     """The class that a person means by its name or common name, in any letter case. Raises `ValueError`."""
-
-    def plain(name: str) -> str:
-        return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
-
+    wanted = _plain(typed)
     matches = (
         [entry.name for entry in classes if entry.name == typed]
-        or [entry.name for entry in classes if plain(entry.name) == plain(typed)]
-        or [entry.name for entry in classes if plain(entry.common_name or entry.name) == plain(typed)]
+        or [entry.name for entry in classes if _plain(entry.name) == wanted]
+        or [entry.name for entry in classes if _plain(entry.common_name or entry.name) == wanted]
     )
     if len(matches) > 1:
         raise ValueError(f"'{typed}' could be '{matches[0]}' or '{matches[1]}'. Write one of those.")
