@@ -253,9 +253,9 @@ def test_with_no_microphone_it_stays_up_says_so_and_accounts_for_a_kill(tmp_path
                 process.terminate()
         assert process.returncode == 0
         goodbye = heard.wait_for("status", 2, where=lambda status: status["state"] == "offline")[1]
-    windows = list({window["seq"]: window for window in heard.json("scores")}.values())
+    windows = list({(window["stream"], window["seq"]): window for window in heard.json("scores")}.values())
     missed_s = sum(sum(window["missed_s"].values()) for window in windows)
-    assert [held["last"] for held in goodbye["streams"].values()] == [len(windows)]
+    assert sum(held["last"] for held in goodbye["streams"].values()) == len(windows)
     assert {reason for window in windows for reason in window["missed_s"]} == {"microphone", "stopped"}
     assert [w["start"] for w in windows[1:]] == [w["end"] for w in windows[:-1]]
     assert 0 <= goodbye["uptime_s"] - windows[0]["uptime_s"] - missed_s + 2 < 12

@@ -69,9 +69,11 @@ def test_listened_and_missed_time_cover_each_boot_under_random_faults(window, fa
         windows = sensor.windows()
         sensor.stop()
 
-    assert [window.seq for window in windows] == list(range(1, len(windows) + 1))
-    assert {window.seq for window in sent} == {window.seq for window in windows}
-    assert all(timeless(encode(one)) == timeless(encode(windows[one.seq - 1])) for one in sent)
+    known = {(window.stream, window.seq): window for window in windows}
+    assert len(known) == len(windows)
+    assert all(seq == 1 or (stream, seq - 1) in known for stream, seq in known)
+    assert {(window.stream, window.seq) for window in sent} == set(known)
+    assert all(timeless(encode(one)) == timeless(encode(known[one.stream, one.seq])) for one in sent)
     rounding_s = 1 + 0.2 * len(windows)
     assert -rounding_s <= heard_s - sum(window.listened_s for window in windows) <= 60 * kills + rounding_s
     for boot, group in groupby(windows, lambda window: window.boot):
