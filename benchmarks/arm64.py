@@ -23,7 +23,7 @@ from tinamou.model.bundle import load_bundle
 REPOSITORY = Path(__file__).resolve().parent.parent
 SCRIPT = REPOSITORY / "tests/rigs/score_sounds.py"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tinamou/arm64"
-WHEELS = ("ai-edge-litert", "numpy", "soundfile", "soxr", "msgspec", "pyyaml", "cffi", "typing-extensions")
+WHEELS = ("ai-edge-litert", "av", "numpy", "soxr", "msgspec", "pyyaml", "cffi", "typing-extensions")
 TOLERANCE = 0.05
 
 

@@ -119,10 +119,9 @@ def wire_kb(folder, model, scores):
             assert [window for batch in batches for window in decode_batch(batch)] == sensor.windows()
             setups = [message.payload for message in heard.raw("packed-setup") + heard.raw("setup")]
     tls_kb, headers_kb = np.sum(meter.costs[1:], axis=0) / 1e3
-    print(
-        f"  On the wire: {tls_kb + headers_kb:.1f} kB with TCP/IP headers, {tls_kb:.1f} without. Batches take "
-        f"{sum(map(len, batches)) / 1e3:.1f} kB of it, and {len(setups)} setup(s) {sum(map(len, setups)) / 1e3:.1f}."
-    )
+    batches_kb, setups_kb = (sum(map(len, payloads)) / 1e3 for payloads in (batches, setups))
+    print(f"  On the wire: {tls_kb + headers_kb:.1f} kB with TCP/IP headers, and {tls_kb:.1f} without.")
+    print(f"  Of that, batches take {batches_kb:.1f} kB, and {len(setups)} setup(s) {setups_kb:.1f} kB.")
 
 
 with tempfile.TemporaryDirectory() as name:

@@ -92,7 +92,7 @@ def test_a_git_url_installs_and_analyzes_with_git_set_as_on_windows(tmp_path, mo
 
 def test_the_shipped_model_scores_alike_in_tflite_runtime_with_numpy_1(tmp_path):
     python = sys.executable if sys.version_info[:2] == (3, 11) else program("python3.11")
-    wanted = ["tflite-runtime==2.14.0", "numpy<2", "soundfile", "soxr", "msgspec", "pyyaml"]
+    wanted = ["tflite-runtime==2.14.0", "numpy<2", "av", "soxr", "msgspec", "pyyaml"]
     packages = cached(
         "tflite-runtime-2.14",
         lambda folder: pip(

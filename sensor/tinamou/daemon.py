@@ -20,6 +20,7 @@ from pathlib import Path
 from tinamou.audio.inbox import Inbox
 from tinamou.audio.recorder import Recorder
 from tinamou.audio.segments import Missed
+from tinamou.audio.start_time import Source
 from tinamou.config import Equipment, load_equipment
 from tinamou.errors import TinamouError
 from tinamou.link.publisher import Publisher
@@ -105,11 +106,13 @@ def listen(config_path: Path) -> None:
         raise TinamouError(f"{recorder.problem} The scores are saved; start Tinamou again.")
 
 
-def replay(config_path: Path, paths: Sequence[Path], zone: tzinfo | None = None) -> None:
+def replay(
+    config_path: Path, paths: Sequence[Path], zone: tzinfo | None = None, source: Source | None = None
+) -> None:
     """Run on recordings. It returns only if all of them are scored and delivered."""
     stopping, clock = _stop_signal(), Clock()
     equipment = load_equipment(config_path)
-    playlist = plan(paths, zone or equipment.settings.zone)
+    playlist = plan(paths, zone or equipment.settings.zone, source)
     with pipeline(equipment, clock, live=False) as line:
         player = Replay(line.worker, line.keeper, equipment.settings.microphone.channel, clock.read().utc_s)
         for _ in player.run(playlist, line.publisher):

@@ -1,6 +1,6 @@
 """What makes two files the same recording, in any folder and under any time zone.
 
-A WAV or FLAC header states the whole recording's size, so two such files that start alike and differ in length
+A WAV or FLAC header states the recording's size, so two such files that start alike and differ in length
 are copies, of which one was cut short. Other formats can start with nothing but a shared cover picture.
 """
 

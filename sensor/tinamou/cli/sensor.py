@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from tinamou.cli.analyze import TimeFrom
 from tinamou.cli.options import Json, Zone, parse_zone
 from tinamou.errors import SettingsError, UsageError, how_to_make_a_model
 
@@ -44,6 +45,7 @@ def run(
         typer.Option("--input", metavar="PATH...", help="Replay these recordings or folders, and exit."),
     ] = None,
     zone: Zone = None,
+    time_from: TimeFrom = None,
     any_region: Annotated[
         bool, typer.Option("--any-region", help="With --input: allow a site outside a model's region.")
     ] = False,
@@ -60,10 +62,10 @@ def run(
       tinamou run
       tinamou run --config tinamou.yaml --input card/ extra.wav
     """
-    if (more or zone or any_region) and not inputs:
+    if (more or zone or time_from or any_region) and not inputs:
         raise UsageError(
             "Put --config before the settings file, and --input before recordings. "
-            "--timezone and --any-region need --input."
+            "--timezone, --time-from and --any-region need --input."
         )
     path = _find_config(config)
 
@@ -75,7 +77,8 @@ def run(
     if inputs:
         if not any_region:
             require_site_in_regions(path)
-        daemon.replay(path, [*inputs, *(more or [])], parse_zone(zone) if zone else None)
+        source = time_from.value if time_from else None
+        daemon.replay(path, [*inputs, *(more or [])], parse_zone(zone) if zone else None, source)
     else:
         daemon.listen(path)
 
