@@ -1,11 +1,12 @@
 """The daemon's peak memory and share of a core, between the virtual microphone and a real Mosquitto.
 
-    python benchmarks/listening.py [--minutes 6] [--clips]
+    python benchmarks/listening.py [--model BUNDLE] [--minutes 6] [--clips]
 
 It runs with default settings, and without the unit's environment. The start is left out of the share.
 """
 
 import argparse
+import json
 import re
 import subprocess
 import sys
@@ -21,9 +22,11 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from rigs.commands import TINAMOU
 from rigs.mosquitto import Mosquitto
 from rigs.pulse import VirtualMicrophone
+from tinamou.model.bundle import load_bundle
 
 
-def measure(folder, length_s, clips):
+def measure(folder, model, length_s, clips):
+    """Print the figures, and return the share of a core."""
     with soundfile.SoundFile(folder / "noise.wav", "w", 48_000, 1) as file:
         random = np.random.default_rng(0)
         for _ in range(round(length_s) + 120):
@@ -31,7 +34,7 @@ def measure(folder, length_s, clips):
     with VirtualMicrophone() as microphone, Mosquitto(folder) as broker, broker.subscribe() as heard:
         (folder / "tinamou.yaml").write_text(
             f"microphone: {{device: virtual}}\nstate_dir: state\nclips: {{enabled: {clips}}}\n"
-            f"models: europe20\nmqtt:\n  url: {broker.url}\n"
+            f"models: {json.dumps(str(model))}\nmqtt:\n  url: {broker.url}\n"
         )
         microphone.play(folder / "noise.wav")
         daemon = subprocess.Popen([*TINAMOU, "run", "--config", folder / "tinamou.yaml"], env=microphone.env)
@@ -49,15 +52,18 @@ def measure(folder, length_s, clips):
         heard.wait_for("status", where=lambda status: status["state"] == "offline")
         listened_s = sum(window["listened_s"] for window in heard.json("scores"))
     print(f"{100 * share:.2f}% of a core, peak RSS {peak_mb:.0f} MB, {listened_s:.0f} s listened to")
+    return share
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="europe20", help="a bundle's folder, or a shipped name")
     parser.add_argument("--minutes", type=float, default=6)
     parser.add_argument("--clips", action="store_true", help="turn evidence clips on")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        measure(Path(folder), 60 * arguments.minutes, arguments.clips)
+        model = load_bundle(arguments.model).folder.resolve()
+        measure(Path(folder), model, 60 * arguments.minutes, arguments.clips)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ import pytest
 
 from rigs import score_sounds
 from rigs.commands import tinamou
-from rigs.downloads import cached, pip
 from rigs.needs import missing, program
+from rigs.old_runtime import run_in_tflite_runtime
 from rigs.whistles import HIGH_HZ, LOW_HZ, recording
 from tinamou.model.bundle import shipped_names
 
@@ -91,19 +91,10 @@ def test_a_git_url_installs_and_analyzes_with_git_set_as_on_windows(tmp_path, mo
 
 
 def test_the_shipped_model_scores_alike_in_tflite_runtime_with_numpy_1(tmp_path):
-    python = sys.executable if sys.version_info[:2] == (3, 11) else program("python3.11")
-    wanted = ["tflite-runtime==2.14.0", "numpy<2", "av", "soxr", "msgspec", "pyyaml"]
-    packages = cached(
-        "tflite-runtime-2.14",
-        lambda folder: pip(
-            sys.executable, "--python", python, "install", "-t", folder, *wanted, what=wanted[0]
-        ),
-    )
     sounds = [recording(tmp_path / "a.wav", 14, (1, 1.2, LOW_HZ), (11, 12, HIGH_HZ), rate_hz=44_100)]
     if folder := os.environ.get("TINAMOU_DATA"):
         sounds += sorted(Path(folder).absolute().glob("nips4b/train/*.flac"))[::10]
-    environment = {"PYTHONPATH": f"{REPOSITORY / 'sensor'}{os.pathsep}{packages}"}
-    old = json.loads(run(python, "-SP", score_sounds.__file__, "europe20", *sounds, env=environment))
+    old = json.loads(run_in_tflite_runtime(score_sounds.__file__, "europe20", *sounds))
     new = score_sounds.report("europe20", sounds)
     assert (old["runtimes"], old["numpy"][:2], new["runtimes"]) == (
         ["tflite_runtime"],

@@ -119,8 +119,9 @@ def load_bundle(name: str | Path, relative_to: Path = Path()) -> Bundle:
     if not (folder / MANIFEST_FILE).is_file():
         if str(name) not in shipped_names():
             raise BundleError(
-                f"{folder} is not a bundle: it has no {MANIFEST_FILE}. "
-                f"Name a bundle's folder, or a shipped model ({', '.join(shipped_names())})."
+                f"{folder} is not a bundle: it has no {MANIFEST_FILE}. Name a bundle's folder. "
+                "'tinamou-tools import-birdnet' makes one for your place. "
+                f"The shipped examples are {', '.join(shipped_names())}."
             )
         folder = (SHIPPED / name).resolve()
     bundle = Bundle(folder, yamlfile.load(folder / MANIFEST_FILE, Manifest, BundleError))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tinamou.audio.segments import RATE_HZ, SEGMENT_SAMPLES, Floats
+from tinamou.audio.segments import RATE_HZ, SEGMENT_S, Floats
 from tinamou.errors import SettingsError
 from tinamou.model.bundle import MANIFEST_FILE, Bundle, BundleError, ModelClass, Pooling, load_bundle
 from tinamou.model.frontends import FrontEnd, Input
@@ -60,10 +60,11 @@ def self_test_logits(network: Network, front_end: FrontEnd, pooling: Pooling) ->
 
 def self_test_sound() -> Floats:
     """A fixed segment of rising whistles in noise. Stored bundles rely on every sample."""
-    noise = np.random.RandomState(1).random_sample(SEGMENT_SAMPLES) - 0.5  # the generator that never changes
-    sound = (0.01 * noise).astype(np.float32).reshape(10, RATE_HZ)
+    random = np.random.RandomState(1)  # the generator that never changes
+    sound = np.empty((SEGMENT_S, RATE_HZ), np.float32)
     time_s = np.arange(RATE_HZ // 2) / RATE_HZ
     for index, second in enumerate(sound):
+        second[:] = 0.01 * (random.random_sample(RATE_HZ) - 0.5)
         start_hz = 300 * 1.4**index
         second[: len(time_s)] += 0.05 * np.sin(2 * np.pi * start_hz * (time_s + time_s**2 / 2))
     return sound.ravel()

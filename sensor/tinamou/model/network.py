@@ -57,7 +57,11 @@ class Network:
         self._interpreter.set_tensor(self._input["index"], tensor)
         self._interpreter.invoke()
         scores = self._read(self._scores)
-        return logit(scores) if self._probabilities else scores
+        if not self._probabilities:
+            return scores
+        # Some exports of BirdNET 3.0 give NaN for digital silence. Any other NaN stays, as a fault.
+        silent = np.isnan(scores).any() and values.min() == values.max()
+        return logit(np.zeros_like(scores) if silent else scores)
 
     def embed(self, values: Floats) -> tuple[Floats, Floats]:
         """One input to logits (steps, outputs) and embeddings (steps, features)."""

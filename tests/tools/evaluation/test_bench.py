@@ -12,7 +12,7 @@ from tinamou_tools.evaluation.bench import Result, as_table, bench
 
 def test_each_bundle_gets_its_own_times_and_memory(tmp_path):
     (species := tmp_path / "species.txt").write_text("Great Tit")
-    import_birdnet(birdnet_model(), tmp_path / "birdnet", species=species, labels=None, threshold=0.25)
+    import_birdnet(birdnet_model(), tmp_path / "birdnet", species=species, unchanged=True)
     done = tools(
         "bench", tmp_path / "birdnet", whistle_bundle(tmp_path / "small").folder, "--rounds", 1, "--json"
     )
@@ -33,6 +33,16 @@ def test_the_table_sets_others_against_a_waveform_networks_time_alone():
     assert lines[-2:] == [
         "That is 30.0 times what lean takes end to end.",
         "raw: outside XNNPACK are MUL, RFFT2D.",
+    ]
+
+
+def test_the_table_sets_a_folded_birdnet_against_the_stock_one():
+    folded = Result("folded", 0, 60, 0, 60, (50, 70), 167, 50, 110, [])
+    stock = Result("stock", 0, 180, 0, 180, (170, 190), 55.6, 150, 200, [])
+    assert as_table([folded, stock]).splitlines()[-3:] == [
+        "folded: its network alone, with no overlap, takes 50.00 ms.",
+        "stock: its network alone, with no overlap, takes 150.00 ms.",
+        "  That is 2.5 times what folded takes end to end.",
     ]
 
 

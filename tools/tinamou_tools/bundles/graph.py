@@ -1,6 +1,7 @@
 """Reading and editing the graph in a TFLite file. Tensors are named by their index in the file."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from graphlib import TopologicalSorter
 from typing import Any
 
 import flatbuffers
@@ -34,7 +35,7 @@ class Graph:
         return [one for one in self._graph.operators if self.kind(one) == kind]
 
     def upstream(self, tensor: int) -> Iterator[Operator]:
-        """The operator that makes a tensor, then the one that makes that operator's first input, and so on."""
+        """The operator that makes a tensor, then the maker of that operator's first input, and so on."""
         while operator := self._makers.get(tensor):
             yield operator
             tensor = operator.inputs[0]
@@ -51,7 +52,7 @@ class Graph:
         return np.frombuffer(data, _TYPES[described.type]).reshape(self.shape(tensor))
 
     def fix_shapes(self, shapes: Mapping[int, Sequence[int]]) -> None:
-        """Give tensors these shapes for good, so that the graph no longer works any of them out as it runs."""
+        """Fix the shapes of tensors, so that the graph does not work any of them out as it runs."""
         for tensor, shape in shapes.items():
             self._graph.tensors[tensor].shape = list(shape)
             self._graph.tensors[tensor].shapeSignature = None
@@ -62,8 +63,12 @@ class Graph:
         """Whole numbers become int32, and others float32."""
         array = np.asarray(values)
         kind = schema.TensorType.INT32 if array.dtype.kind == "i" else schema.TensorType.FLOAT32
-        self._model.buffers.append(schema.BufferT(np.frombuffer(array.astype(_TYPES[kind]).tobytes(), "u1")))
-        return self._add_tensor(array.shape, kind, len(self._model.buffers) - 1)
+        return self._add_constant(array.astype(_TYPES[kind]), kind)
+
+    def half_constant(self, values: NDArray[np.float32]) -> int:
+        """A float32 tensor that the file stores as float16."""
+        stored = self._add_constant(values.astype("<f2"), schema.TensorType.FLOAT16)
+        return self.add("DEQUANTIZE", [stored], values.shape)
 
     def add(self, kind: str, inputs: Sequence[int], shape: Sequence[int], options: Any = None) -> int:
         """Add an operator, and return its output: a new float32 tensor of this shape."""
@@ -126,6 +131,10 @@ class Graph:
         builder.Finish(result.Pack(builder), file_identifier=b"TFL3")
         return bytes(builder.Output())
 
+    def _add_constant(self, values: NDArray[Any], kind: int) -> int:
+        self._model.buffers.append(schema.BufferT(np.frombuffer(values.tobytes(), np.uint8)))
+        return self._add_tensor(values.shape, kind, len(self._model.buffers) - 1)
+
     def _add_tensor(self, shape: Sequence[int], kind: int, buffer: int) -> int:
         name = f"tinamou/{len(self._graph.tensors)}"
         self._graph.tensors.append(schema.TensorT(shape=list(shape), type=kind, buffer=buffer, name=name))
@@ -133,13 +142,10 @@ class Graph:
 
     def _needed_operators(self) -> list[Operator]:
         """The operators that the outputs depend on, each after those that make its inputs."""
-        ordered: dict[int, Operator] = {}
+        needs: dict[Operator, list[Operator]] = {}
         waiting = [self._makers[tensor] for tensor in self.outputs]
         while waiting:
-            makers = (self._makers.get(tensor) for tensor in waiting[-1].inputs)
-            if first := next((one for one in makers if one and id(one) not in ordered), None):
-                waiting.append(first)
-            else:
-                operator = waiting.pop()
-                ordered[id(operator)] = operator
-        return list(ordered.values())
+            if (operator := waiting.pop()) not in needs:
+                needs[operator] = [self._makers[one] for one in operator.inputs if one in self._makers]
+                waiting += needs[operator]
+        return list(TopologicalSorter(needs).static_order())

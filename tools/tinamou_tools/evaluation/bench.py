@@ -32,6 +32,7 @@ class Result:
     """Times are milliseconds of processor time for one segment.
 
     `no_overlap_ms` is for a waveform bundle: its network alone, on windows laid end to end (3.33 of 3 s).
+    That of the stock BirdNET is the baseline.
     """
 
     name: str
@@ -137,7 +138,7 @@ def _notes(one: Result, results: Sequence[Result]) -> Iterator[str]:
     if one.no_overlap_ms:
         yield f"{one.name}: its network alone, with no overlap, takes {one.no_overlap_ms:.2f} ms."
         for other in results:
-            if not other.no_overlap_ms:
+            if not other.no_overlap_ms or other.end_to_end_ms < one.no_overlap_ms:
                 ratio = one.no_overlap_ms / other.end_to_end_ms
                 yield f"  That is {ratio:.1f} times what {other.name} takes end to end."
     if one.outside_xnnpack:
