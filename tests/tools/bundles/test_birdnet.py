@@ -117,6 +117,12 @@ def test_another_bird_is_not_offered_for_an_unknown_name(choose, written, offere
     assert re.findall("'([^']+)'", str(refusal.value)) == [written, *offered]
 
 
+def test_a_bird_that_differs_in_an_initial_is_not_taken_for_a_slip(choose):
+    with pytest.raises(UsageError) as refusal:
+        choose("Amazona festiva", ["Amazona aestiva_Turquoise-fronted Parrot"])
+    assert "aestiva" not in str(refusal.value)
+
+
 def test_a_name_that_fits_two_classes_is_not_guessed(choose):
     labels = ["Turdus merula_song", "Turdus merula_alarm"]
     with pytest.raises(UsageError, match="line 1: 'Turdus merula' fits both"):

@@ -16,6 +16,8 @@ from tinamou import config
 from tinamou.errors import UsageError
 from tinamou.model.network import Network
 from tinamou_tools.bundles.birdnet import import_birdnet
+from tinamou_tools.bundles.classes import all_classes
+from tinamou_tools.bundles.local_species import local_classes
 from tinamou_tools.bundles.places import Site, read_sites, region_around
 
 JURA, AMAZON = Site(46.55, 6.08), Site(-12.6, -69.2)
@@ -54,6 +56,17 @@ def test_coordinates_give_every_species_of_any_week_and_the_interference(tmp_pat
     assert all(labels[entry.output].startswith(entry.name) for entry in bundle.manifest.classes)
 
 
+def test_labels_in_another_language_choose_the_same_species():
+    """Translations give some birds the same common name."""
+    lines = birdnet_model().with_name(LABELS).read_text().splitlines()
+    labels = [line.partition("_")[0] + "_Vogel" for line in lines]
+    local = local_classes(
+        all_classes(labels), [JURA], birdnet_model().with_name(RANGE_MODEL), keep_unknown=True
+    )
+    assert {"Turdus merula", "Tinamus major"} & {entry.name for entry in local} == {"Turdus merula"}
+    assert len(local) < 300
+
+
 def test_a_jura_forest_has_the_birds_of_a_mountain_forest(data, tmp_path):
     done = tools(
         "import-birdnet", birdnet_model(), "--latitude", 46.55, "--longitude", 6.08, "--output", tmp_path
@@ -68,7 +81,7 @@ def test_a_jura_forest_has_the_birds_of_a_mountain_forest(data, tmp_path):
 
 def test_sites_in_one_square_give_the_same_bundle_to_the_byte(tmp_path):
     files = []
-    for number, site in enumerate([Site(-12.61, -69.23), Site(-12.04, -69.97)]):
+    for number, site in enumerate([Site(-41.09, 174.98), Site(-41.96, 174.02)]):
         folder = import_birdnet(
             birdnet_model(), tmp_path / f"{number}/out", sites=[site], unchanged=True
         ).folder

@@ -59,7 +59,8 @@ def import_birdnet(
     _check_classes(classes, species or labels, bool(sites))
 
     network, outputs = model.read_bytes(), signature.outputs
-    if not unchanged and (folded := fold_birdnet(network, [entry.output for entry in classes])):
+    may_fold = signature.version is V2_4 and not unchanged
+    if may_fold and (folded := fold_birdnet(network, [entry.output for entry in classes])):
         network, outputs = folded.network, folded.outputs
         front_end = folded.front_end if front_end == signature.version.front_end else front_end
         classes = [replace(entry, output=output) for output, entry in enumerate(classes)]

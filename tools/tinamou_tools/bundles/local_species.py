@@ -38,12 +38,11 @@ def local_classes(
     by_common_name = {fold(entry.common_name): entry.output for entry in mapped if entry.common_name}
     local, matched, unknown = [], set(), 0
     for entry in classes:
-        outputs = {by_name.get(fold(entry.name)), by_common_name.get(fold(entry.common_name or ""))}
-        known = [output for output in outputs if output is not None]
-        matched.update(known)
-        if entry.kind == "interference" or (present[known].any() if known else keep_unknown):
+        output = by_name.get(fold(entry.name), by_common_name.get(fold(entry.common_name or "")))
+        matched.add(output)
+        if entry.kind == "interference" or (keep_unknown if output is None else present[output]):
             local.append(entry)
-        elif not known:
+        elif output is None:
             unknown += 1
     if unknown:
         lacking = [entry.name for entry in mapped if present[entry.output] and entry.output not in matched]
@@ -86,8 +85,8 @@ def _describe_sites(
         )
     if apart_km > FAR_APART_KM:
         _say(
-            f"Warning: those sites are {round(apart_km, -2):,.0f} km apart, and each could report the other's "
-            "birds. A bundle for each group of nearby sites gives fewer false detections."
+            f"Warning: those sites are {round(apart_km, -2):,.0f} km apart, and each could report the "
+            "other's birds. A bundle for each group of nearby sites gives fewer false detections."
         )
 
 

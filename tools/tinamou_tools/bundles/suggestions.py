@@ -76,5 +76,7 @@ def _one_slip_apart(typed: str, known: str) -> bool:
     at = next((at for at, (one, other) in enumerate(zip(typed, known, strict=False)) if one != other), None)
     if at is None:
         return True
+    if at == 0 or typed[at - 1] == " ":  # another initial makes another bird: Amazona aestiva and festiva
+        return False
     typed, known = typed[at:], known[at:]
     return typed[1:] in (known, known[1:]) or typed in (known[1:], known[1::-1] + known[2:])

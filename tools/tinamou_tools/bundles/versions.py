@@ -1,11 +1,14 @@
 """Which BirdNET a TFLite file is built on, and so how to feed it and to read its outputs."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ai_edge_litert.interpreter import Interpreter
+
 from tinamou.errors import UsageError
-from tinamou.model.bundle import Outputs
+from tinamou.model.bundle import BundleError, Outputs
 from tinamou.model.classifier import run_network
 from tinamou.model.frontends import Waveform
 from tinamou.model.network import Network
@@ -51,7 +54,10 @@ def read_signature(model: Path) -> Signature:
     """Runs the model once, and refuses one that does not behave as its version should."""
     version, outputs = _read_tensors(model)
     front_end = version.front_end
-    network = Network(model, front_end.shape, Outputs(scores=outputs.scores))
+    try:
+        network = Network(model, front_end.shape, Outputs(scores=outputs.scores))
+    except BundleError as fault:
+        raise UsageError(str(fault)) from None
     scores = run_network(network, front_end.inputs(noise_segment())).logits
     probabilities = scores.min() >= 0 and scores.max() <= 1
     if probabilities and not version.probabilities:
@@ -65,18 +71,16 @@ def read_signature(model: Path) -> Signature:
 
 
 def _read_tensors(model: Path) -> tuple[Version, Outputs]:
-    from ai_edge_litert.interpreter import Interpreter
-
     if not model.is_file():
         raise UsageError(f"{model} is not a file. Name BirdNET's .tflite model.")
     try:
         interpreter = Interpreter(model_content=model.read_bytes(), num_threads=1)
-        samples = [tensor["shape_signature"][1:].tolist() for tensor in interpreter.get_input_details()]
+        samples = [_samples_taken(tensor) for tensor in interpreter.get_input_details()]
     except ValueError:
         samples = []
-    if samples == [list(V2_4.front_end.shape)]:
+    if samples == [V2_4.front_end.shape[0]]:
         version = V2_4
-    elif samples in ([list(V3_0.front_end.shape)], [[-1]]):  # the makers' own 3.0 takes any length
+    elif samples in ([V3_0.front_end.shape[0]], [None]):
         version = V3_0
     else:
         raise UsageError(
@@ -87,6 +91,11 @@ def _read_tensors(model: Path) -> tuple[Version, Outputs]:
         return version, Outputs(probabilities=version.probabilities)
     scores = _scores_among_two(interpreter)
     return version, Outputs(scores=scores, probabilities=version.probabilities, embeddings=1 - scores)
+
+
+def _samples_taken(tensor: Any) -> int | None:
+    """None means any number, which is what the makers' own 3.0 takes."""
+    return None if tensor["shape_signature"][1:].tolist() == [-1] else int(math.prod(tensor["shape"]))
 
 
 def _scores_among_two(interpreter: Any) -> int:

@@ -18,7 +18,7 @@ def import_birdnet(
     model: Annotated[
         Path | None,
         typer.Argument(
-            metavar="[MODEL]",
+            metavar="MODEL",
             help="A .tflite file: BirdNET 2.4 or 3.0, or a custom classifier.  [default: download 2.4]",
         ),
     ] = None,
