@@ -1,6 +1,10 @@
 """Made-up messages for a station, and a look at what it has stored."""
 
+import csv
+import io
 import time
+import zipfile
+from collections import Counter
 from datetime import UTC, datetime
 
 import numpy as np
@@ -20,8 +24,12 @@ from tinamou.report.messages import (
     Status,
 )
 from tinamou.report.setups import setup_classes
+from tinamou_tools.fleet import read_fleet
 from tinamou_tools.station import ledger, schema, totals
 from tinamou_tools.station.collector import Collector
+from tinamou_tools.station.dashboard.views import Views
+from tinamou_tools.station.export.run import Layout, export
+from tinamou_tools.station.export.selection import Wishes
 from tinamou_tools.station.intake import Delivery
 from tinamou_tools.station.subscription import broker_at
 from tinamou_tools.station.windows import STORED, unpack
@@ -134,6 +142,44 @@ def store(database, *items, now_s=None, **options):
 def stored(database):
     with database.reading() as db:
         return [unpack(row) for row in db.execute(STORED.order_by(*schema.windows.primary_key))]
+
+
+def in_key_order(windows):
+    """As `stored` gives them."""
+    return sorted(windows, key=lambda one: (one.sensor, one.stream, one.seq))
+
+
+def detections_by_hour(database, label="owl"):
+    """By the hour since the new year."""
+    found = Counter()
+    for row in rows(database, schema.detections):
+        if row.label == label:
+            found[(row.hour_s - NEW_YEAR_S) // 3600] += row.detections
+    return dict(found)
+
+
+def effort_s(database, label="owl"):
+    lineups = {row.lineup for row in rows(database, schema.lineups) if row.label == label}
+    return sum(row.listened_s for row in rows(database, schema.hours) if row.lineup in lineups)
+
+
+def exported(database, folder, *titles, fleet=None, wishes=None, **layout):
+    """Some columns of each row of an export, and the export's notes."""
+    if fleet:
+        (folder / "fleet.csv").write_text(fleet)
+    path, table = folder / "out", read_fleet(folder / "fleet.csv") if fleet else None
+    notes = export(database, table, wishes or Wishes(), Layout(**layout), path)
+    data = (
+        zipfile.Path(path, "occurrence.csv").read_bytes() if zipfile.is_zipfile(path) else path.read_bytes()
+    )
+    lines = [" ".join(row[title] for title in titles) for row in csv.DictReader(io.StringIO(data.decode()))]
+    return lines, " ".join(notes)
+
+
+def faults(database, fleet=None, now_s=NEW_YEAR_S):
+    """The words on the fleet's page, by sensor."""
+    with database.reading() as db:
+        return {one.name: list(one.faults) for one in Views(db, fleet, now_s).fleet()["conditions"]}
 
 
 def rows(database, table):

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from rigs.chaos import LENGTH_S, Replayer
 from rigs.commands import TOOLS
 from rigs.mosquitto import Mosquitto, wait_until
-from rigs.station import rows, stored, total
+from rigs.station import in_key_order, rows, stored, total
 from tinamou.store.schema import connect_read_only
 from tinamou.store.store import Store
 from tinamou_tools.station import schema
@@ -75,10 +75,14 @@ def storm(folder, address, rounds, seed=0):
             return False
 
         wait_until(complete, "the gaps to be filled")
-        assert stored(database) == made
+        assert stored(database) == in_key_order(made)
         wait_until(lambda: not rows(database, schema.stale_hours), "the totals")
         assert total(database, schema.hours.c.listened_s) == replayer.recordings * LENGTH_S
         assert rows(database, schema.set_aside) == []
-        ranges = [pair for request in heard.json("resend") for pair in request["ranges"]]
-        asked = {seq for first, last in ranges for seq in range(first, last + 1)}
+        asked = {
+            (request["stream"], seq)
+            for request in heard.json("resend")
+            for first, last in request["ranges"]
+            for seq in range(first, last + 1)
+        }
     return {**counts, "windows": len(made), "windows asked for again": len(asked)}

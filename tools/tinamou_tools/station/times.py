@@ -89,7 +89,8 @@ def _boot_report(item: Scores | Status) -> tuple[float, int] | None:
 
 def _follow_boot(db: Connection, key: BootKey, utc_s: int, first_time: bool) -> int:
     own = [_windows.c.sensor == key[0], _windows.c.boot == key[1], _windows.c.clock != "file"]
-    if first_time and not read_amendments(db):  # the index then finds the windows, since none has a time
+    # The windows of a new boot have no time yet, so the index finds them, unless they were amended.
+    if first_time and all(one.sensor != key[0] for one in read_amendments(db)):
         own = [_windows.c.owner == key[0], _windows.c.start_s.is_(None), *own[1:]]
     return reposition(db, *own, reported_s=lambda row: utc_s + row["uptime_s"])
 

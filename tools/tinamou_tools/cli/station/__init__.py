@@ -2,7 +2,7 @@
 
 import typer
 
-from tinamou_tools.cli.station import backup, broker, collect, dashboard, export
+from tinamou_tools.cli.station import amend, backup, broker, collect, dashboard, export
 
 app = typer.Typer()
 for command in (
@@ -10,6 +10,7 @@ for command in (
     collect.collect,
     dashboard.dashboard,
     export.export,
+    amend.amend,
     backup.backup,
     backup.restore,
 ):

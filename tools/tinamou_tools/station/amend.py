@@ -1,0 +1,281 @@
+"""`tinamou-tools amend`: previewing, making, listing and undoing amendments."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta, tzinfo
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import ColumnElement, Connection, RowMapping, delete, func, insert, select, update
+
+from tinamou.errors import UsageError
+from tinamou.report.messages import SENSOR_PATTERN
+from tinamou.system.times import length_s
+from tinamou_tools.fleet import Fleet
+from tinamou_tools.labels.sheets import name_key
+from tinamou_tools.station import schema
+from tinamou_tools.station.accounts import Sensor
+from tinamou_tools.station.amendments import (
+    Amendment,
+    Position,
+    position_of,
+    read_amendments,
+    reassigned_setup,
+)
+from tinamou_tools.station.export.selection import find_name
+from tinamou_tools.station.set_aside import plain
+from tinamou_tools.station.setups import read_setups
+from tinamou_tools.station.sites import Sites
+from tinamou_tools.station.times import WITHOUT_BODY, reposition
+
+_YEARS = range(1971, 2200)
+_LONGEST_SITE = 200
+
+_windows = schema.windows
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command's options, as they were typed."""
+
+    sensor: str
+    first: str | None = None
+    last: str | None = None
+    stream: str | None = None
+    setup: str | None = None
+    boot: str | None = None
+    withdraw: bool = False
+    shift: str | None = None
+    boot_start: str | None = None
+    new_sensor: str | None = None
+    new_site: str | None = None
+    note: str = ""
+
+
+def amend(db: Connection, request: Request, fleet: Fleet | None, apply: bool) -> list[str]:
+    """Returns sentences on what changes. Without `apply`, nothing is written."""
+    _check_options(request)
+    sites = Sites(read_setups(db), fleet)
+    sensors = {row.sensor: row.setup or "" for row in db.execute(select(schema.sensors))}
+    name = find_name("sensor", request.sensor, sensors)
+    zone = sites.of(name, sensors[name]).zone
+    amendment = _parse(request, name, zone)
+    if amendment.new_sensor and not amendment.new_site:
+        setup = sites.setups.get((amendment.new_sensor, sensors.get(amendment.new_sensor, "")))
+        amendment = replace(amendment, new_site=setup.site if setup else None)
+    candidates = db.execute(WITHOUT_BODY.where(*_candidates(amendment))).mappings()
+    rows = [row for row in candidates if amendment.covers(row, _position(row))]
+    if not rows:
+        raise UsageError(f"There are no {_chosen(amendment, zone)}. Check the period and the ids.")
+    amendment = replace(
+        amendment,
+        number=(db.scalar(select(func.max(schema.amendments.c.number))) or 0) + 1,
+        replay_boots=frozenset(row["boot"] for row in rows if row["clock"] == "file"),
+    )
+    lines = [f"{_describe(amendment, zone)} This changes:", *_changes(amendment, rows, sites, zone)]
+    known_sites = {name_key(row.site or "") for row in fleet.placements} if fleet else None
+    if amendment.new_site and known_sites is not None and name_key(amendment.new_site) not in known_sites:
+        lines.append(
+            f"The fleet CSV has no site '{plain(amendment.new_site)}', so it will have no coordinates."
+        )
+    if not apply:
+        return [*lines, "Nothing is changed yet. Add --apply to make this amendment."]
+    body = msgspec.json.encode(amendment).decode()
+    db.execute(insert(schema.amendments).values(number=amendment.number, body=body))
+    if amendment.new_sensor and amendment.new_sensor not in sensors:
+        db.execute(insert(schema.sensors).values(vars(Sensor(amendment.new_sensor))))
+    reposition(db, *_candidates(amendment))
+    return [*lines, f"Made amendment {amendment.number}. --undo {amendment.number} takes it back."]
+
+
+def undo(db: Connection, number: int, apply: bool) -> list[str]:
+    """The amendment stays in the list, marked as undone."""
+    table = schema.amendments
+    in_force = table.c.number == number, table.c.undone_s.is_(None)
+    if not db.scalar(select(table.c.number).where(*in_force)):
+        raise UsageError(f"No amendment {number} is in force. --list shows them.")
+    amendments = read_amendments(db)
+    undone = next((one for one in amendments if one.number == number), None)
+    others = [one for one in amendments if one is not undone]
+    # A damaged amendment does not say whose windows it has moved.
+    concerned = [_windows.c.sensor.in_({one.sensor for one in amendments})] if undone else []
+    rows = db.execute(WITHOUT_BODY.where(*concerned), execution_options={"yield_per": 5000}).mappings()
+    count = sum(position_of(row, others) != _position(row) for row in rows)
+    lines = [
+        f"{number}. {_describe(undone, UTC) if undone else 'Damaged.'}",
+        f"Undoing it changes {count:,} window(s).",
+    ]
+    if not apply:
+        return [*lines, "Nothing is changed yet. Add --apply to undo it."]
+    db.execute(update(table).where(*in_force).values(undone_s=int(time.time())))
+    reposition(db, *concerned)
+    if undone and undone.new_sensor not in {one.new_sensor for one in others}:
+        sensors = schema.sensors
+        never_heard = sensors.c.state.is_(None), sensors.c.setup.is_(None)
+        db.execute(delete(sensors).where(sensors.c.sensor == undone.new_sensor, *never_heard))
+    return [*lines, "It is undone."]
+
+
+def listing(db: Connection) -> list[str]:
+    """Every amendment, and then the boots that only an amendment can date."""
+    lines = []
+    for row in db.execute(select(schema.amendments).order_by(schema.amendments.c.number)):
+        text = "Damaged."
+        with suppress(msgspec.DecodeError):
+            one = msgspec.json.decode(row.body, type=Amendment)
+            text = f"{_describe(one, UTC)} Made {_moment(one.made_s, UTC)}. {plain(one.note)}".strip()
+        lines.append(
+            f"{row.number}. {f'(Undone {_moment(row.undone_s, UTC)}.) ' if row.undone_s else ''}{text}"
+        )
+    boots = _windows.c.owner, _windows.c.boot
+    untimed = select(*boots, func.count(), func.min(_windows.c.received_s)).group_by(*boots).order_by(*boots)
+    untimed = untimed.where(
+        _windows.c.owner.in_(select(schema.sensors.c.sensor)), _windows.c.start_s.is_(None)
+    )
+    return (lines or ["There are no amendments."]) + [
+        f"Boot {boot} of {sensor} has {count:,} window(s) with no true time, "
+        f"received from {_moment(at_s, UTC)}."
+        for sensor, boot, count, at_s in db.execute(untimed)
+    ]
+
+
+def _check_options(request: Request) -> None:
+    changes = request.shift or request.boot_start or request.new_sensor or request.new_site
+    if bool(changes) == request.withdraw:
+        raise UsageError(
+            "Give --withdraw alone, or some of --shift, --boot-start, --to-site and --to-sensor."
+        )
+    if not (request.first or request.last or request.stream or request.setup or request.boot):
+        raise UsageError("Choose the windows with --from, --to, --stream, --setup or --boot.")
+    if request.boot_start and (not request.boot or request.shift or request.first or request.last):
+        raise UsageError(
+            "--boot-start dates a whole boot. Give it with --boot, and with no period or --shift."
+        )
+    if request.new_sensor and not re.fullmatch(SENSOR_PATTERN, request.new_sensor.strip().lower()):
+        raise UsageError("--to-sensor must be a sensor's name, in letters, digits, '-' and '_'.")
+    site = " ".join((request.new_site or "a site").split())
+    if not (0 < len(site) <= _LONGEST_SITE and site.isprintable()):
+        raise UsageError(f"--to-site must be a site's name, of at most {_LONGEST_SITE} characters.")
+
+
+def _parse(request: Request, sensor: str, zone: tzinfo) -> Amendment:
+    amendment = Amendment(
+        made_s=int(time.time()),
+        note=plain(request.note),
+        sensor=sensor,
+        from_s=_time_s("--from", request.first, zone),
+        to_s=_time_s("--to", request.last, zone, end_of_day=True),
+        stream=request.stream,
+        setup=request.setup and request.setup.partition("-")[0],
+        boot=request.boot,
+        withdraw=request.withdraw,
+        shift_s=_shift_s(request.shift) if request.shift else 0,
+        boot_start_s=_time_s("--boot-start", request.boot_start, zone),
+        new_sensor=request.new_sensor and request.new_sensor.strip().lower(),
+        new_site=request.new_site and " ".join(request.new_site.split()),
+    )
+    if amendment.from_s and amendment.to_s and amendment.from_s >= amendment.to_s:
+        raise UsageError("--from is not before --to. Swap them.")
+    return amendment
+
+
+def _time_s(option: str, text: str | None, zone: tzinfo, end_of_day: bool = False) -> int | None:
+    """A date or time with no offset is in the site's time zone."""
+    if not text:
+        return None
+    try:
+        moment = datetime.fromisoformat(text := text.strip())
+        if moment.year not in _YEARS:
+            raise ValueError
+    except ValueError:
+        raise UsageError(f"{option} must be such as 2027-04-20, or 2027-04-20T06:30+02:00.") from None
+    with suppress(ValueError):  # it is more than a date
+        day = date.fromisoformat(text) + timedelta(days=end_of_day)
+        return int(datetime.combine(day, datetime.min.time(), zone).timestamp())
+    if not moment.tzinfo:
+        moment = moment.replace(tzinfo=zone)
+        if moment.utcoffset() != moment.replace(fold=1).utcoffset():
+            raise UsageError(f"{option}: the clocks of {zone} repeat or skip {text}. Add its offset.")
+    return int(moment.timestamp())
+
+
+def _shift_s(text: str) -> int:
+    text = text.strip().replace("\N{MINUS SIGN}", "-")
+    try:
+        amount_s = length_s(text[1:] if text.startswith(("+", "-")) else text)
+    except ValueError as fault:
+        raise UsageError(f"--shift {fault}") from None
+    if not 0 < amount_s < 100 * 365 * 86_400:
+        raise UsageError("--shift must be between a second and 100 years.")
+    return -amount_s if text.startswith("-") else amount_s
+
+
+def _candidates(amendment: Amendment) -> list[ColumnElement[bool]]:
+    conditions = [_windows.c.owner == amendment.sensor]
+    if amendment.from_s is not None:
+        conditions.append(_windows.c.start_s >= amendment.from_s)
+    if amendment.to_s is not None:
+        conditions.append(_windows.c.start_s < amendment.to_s)
+    return conditions
+
+
+def _position(row: RowMapping) -> Position:
+    return Position(row["owner"], row["start_s"], row["reassigned_by"])
+
+
+def _changes(amendment: Amendment, rows: Sequence[RowMapping], sites: Sites, zone: tzinfo) -> list[str]:
+    """A line for each setup, since setups tell sites and boards apart."""
+    by_setup = defaultdict(list)
+    for row in rows:
+        by_setup[reassigned_setup(row["setup"], row["reassigned_by"])].append(row)
+    lines = []
+    for setup, own in sorted(by_setup.items()):
+        site = plain(sites.of(amendment.sensor, setup).name)
+        before = [row["start_s"] for row in own]
+        after = [amendment.apply(row, _position(row)).start_s for row in own]
+        if any(start_s is not None and start_s < 0 for start_s in after):
+            raise UsageError("--shift would move windows to before 1970. Check its length.")
+        moved = f", which would start {_starts(after, zone)}" if after != before else ""
+        lines.append(
+            f"  {len(own):,} window(s) of setup {setup} at {site}, starting {_starts(before, zone)}{moved}"
+        )
+    return lines
+
+
+def _starts(starts_s: Sequence[int | None], zone: tzinfo) -> str:
+    known = [start_s for start_s in starts_s if start_s is not None]
+    return f"from {_moment(min(known), zone)} to {_moment(max(known), zone)}" if known else "at no true time"
+
+
+def _describe(amendment: Amendment, zone: tzinfo) -> str:
+    direction = "later" if amendment.shift_s > 0 else "earlier"
+    actions = [
+        amendment.withdraw and "withdraw them",
+        amendment.shift_s and f"move them {timedelta(seconds=abs(amendment.shift_s))} {direction}",
+        amendment.boot_start_s and f"date them from a boot at {_moment(amendment.boot_start_s, zone)}",
+        amendment.new_sensor and f"give them to the sensor {amendment.new_sensor}",
+        amendment.new_site and f"place them at the site '{plain(amendment.new_site)}'",
+    ]
+    return f"For the {_chosen(amendment, zone)}: {', and '.join(action for action in actions if action)}."
+
+
+def _chosen(amendment: Amendment, zone: tzinfo) -> str:
+    parts = [
+        f"windows of {amendment.sensor}",
+        *(
+            f"with {name} {plain(one)}"
+            for name in ("stream", "setup", "boot")
+            if (one := getattr(amendment, name))
+        ),
+        amendment.from_s and f"from {_moment(amendment.from_s, zone)}",
+        f"before {_moment(amendment.to_s, zone)}" if amendment.to_s else "with no end",
+    ]
+    return ", ".join(part for part in parts if part)
+
+
+def _moment(at_s: float, zone: tzinfo) -> str:
+    return datetime.fromtimestamp(at_s, zone).isoformat(timespec="seconds")
