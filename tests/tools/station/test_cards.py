@@ -4,7 +4,7 @@ import pytest
 
 from rigs.commands import tools
 from rigs.simulation import NEW_YEAR_S, FakeClock, Simulation
-from rigs.station import rows, store, stored, total
+from rigs.station import in_key_order, rows, store, stored, total
 from tinamou.errors import UsageError
 from tinamou.report.results import FOLDER, carry, result_files, uncollected
 from tinamou.store.export import SPOOL
@@ -47,7 +47,7 @@ def test_ninety_offline_days_with_nightly_power_cuts_import_from_the_boot_folder
     store(either, *made[100:200])
     imported = import_card(either, boot)
     assert (imported.new, imported.untimed, imported.faults) == (DAYS * 13 - 100, 13, [])
-    assert stored(either) == made
+    assert stored(either) == in_key_order(made)
     assert total(either, schema.hours.c.listened_s) == (DAYS - 1) * (12 * 3600 + 60)
     assert len({row.hour_s // 86_400 for row in rows(either, schema.hours)}) == DAYS - 1
     assert {row.id for row in rows(either, schema.setups)} == {window.setup for window in made}

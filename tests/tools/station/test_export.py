@@ -7,9 +7,10 @@ import pytest
 from dwca.read import DwCAReader
 
 from rigs.commands import tools
-from rigs.station import setup, store, window
+from rigs.station import exported, faults, setup, store, window
 from tinamou.errors import TinamouError
 from tinamou_tools.fleet import read_fleet
+from tinamou_tools.station.dashboard.views import Views
 from tinamou_tools.station.export.run import Layout, export
 from tinamou_tools.station.export.selection import Wishes
 
@@ -165,3 +166,30 @@ def test_the_command_works_without_a_fleet_and_says_what_that_costs(database, tm
     done = tools("export", "--from", "2027-01-03", "--output", "a", cwd=tmp_path)
     assert table(tmp_path / "a", "sensor", "site", "latitude") == ["s1 Oak "]
     assert "No coordinates for: Oak." in done.stderr
+
+
+def test_an_archive_has_the_same_bytes_whenever_it_is_made(database, tmp_path):
+    fill(database)
+    with ZipFile(written(database, tmp_path, format="dwca")[0]) as archive:
+        assert {member.date_time for member in archive.infolist()} == {(1980, 1, 1, 0, 0, 0)}
+        assert b"<pubDate>2027-01-04</pubDate>" in archive.read("eml.xml")
+
+
+def test_windows_after_a_row_has_ended_are_not_placed_at_its_site_and_are_named(either, tmp_path):
+    fleet, noon_s = "sensor,site,lat,lon,timezone,ended\ns1,Fig,1,1,UTC,2025-03-14\n", 1_741_953_600
+    days = [
+        window(seq, {"owl": seq}, boot_s=noon_s, uptime_s=(seq - 1) * 86_400, labels=()) for seq in (1, 2)
+    ]
+    store(either, setup(site="Fig"), *days)
+    for form, titles, expected in (
+        ("csv", ("latitude", "detections"), ["1.0 1", " 2"]),
+        ("occupancy", ("latitude", "y.1", "y.2"), ["1.0 1 NA", "NA NA 1"]),
+        ("dwca", ("decimalLatitude", "organismQuantity"), ["1.0 1", " 2"]),
+    ):
+        lines, notes = exported(either, tmp_path, *titles, fleet=fleet, format=form)
+        assert (lines, "'s1' went on listening after row 2" in notes) == (expected, True)
+    table, now_s = read_fleet(tmp_path / "fleet.csv"), noon_s + 2 * 86_400
+    assert faults(either, table, now_s) == {"s1": ["site ended"]}
+    with either.reading() as db:
+        tallies = Views(db, table, now_s).one_class("owl", 7, None)["tallies"]
+    assert {site.name: tally.detections for site, tally in tallies} == {"Fig": 1, "s1, after it left Fig": 2}

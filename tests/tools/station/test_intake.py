@@ -8,11 +8,20 @@ from rigs.simulation import NEW_YEAR_S
 from rigs.station import setup, status, window
 from tinamou.report.batch import encode_batch
 from tinamou.report.messages import encode
+from tinamou.report.setups import pack_setup
 from tinamou_tools.station.intake import MAX_BYTES, Delivery
+
+PART = {"id": "r", "from_s": 0, "at_s": 0, "length_s": 300}
 
 
 def changed(message, **fields):
     return json.dumps(json.loads(encode(message)) | fields).encode()
+
+
+def owl(v=1, **scores):
+    return changed(
+        window(1), v=v, classes={"owl": {"mean": 0.1, "max": 0.8, "detections": 1, "bins": [30]} | scores}
+    )
 
 
 def taken(topic, payload):
@@ -24,6 +33,11 @@ def test_messages_are_read_and_unknown_fields_and_topics_are_passed_over():
     assert taken("s1/scores", changed(window(1), later=1)) == ([window(1)], [])
     assert taken("s1/batch", encode_batch([window(1), window(2)])) == ([window(1), window(2)], [])
     assert taken("s1/setup/a", encode(setup())) == ([setup()], [])
+    assert taken("s1/packed-setup/a", pack_setup(setup())) == ([setup()], [])
+    assert [taken("s1/scores", payload)[1] for payload in (owl(), changed(window(1), recordings=[PART]))] == [
+        [],
+        [],
+    ]
     for topic, payload in ("s1/class/owl", b"{}"), ("s1/later", b"?"), ("s1/status", b""), ("s1", b"?"):
         assert taken(topic, payload) == ([], [])
 
@@ -52,6 +66,18 @@ def test_a_long_stretch_with_nothing_heard_may_be_one_message():
         ("s1/scores", changed(window(1), stream="k1\n"), "malformed"),
         ("s1/scores", encode(window(1, labels=["a\0b"])), "malformed"),
         ("s1/scores", encode(window(1, labels=["a" * 5000])), "malformed"),
+        ("s1/scores", owl(detections=999_999), "malformed"),
+        ("s1/scores", owl(detections=31), "malformed"),
+        ("s1/scores", owl(detections=999_999, bins=[0, 999_999]), "malformed"),
+        ("s1/scores", owl(v=2, detections=2, bins=[], segments=[[0, 0.8]]), "malformed"),
+        ("s1/scores", owl(segments=[[3000, 0.8]]), "malformed"),
+        ("s1/scores", owl(mean=0.9), "malformed"),
+        ("s1/scores", changed(window(1), listened_s=3000), "malformed"),
+        ("s1/scores", changed(window(1), interference={"wind": 999_999}), "malformed"),
+        ("s1/scores", changed(window(1), clock_set_s=10**30), "malformed"),
+        ("s1/scores", changed(window(1), recordings=[PART | {"length_s": 1e9}]), "malformed"),
+        ("s1/packed-setup/a", pack_setup(setup())[:-3], "malformed"),
+        ("s1/packed-setup/b", pack_setup(setup()), "misattributed"),
         ("s1/status", changed(status(NEW_YEAR_S), next_s=10**30), "malformed"),
         ("s1/batch", encode_batch([window(1)])[:-5], "malformed"),
         ("s1/scores", b" " * MAX_BYTES + encode(window(1)), "oversized"),

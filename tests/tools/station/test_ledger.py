@@ -3,7 +3,8 @@
 import random
 
 from rigs.simulation import NEW_YEAR_S
-from rigs.station import at, rows, setup, status, store, stored, total, window
+from rigs.station import at, effort_s, rows, setup, status, store, stored, total, window
+from rigs.station import detections_by_hour as owls
 from tinamou_tools.station import schema
 from tinamou_tools.station.database import read_facts
 from tinamou_tools.station.intake import Refusal
@@ -11,21 +12,6 @@ from tinamou_tools.station.set_aside import KEPT_ASIDE
 
 GUESS = {"clock": "unsynced", "boot_s": NEW_YEAR_S - 9 * 86_400}
 REPLAY = {"clock": "file"}
-
-
-def owls(database):
-    """Detections by the hour since the new year."""
-    found = {}
-    for row in rows(database, schema.detections):
-        if row.label == "owl":
-            hour = (row.hour_s - NEW_YEAR_S) // 3600
-            found[hour] = found.get(hour, 0) + row.detections
-    return found
-
-
-def effort_s(database, label):
-    lineups = {row.lineup for row in rows(database, schema.lineups) if row.label == label}
-    return sum(row.listened_s for row in rows(database, schema.hours) if row.lineup in lineups)
 
 
 def test_any_order_of_copies_guesses_and_repairs_ends_the_same(either):

@@ -1,0 +1,70 @@
+"""A database that the first release wrote opens whole."""
+
+import gzip
+from pathlib import Path
+from zipfile import ZipFile
+
+import pytest
+from sqlalchemy import MetaData, create_engine, insert, select, text
+
+from rigs.simulation import NEW_YEAR_S
+from rigs.station import detections_by_hour, rows, store, stored, window
+from tinamou_tools.fleet import read_fleet
+from tinamou_tools.station import schema, totals
+from tinamou_tools.station.damage_scan import DamageScan
+from tinamou_tools.station.database import Database, upgrade
+from tinamou_tools.station.export.run import Layout, export
+from tinamou_tools.station.export.selection import Wishes
+
+RELEASE_1 = Path(__file__).parents[2] / "fixtures/release-1/station"
+
+
+@pytest.fixture
+def old(address, tmp_path):
+    """The first release's file, or its rows in that release's PostgreSQL tables."""
+    (file := tmp_path / "station.sqlite").write_bytes(
+        gzip.decompress((RELEASE_1 / "station.sqlite.gz").read_bytes())
+    )
+    if address.startswith("postgres"):
+        engine = create_engine(f"sqlite:///{file}")
+        with (
+            engine.connect() as source,
+            Database(address, True, any_revision=True) as target,
+            target.writing() as db,
+        ):
+            upgrade(db, "1")
+            (tables := MetaData()).reflect(source)
+            for table in tables.sorted_tables:
+                db.execute(table.delete())
+                if content := source.execute(select(table)).mappings().all():
+                    db.execute(insert(table), content)
+        engine.dispose()
+    return address
+
+
+def test_it_exports_what_it_did_and_goes_on_collecting(old, tmp_path):
+    with Database(old, writable=True) as database:
+        before = [rows(database, table) for table in (schema.hours, schema.detections)]
+        with database.writing() as db:
+            DamageScan().step(db, 0)
+        totals.refresh_all(database)
+        assert [rows(database, table) for table in (schema.hours, schema.detections)] == before
+        assert [row.kind for row in rows(database, schema.set_aside)] == ["conflicting"]
+        for form, name in ("csv", "windows.csv"), ("occupancy", "histories.csv"), ("dwca", "occurrence.csv"):
+            layout, path = Layout(form, untimed=form == "csv"), tmp_path / "out"
+            export(database, read_fleet(RELEASE_1 / "fleet.csv"), Wishes(), layout, path)
+            data = ZipFile(path).read(name) if form == "dwca" else path.read_bytes()
+            assert data == (RELEASE_1 / name).read_bytes()
+        owls = sum(detections_by_hour(database).values())
+        receipt = store(database, window(1, {"owl": 1}, boot_s=NEW_YEAR_S + 9999), window(4, {"owl": 5}))
+        assert (receipt.repeated, receipt.new, receipt.repaired) == (1, 1, 0)
+        assert sum(detections_by_hour(database).values()) == owls + 5
+
+
+def test_a_damaged_setup_does_not_stop_the_upgrade(old):
+    with Database(old, True, any_revision=True) as database, database.writing() as db:
+        db.execute(text("UPDATE setups SET body = '{\"v\":' WHERE sensor = 's1'"))
+    with Database(old, writable=True) as database:
+        totals.refresh_all(database)
+        assert len(stored(database)) == 13
+        assert "setup a of s1" in rows(database, schema.set_aside)[-1].reason
