@@ -76,6 +76,7 @@ def test_every_topic_follows_the_schema_and_only_the_right_ones_are_retained(tmp
         wait_until(lambda: len(late.messages) == 42, "status, setup, and 20 classes with their discovery")
     retained = {message.topic: json.loads(message.payload) for message in late.messages}
     entity = retained["homeassistant/sensor/tinamou_s1/turdus-merula/config"]
+    assert entity["state_topic"] not in retained  # or it would look fresh when Home Assistant restarts
     first = next(json.loads(m.payload) for m in heard.messages if m.topic == entity["state_topic"])
     assert jinja2.Template(entity["value_template"]).render(value_json=first) == "1"
     assert entity["expire_after"] > 2 * 10

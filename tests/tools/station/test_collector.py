@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import zlib
 
 import pytest
 
@@ -13,9 +14,11 @@ from rigs.station_storm import storm
 from tinamou.errors import UsageError
 from tinamou.report.batch import encode_batch
 from tinamou.report.messages import encode
+from tinamou.report.setups import pack_setup
 from tinamou_tools.cli.station.collect import collect
-from tinamou_tools.station import ledger, schema
+from tinamou_tools.station import gaps, ledger, schema, totals
 from tinamou_tools.station.database import Database
+from tinamou_tools.station.intake import Delivery
 from tinamou_tools.station.subscription import Subscription, broker_at
 
 
@@ -97,6 +100,35 @@ def test_a_message_that_breaks_the_storing_does_not_block_the_others(broker, dat
     with collecting(database, broker.url):
         wait_until(lambda: stored(database) == [window(1), window(3)], "the others")
     assert ["ZeroDivisionError" in row.reason for row in rows(database, schema.set_aside)] == [True]
+
+
+@pytest.mark.parametrize(
+    ("owner", "job"), [(totals, "refresh"), (gaps.Asker, "requests"), (Delivery, "take")]
+)
+def test_a_fault_that_nobody_foresaw_does_not_stop_the_collector(broker, database, monkeypatch, owner, job):
+    faults, sound = [], getattr(owner, job)
+
+    def fail_once(*arguments):
+        if not faults:
+            faults.append(job)
+            raise zlib.error("incorrect data check")
+        return sound(*arguments)
+
+    monkeypatch.setattr(owner, job, fail_once)
+    with collecting(database, broker.url), broker.subscribe() as client:
+        send(client, window(1))
+        wait_until(lambda: faults, "the fault")
+        send(client, window(2))
+        wait_until(lambda: window(2) in stored(database), "the next window", timeout_s=20)
+
+
+def test_a_packed_setup_is_stored_and_republished_as_json(broker, database):
+    with collecting(database, broker.url, republish="plain"), broker.subscribe("plain/#") as client:
+        client.publish("tinamou/s1/packed-setup/a", pack_setup(setup()), retain=True)
+        client.wait_for("setup", timeout_s=20)
+    with broker.subscribe("plain/s1/setup/a") as late:
+        assert late.wait_for("setup") == [json.loads(encode(setup()))]
+    assert [row.id for row in rows(database, schema.setups)] == ["a"]
 
 
 def test_it_never_has_more_unanswered_than_the_broker_allows(tmp_path):

@@ -1,9 +1,13 @@
+from itertools import pairwise
+
+import pytest
+
 from rigs.simulation import NEW_YEAR_S
 from rigs.station import rows, status, store, window
 from tinamou.report.messages import HeldRange
 from tinamou_tools.station import schema
 from tinamou_tools.station.accounts import Stream
-from tinamou_tools.station.gaps import MOST_RANGES, Asker, shortfall
+from tinamou_tools.station.gaps import MOST_FUTILE, MOST_RANGES, Asker, ask_again, shortfall
 
 
 def asked(database, asker=None, now_s=0):
@@ -55,3 +59,45 @@ def test_an_absent_sensor_is_asked_once_and_one_that_does_not_answer_ever_more_s
     assert (times_s[:2], times_s[-1] - times_s[-2]) == ([100_000, 100_300], 3600)
     store(database, window(4))
     assert asked(database, asker, 120_000) == {"s1": ((1, 1), (3, 3))}
+
+
+@pytest.mark.parametrize("every_s", [600, 3600, 6 * 3600])
+def test_a_metered_sensor_is_asked_while_it_is_connected_at_least_every_other_hour(database, every_s):
+    store(database, window(2))
+    asker, times_s = Asker(), []
+    for now_s in range(0, 40 * every_s, every_s):
+        asker.note([window(2)], now_s)
+        times_s += [now_s] * bool(asked(database, asker, now_s + 0.2))
+        asker.note([status(NEW_YEAR_S, state="sleeping")], now_s + 2)
+        asked(database, asker, now_s + 6)
+        asked(database, asker, now_s + every_s - 1)
+    assert max(after - before for before, after in pairwise([*times_s, now_s])) <= max(every_s, 7200)
+
+
+def test_a_sensor_that_left_before_it_could_be_asked_is_asked_for_its_next_connection(database):
+    store(database, window(2))
+    asker = Asker()
+    assert asked(database, asker, 0)
+    asker.note([window(2), status(NEW_YEAR_S, state="offline")], 100)
+    assert [now_s for now_s in (101, 104, 200) if asked(database, asker, now_s)] == [104]
+
+
+def test_many_streams_are_all_asked_for_and_take_turns_once_that_is_futile(database):
+    store(database, *(window(2, stream=f"k{number}") for number in range(60)))
+    asker, rounds = Asker(), []
+    for now_s in range(0, 24 * 21_600, 21_600):
+        asker.heard(["s1"], now_s)
+        with database.writing() as db:
+            rounds.append({request.stream for _, request in asker.requests(db, now_s)})
+    assert [len(streams) for streams in (rounds[0], rounds[1], rounds[-1])] == [60, 60, MOST_FUTILE]
+    assert set().union(*rounds[-12:]) == rounds[0]
+
+
+@pytest.mark.parametrize("seq", [1, 2, 3])
+def test_a_damaged_window_is_asked_for_again(either, seq):
+    store(either, *map(window, (1, 2, 3)))
+    with either.writing() as db:
+        ask_again(db, "s1", "k1", seq)
+    assert (asked(either), short(either)) == ({"s1": ((seq, seq),)}, (1, 0))
+    store(either, window(seq))
+    assert (asked(either), short(either)) == ({}, (0, 0))

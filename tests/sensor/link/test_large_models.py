@@ -1,0 +1,143 @@
+"""Setups, batches and class topics for a model of 1,200 classes, beside those of a small one."""
+
+import itertools
+import json
+from types import SimpleNamespace
+
+import jinja2
+import numpy as np
+import pytest
+
+from rigs import simulation
+from rigs.mosquitto import Mosquitto, wait_until
+from rigs.simulation import PaperBroker, Simulation
+from tinamou.link.outbox import Outbox
+from tinamou.link.settings import BrokerUrl, MqttSettings
+from tinamou.model.bundle import ModelClass
+from tinamou.report.batch import decode_batch
+from tinamou.report.messages import MAX_MESSAGE_BYTES, Resend
+from tinamou.report.setups import unpack_setup
+
+COUNT = 1200
+SHORT = "window: 10s"
+
+
+@pytest.fixture
+def large(monkeypatch):
+    classes = [ModelClass(name=f"Bird {number}", threshold=0.5) for number in range(COUNT)]
+    ensemble = SimpleNamespace(members=simulation._default_ensemble().members, classes=classes)
+    monkeypatch.setattr(simulation, "_default_ensemble", lambda: ensemble)
+
+
+def hear(sensor, *columns):
+    """One segment, in which only these classes score."""
+    scores = np.zeros(len(sensor.names))
+    scores[list(columns)] = 0.9
+    sensor.ensemble.scores = itertools.repeat(scores)
+    sensor.hear(1)
+
+
+def setups(parcels):
+    return [parcel for parcel in parcels if parcel.setup]
+
+
+def send_window(sensor, broker, **connection):
+    hear(sensor, 0)
+    broker.outbox.connected(20, None, **connection)
+    return broker.exchange()
+
+
+@pytest.mark.usefixtures("large")
+def test_a_metered_link_sends_a_packed_setup_once_also_across_a_restart(tmp_path):
+    with Simulation(tmp_path, SHORT) as sensor:
+        broker = PaperBroker(sensor, metered=True)
+        (parcel,) = setups(send_window(sensor, broker))
+        assert parcel.topic == f"tinamou/s1/packed-setup/{sensor.line.worker.setup.id}"
+        assert (unpack_setup(parcel.payload), parcel.retain) == (sensor.line.worker.setup, True)
+        assert not setups(send_window(sensor, broker, broker_forgot=True))
+    with Simulation(tmp_path, SHORT, clock=sensor.clock) as sensor:
+        broker = PaperBroker(sensor, metered=True)
+        assert not setups(send_window(sensor, broker))
+        broker.outbox = Outbox(sensor.keeper, MqttSettings(url=BrokerUrl("mqtt://127.0.0.2")), metered=True)
+        assert len(setups(send_window(sensor, broker))) == 1  # for another broker
+
+
+def test_a_small_models_setup_stays_json_and_goes_again_only_to_a_broker_that_has_forgotten(tmp_path):
+    with Simulation(tmp_path, SHORT) as sensor:
+        broker = PaperBroker(sensor, metered=True)
+        (parcel,) = setups(send_window(sensor, broker))
+        assert parcel.topic == f"tinamou/s1/setup/{json.loads(parcel.payload)['id']}"
+        assert not setups(send_window(sensor, broker))
+        assert setups(send_window(sensor, broker, broker_forgot=True)) == [parcel]
+
+
+def test_requests_for_a_setup_are_met_once_a_connection_and_within_the_allowance(tmp_path):
+    with Simulation(tmp_path, SHORT) as sensor:
+        broker, sent = PaperBroker(sensor, metered=True), []
+        send_window(sensor, broker)
+        for _ in range(30):
+            broker.outbox.connected(20, None)
+            for _ in range(2):
+                broker.outbox.request(Resend(stream="k", ranges=(), setups=(sensor.line.worker.setup.id,)), 0)
+                sent.append(len(setups(broker.exchange())))
+    assert sent == [1, 0] * 20 + [0, 0] * 10
+
+
+@pytest.mark.usefixtures("large")
+def test_no_batch_is_over_the_size_limit(tmp_path):
+    with Simulation(tmp_path) as sensor:
+        sensor.skip_syncing()
+        sensor.hear(600)
+        batches = [
+            parcel.payload for parcel in PaperBroker(sensor, metered=True).exchange() if parcel.windows
+        ]
+        assert sum(map(len, batches)) > MAX_MESSAGE_BYTES >= max(map(len, batches))
+        assert [window for batch in batches for window in decode_batch(batch)] == sensor.windows()
+
+
+@pytest.mark.usefixtures("large")
+def test_only_heard_classes_get_a_message_and_a_silent_one_keeps_no_count_even_after_a_restart(tmp_path):
+    def news(count):
+        messages = heard.wait_for("class", len(seen) + count)[len(seen) :]
+        seen.extend(messages)
+        return {message["label"]: message["detections"] for message in messages}
+
+    seen = []
+    with Mosquitto(tmp_path) as broker, broker.subscribe() as heard:
+        with Simulation(tmp_path, SHORT, broker.url, "class_topics: yes") as sensor:
+            hear(sensor, 1, 2)
+            assert news(2) == {"Bird 1": 1, "Bird 2": 1}
+            hear(sensor, 2)
+            assert news(2) == {"Bird 1": 0, "Bird 2": 1}
+            wait_until(lambda: not sensor.publisher._outbox.has_notices)
+            hear(sensor, 3)
+            assert news(2) == {"Bird 2": 0, "Bird 3": 1}
+        with Simulation(tmp_path, SHORT, broker.url, "class_topics: yes", sensor.clock) as sensor:
+            hear(sensor)
+            assert news(2) == {"Bird 2": 0, "Bird 3": 0}
+
+
+@pytest.mark.usefixtures("large")
+def test_home_assistant_gets_detected_classes_and_tells_silent_from_deaf_from_dropped(tmp_path):
+    def state(count):
+        topic = entity["state_topic"]
+        found = wait_until(lambda: [one for one in heard.messages if one.topic == topic][count - 1 :])
+        return json.loads(found[0].payload)
+
+    def shown(counts):
+        return jinja2.Template(entity["value_template"]).render(value_json=counts)
+
+    with (
+        Mosquitto(tmp_path) as broker,
+        broker.subscribe("homeassistant/#") as heard,
+        Simulation(tmp_path, SHORT, broker.url, "home_assistant: yes") as sensor,
+    ):
+        hear(sensor, 7)
+        entity = json.loads(wait_until(lambda: heard.messages)[0].payload)
+        assert (entity["name"], shown(state(1))) == ("Bird 7", "1")
+        hear(sensor)
+        assert shown(state(2)) == "0"
+        sensor.miss(10)
+        assert shown(state(3)) == "None"
+    assert shown(state(2) | {"classes": "of another model"}) == "None"
+    assert len(heard.messages) == 4

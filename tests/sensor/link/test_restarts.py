@@ -1,0 +1,56 @@
+"""What waits to be sent when the daemon stops, against a real Mosquitto."""
+
+import itertools
+
+import pytest
+
+from rigs.mosquitto import Mosquitto, wait_until
+from rigs.simulation import NEW_YEAR_S, FakeClock, Simulation
+
+WATCHING = "window: 10s\nalerts: {watch: Turdus merula}"
+
+
+def leave_an_alert(folder, url):
+    with Simulation(folder, WATCHING, url) as sensor:
+        sensor.ensemble.scores = itertools.repeat([1] * 20)
+        sensor.hear(1)
+        sensor.kill()
+
+
+def test_an_alert_that_waits_survives_a_kill_and_is_sent_once(tmp_path):
+    broker = Mosquitto(tmp_path)
+    leave_an_alert(tmp_path, broker.url)
+    with broker, broker.subscribe() as heard:
+        for run in 1, 2:
+            with Simulation(tmp_path, WATCHING, broker.url):
+                heard.wait_for("status", run, where=lambda status: status["state"] == "online")
+            heard.wait_for("status", run, where=lambda status: status["state"] == "offline")
+    assert [(alert["label"], alert["uptime_s"]) for alert in heard.json("alert")] == [("Turdus merula", 0)]
+
+
+@pytest.mark.parametrize(("off_s", "sent"), [(600, 1), (7200, 0)])
+def test_after_a_reboot_an_alert_is_sent_unless_it_is_over_an_hour_old(tmp_path, off_s, sent):
+    broker = Mosquitto(tmp_path)
+    leave_an_alert(tmp_path, broker.url)
+    clock = FakeClock("b0000002", NEW_YEAR_S + off_s, ticking=True)
+    with broker, broker.subscribe() as heard, Simulation(tmp_path, WATCHING, broker.url, clock=clock):
+        heard.wait_for("scores")
+    assert len(heard.json("alert")) == sent
+
+
+def test_a_request_that_waits_survives_a_kill(tmp_path):
+    login, rules = "username: s1, password: pw", "user s1\ntopic tinamou/s1/#"
+    with Mosquitto(tmp_path, users={"s1": "pw"}, acl=rules) as broker, broker.subscribe() as heard:
+        with Simulation(tmp_path, "window: 10s", broker.url, login) as sensor:
+            sensor.hear(4)
+            originals = heard.wait_for("scores", 4)
+            broker.set_acl(f"{rules}\ntopic deny tinamou/s1/scores")
+            wait_until(lambda: "Reloading config" in broker.log)
+            heard.publish("tinamou/s1/resend", {"v": 1, "stream": originals[0]["stream"], "ranges": [[2, 3]]})
+            wait_until(lambda: "refuses tinamou/s1/scores" in sensor.problems())
+            sensor.kill()
+        broker.set_acl(rules)
+        with Simulation(tmp_path, "window: 10s", broker.url, login):
+            again = heard.wait_for("scores", 6, timeout_s=20)[4:]
+    assert originals[1] in again
+    assert originals[2] in again
