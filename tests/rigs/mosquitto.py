@@ -165,8 +165,8 @@ class HostedBroker:
     """A relay on loopback that gives Mosquitto the limits of a hosted broker. It speaks plain MQTT 5.
 
     `session_s` is the session expiry that it grants. Mosquitto then starts a new session at each connection.
-    With `exact_retained`, a wildcard subscription gets no retained messages. Past `per_s` publishes in a second,
-    it answers "quota exceeded". Without `may_retain`, a retained publish is "not authorized".
+    With `exact_retained`, a wildcard subscription gets no retained messages. Past `per_s` publishes a
+    second, it answers "quota exceeded". Without `may_retain`, a retained publish is "not authorized".
     """
 
     def __init__(self, broker, session_s=None, exact_retained=False, per_s=None, may_retain=True):

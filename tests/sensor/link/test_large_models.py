@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from types import SimpleNamespace
 
 import jinja2
@@ -10,8 +11,9 @@ import pytest
 
 from rigs import simulation
 from rigs.mosquitto import Mosquitto, wait_until
-from rigs.simulation import PaperBroker, Simulation
+from rigs.simulation import MQTT, PaperBroker, Simulation
 from tinamou.link.outbox import Outbox
+from tinamou.link.parcels import batch_parcels
 from tinamou.link.settings import BrokerUrl, MqttSettings
 from tinamou.model.bundle import ModelClass
 from tinamou.report.batch import decode_batch
@@ -24,9 +26,9 @@ SHORT = "window: 10s"
 
 @pytest.fixture
 def large(monkeypatch):
-    classes = [ModelClass(name=f"Bird {number}", threshold=0.5) for number in range(COUNT)]
-    ensemble = SimpleNamespace(members=simulation._default_ensemble().members, classes=classes)
-    monkeypatch.setattr(simulation, "_default_ensemble", lambda: ensemble)
+    classes = [ModelClass(name=f"Bird {number}", output=number) for number in range(COUNT)]
+    ensemble = SimpleNamespace(members=simulation.MadeUpScores().members, classes=classes)
+    monkeypatch.setattr(simulation, "_ensemble", lambda models: ensemble)
 
 
 def hear(sensor, *columns):
@@ -86,13 +88,12 @@ def test_requests_for_a_setup_are_met_once_a_connection_and_within_the_allowance
 @pytest.mark.usefixtures("large")
 def test_no_batch_is_over_the_size_limit(tmp_path):
     with Simulation(tmp_path) as sensor:
-        sensor.skip_syncing()
-        sensor.hear(600)
-        batches = [
-            parcel.payload for parcel in PaperBroker(sensor, metered=True).exchange() if parcel.windows
-        ]
-        assert sum(map(len, batches)) > MAX_MESSAGE_BYTES >= max(map(len, batches))
-        assert [window for batch in batches for window in decode_batch(batch)] == sensor.windows()
+        sensor.ensemble.scores = iter(np.random.default_rng(0).random((90, COUNT)))
+        sensor.hear(90)
+        windows = sensor.windows()
+    batches = [parcel.payload for parcel in batch_parcels(MQTT, windows, resent=False, most_bytes=math.inf)]
+    assert sum(map(len, batches)) > MAX_MESSAGE_BYTES >= max(map(len, batches))
+    assert [window for batch in batches for window in decode_batch(batch)] == windows
 
 
 @pytest.mark.usefixtures("large")

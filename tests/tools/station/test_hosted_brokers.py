@@ -92,6 +92,7 @@ def test_a_collector_asks_the_sensor_for_a_setup_that_the_broker_has_lost(tmp_pa
         client.wait_for("scores")
         client.publish(client.raw("setup")[0].topic, b"", retain=True)
         with collecting(database, broker.url):
+            sensor.hear(1)
             (kept,) = wait_until(lambda: rows(database, schema.setups), "the setup", timeout_s=20)
         assert kept.id == sensor.line.worker.setup.id
 

@@ -48,6 +48,7 @@ class Collector:
             set()
         )  # by sensor and id, until they are known to be stored
         self._heard_sensors: set[str] = set()  # their status may have to be fetched
+        self._setups_passed_on: set[tuple[str, str]] = set()
         self._failed: set[str] = set()  # what has failed since the last report, and so is in the log
         self._tally: Counter[str] = Counter()
         self._reported_s = time.monotonic()
@@ -144,7 +145,7 @@ class Collector:
         if not retained:
             self._asker.note(delivery.items, time.monotonic())
         if self._republish:
-            self._pass_on(subscription, unpacked)
+            self._pass_on(subscription, unpacked, retained)
         for message in messages:
             subscription.acknowledge(message)
 
@@ -184,13 +185,18 @@ class Collector:
         counts = {"new": receipt.new, "repeated": receipt.repeated, "given a true time": receipt.repaired}
         self._tally.update(counts | {"set aside": len(receipt.refusals)})
 
-    def _pass_on(self, subscription: Subscription, items: Sequence[Scores | Setup]) -> None:
+    def _pass_on(self, subscription: Subscription, items: Sequence[Scores | Setup], retained: bool) -> None:
+        """A retained setup comes again at each subscription, and is passed on only the first time."""
+        setups = {(item.sensor, item.id) for item in items if isinstance(item, Setup)}
         for item in items:
+            if isinstance(item, Setup) and retained and (item.sensor, item.id) in self._setups_passed_on:
+                continue
             kind = f"setup/{item.id}" if isinstance(item, Setup) else "scores"
             subscription.send(
                 f"{self._republish}/{item.sensor}/{kind}", encode(item), isinstance(item, Setup)
             )
         subscription.flush()
+        self._setups_passed_on |= setups
 
     def _chores(self, subscription: Subscription) -> bool:
         """Whether there may be more to do."""
