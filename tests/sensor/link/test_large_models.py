@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import math
 from types import SimpleNamespace
 
 import jinja2
@@ -11,13 +10,12 @@ import pytest
 
 from rigs import simulation
 from rigs.mosquitto import Mosquitto, wait_until
-from rigs.simulation import MQTT, PaperBroker, Simulation
+from rigs.simulation import PaperBroker, Simulation
 from tinamou.link.outbox import Outbox
-from tinamou.link.parcels import batch_parcels
 from tinamou.link.settings import BrokerUrl, MqttSettings
 from tinamou.model.bundle import ModelClass
 from tinamou.report.batch import decode_batch
-from tinamou.report.messages import MAX_MESSAGE_BYTES, Resend
+from tinamou.report.messages import Resend
 from tinamou.report.setups import unpack_setup
 
 COUNT = 1200
@@ -85,15 +83,15 @@ def test_requests_for_a_setup_are_met_once_a_connection_and_within_the_allowance
     assert sent == [1, 0] * 20 + [0, 0] * 10
 
 
-@pytest.mark.usefixtures("large")
-def test_no_batch_is_over_the_size_limit(tmp_path):
-    with Simulation(tmp_path) as sensor:
-        sensor.ensemble.scores = iter(np.random.default_rng(0).random((90, COUNT)))
-        sensor.hear(90)
-        windows = sensor.windows()
-    batches = [parcel.payload for parcel in batch_parcels(MQTT, windows, resent=False, most_bytes=math.inf)]
-    assert sum(map(len, batches)) > MAX_MESSAGE_BYTES >= max(map(len, batches))
-    assert [window for batch in batches for window in decode_batch(batch)] == windows
+def test_no_batch_is_over_the_size_limit_though_the_broker_states_none(tmp_path, monkeypatch):
+    monkeypatch.setattr("tinamou.link.parcels.MAX_MESSAGE_BYTES", 1000)  # the real one takes long to fill
+    with Simulation(tmp_path, SHORT) as sensor:
+        sensor.hear(50)
+        batches = [
+            parcel.payload for parcel in PaperBroker(sensor, metered=True).exchange() if parcel.windows
+        ]
+        assert sum(map(len, batches)) > 1000 >= max(map(len, batches))
+        assert [window for batch in batches for window in decode_batch(batch)] == sensor.windows()
 
 
 @pytest.mark.usefixtures("large")
