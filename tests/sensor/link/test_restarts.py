@@ -6,6 +6,9 @@ import pytest
 
 from rigs.mosquitto import Mosquitto, wait_until
 from rigs.simulation import NEW_YEAR_S, FakeClock, Simulation
+from tinamou.link import publisher
+from tinamou.link.resends import Resends
+from tinamou.store.store import Store
 
 WATCHING = "window: 10s\nalerts: {watch: Turdus merula}"
 
@@ -38,19 +41,18 @@ def test_after_a_reboot_an_alert_is_sent_unless_it_is_over_an_hour_old(tmp_path,
     assert len(heard.json("alert")) == sent
 
 
-def test_a_request_that_waits_survives_a_kill(tmp_path):
-    login, rules = "username: s1, password: pw", "user s1\ntopic tinamou/s1/#"
-    with Mosquitto(tmp_path, users={"s1": "pw"}, acl=rules) as broker, broker.subscribe() as heard:
-        with Simulation(tmp_path, "window: 10s", broker.url, login) as sensor:
+def test_a_request_that_waits_survives_a_kill(tmp_path, monkeypatch):
+    with Mosquitto(tmp_path) as broker, broker.subscribe() as heard:
+        with monkeypatch.context() as patch, Simulation(tmp_path, "window: 10s", broker.url) as sensor:
+            patch.setattr(Resends, "due", lambda *_: None)  # as when the day's allowance is spent
             sensor.hear(4)
             originals = heard.wait_for("scores", 4)
-            broker.set_acl(f"{rules}\ntopic deny tinamou/s1/scores")
-            wait_until(lambda: "Reloading config" in broker.log)
             heard.publish("tinamou/s1/resend", {"v": 1, "stream": originals[0]["stream"], "ranges": [[2, 3]]})
-            wait_until(lambda: "refuses tinamou/s1/scores" in sensor.problems())
+            for _ in range(2):  # by then the request has come
+                sensor.hear(1)
+                wait_until(lambda: not sensor.keeper.use(Store.backlog))
+            sensor.keeper.use(Store.commit)  # or the windows would go again as unacknowledged
+            monkeypatch.setattr(publisher, "_GOODBYE_S", 0.5)
             sensor.kill()
-        broker.set_acl(rules)
-        with Simulation(tmp_path, "window: 10s", broker.url, login):
-            again = heard.wait_for("scores", 6, timeout_s=20)[4:]
-    assert originals[1] in again
-    assert originals[2] in again
+        with Simulation(tmp_path, "window: 10s", broker.url, clock=sensor.clock):
+            assert heard.wait_for("scores", 8, timeout_s=20)[6:] == originals[1:3]
