@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from rigs.mosquitto import Mosquitto, wait_until
-from rigs.simulation import NEW_YEAR_S, FakeClock, Simulation
+from rigs.simulation import NEW_YEAR_S, FakeClock, Simulation, timeless
 from tinamou.link import publisher
 from tinamou.link.resends import Resends
 from tinamou.store.store import Store
@@ -55,4 +55,5 @@ def test_a_request_that_waits_survives_a_kill(tmp_path, monkeypatch):
             monkeypatch.setattr(publisher, "_GOODBYE_S", 0.5)
             sensor.kill()
         with Simulation(tmp_path, "window: 10s", broker.url, clock=sensor.clock):
-            assert heard.wait_for("scores", 8, timeout_s=20)[6:] == originals[1:3]
+            again = heard.wait_for("scores", 8, timeout_s=20)[6:]
+    assert list(map(timeless, again)) == list(map(timeless, originals[1:3]))

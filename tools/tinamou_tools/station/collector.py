@@ -18,6 +18,7 @@ from tinamou.errors import TinamouError
 from tinamou.link.connection import Broker, LinkError, RefusedError
 from tinamou.report.messages import Scores, Setup, encode
 from tinamou_tools.station import gaps, ledger, schema, totals
+from tinamou_tools.station.damage_scan import DamageScan
 from tinamou_tools.station.database import Database, DatabaseError, read_facts, upsert
 from tinamou_tools.station.intake import Delivery, Refusal
 from tinamou_tools.station.subscription import UNACKNOWLEDGED, Subscription
@@ -43,7 +44,7 @@ class Collector:
         self._broker, self._mqtt = broker, broker.settings
         with database.reading() as db:  # so that two databases never share a session
             self._client_id = f"station/{read_facts(db)['id']:x}"
-        self._asker = gaps.Asker()
+        self._asker, self._scan = gaps.Asker(), DamageScan()
         self._needed_setups: set[tuple[str, str]] = (
             set()
         )  # by sensor and id, until they are known to be stored
@@ -202,6 +203,8 @@ class Collector:
         """Whether there may be more to do."""
         with self._surviving("Asking for what is missing"):
             self._ask(subscription)  # first, because a metered sensor does not wait long
+        with self._surviving("Looking for damage"):
+            self._look_for_damage(subscription)
         refreshed = self._total_up()
         if time.monotonic() - self._beat_s >= HEARTBEAT_S:
             self._beat_s = time.monotonic()
@@ -230,6 +233,13 @@ class Collector:
         subscription.want_retained(topic(sensor, "status") for sensor in self._heard_sensors)
         self._heard_sensors = set()
         subscription.fetch_retained(now_s)
+
+    def _look_for_damage(self, subscription: Subscription) -> None:
+        with self._database.writing() as db:
+            damaged_setups = self._scan.step(db, time.monotonic())
+        if damaged_setups:
+            self._needed_setups.update(damaged_setups)
+            subscription.renew()  # a sensor of the first release cannot be asked for them
 
     def _total_up(self) -> bool:
         """Whether there may be more to do."""

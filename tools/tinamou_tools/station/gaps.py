@@ -156,12 +156,15 @@ def ask_again(db: Connection, sensor: str, stream: str, seq: int) -> None:
 
 
 def setups_in_use(db: Connection) -> set[tuple[str, str]]:
-    """By sensor and id. The totals stand in for the windows, which are too many to search."""
+    """By sensor and id. The totals stand in for the windows, which are too many to search.
+
+    An id with a hyphen was derived by an amendment, so no sensor has it.
+    """
     dated = select(schema.hours.c.sensor, schema.hours.c.setup)
     newest = select(schema.sensors.c.sensor, schema.sensors.c.setup).where(
         schema.sensors.c.setup.is_not(None)
     )
-    return {(sensor, setup_id) for sensor, setup_id in db.execute(dated.union(newest))}
+    return {(sensor, setup_id) for sensor, setup_id in db.execute(dated.union(newest)) if "-" not in setup_id}
 
 
 def missing_setups(db: Connection, setups: set[tuple[str, str]]) -> set[tuple[str, str]]:
@@ -190,5 +193,9 @@ def shortfall(db: Connection, stream: Stream) -> tuple[int, int]:
         return 0, 0
     table = schema.windows
     own = table.c.sensor == stream.sensor, table.c.stream == stream.stream, table.c.seq > stream.settled
-    to_come = stream.made - stream.settled - (db.scalar(select(func.count()).where(*own)) or 0)
+    to_come = (
+        stream.made
+        - stream.settled
+        - (db.scalar(select(func.count(table.c.seq.distinct())).where(*own)) or 0)
+    )
     return to_come, stream.made - stream.stored - to_come
