@@ -38,11 +38,7 @@ with tempfile.TemporaryDirectory() as name:
             detected.update(np.flatnonzero(scores >= 0.5).tolist())
             written += clips.offer(Segment(10 * index, noise), scores, epoch)
         cpu_ms = 1000 * (time.process_time() - began_s) / DAY_SEGMENTS
-        stored_mb = (
-            sum({stat.st_ino: stat.st_size for stat in map(Path.stat, folder.rglob("*.flac"))}.values()) / 1e6
-        )
+        sizes = {stat.st_ino: stat.st_size for stat in map(Path.stat, folder.rglob("*.flac"))}
         with_best = len({path.parent for path in folder.rglob("best/*.flac")})
-        print(
-            f"{day + 1:3}  {cpu_ms:16.1f}  {written:13}  {stored_mb:9.0f}  {len(detected):16}  {with_best:16}",
-            flush=True,
-        )
+        costs = f"{cpu_ms:16.1f}  {written:13}  {sum(sizes.values()) / 1e6:9.0f}"
+        print(f"{day + 1:3}  {costs}  {len(detected):16}  {with_best:16}", flush=True)

@@ -38,6 +38,8 @@ from tinamou.worker import Worker
 
 log = logging.getLogger(__name__)
 
+_SETTLED_S = 30  # after it has come up, the installer needs a few seconds to accept a new release
+
 
 @dataclass(frozen=True)
 class Pipeline:
@@ -49,6 +51,10 @@ class Pipeline:
     service: Service
     from_s: float | None  # where the time line stands, after an earlier run in this boot
 
+    def confirm_upgrade_when_up(self, now_s: float) -> None:
+        if self.vitals.up_since_s is not None and now_s - self.vitals.up_since_s >= _SETTLED_S:
+            self.keeper.confirm_upgrade()
+
 
 @contextmanager
 def pipeline(equipment: Equipment, clock: Clock, live: bool) -> Iterator[Pipeline]:
@@ -56,7 +62,8 @@ def pipeline(equipment: Equipment, clock: Clock, live: bool) -> Iterator[Pipelin
     settings, service, publisher = equipment.settings, Service(), None
     clips = _clips(equipment)
     with ExitStack() as stack:
-        keeper = Keeper(settings.state_dir, board_serial(), settings.store_mb * 10**6, service.attended)
+        cap_bytes = settings.store_mb * 10**6
+        keeper = Keeper(settings.state_dir, board_serial(), cap_bytes, service.attended, tentative=live)
         stack.callback(keeper.close)
         past = keeper.use(Store.resume, live_epoch(clock), clock.uptime_s()) if live else Resumption()
         vitals = Vitals(settings, keeper, clock, service, past.restarts, live)
@@ -78,6 +85,8 @@ def pipeline(equipment: Equipment, clock: Clock, live: bool) -> Iterator[Pipelin
             worker.finish()
             from_s = now_s
         yield Pipeline(worker, keeper, publisher, Export(keeper), vitals, service, from_s)
+        if vitals.up_since_s is not None:  # it came up, and is stopped in good order
+            keeper.confirm_upgrade()
 
 
 def listen(config_path: Path) -> None:
@@ -98,12 +107,13 @@ def listen(config_path: Path) -> None:
                 line.service.feed_watchdog()  # only here, so that it vouches for recorder, worker and store
             line.export.tick(clock.uptime_s())
             line.vitals.tick()
+            line.confirm_upgrade_when_up(clock.uptime_s())
         stuck = recorder.stuck
         recorder.stop()
         for item in inbox.drain():
             line.worker.take(item, live_epoch(clock))
-    if stuck:
-        raise TinamouError(f"{recorder.problem} The scores are saved; start Tinamou again.")
+        if stuck:
+            raise TinamouError(f"{recorder.problem} The scores are saved; start Tinamou again.")
 
 
 def replay(

@@ -123,6 +123,7 @@ class Vitals:
         self._saturated = 0
         self._doing = "starting"  # a key of `_DOING`
         self._started_s = clock.uptime_s()
+        self.up_since_s: float | None = None  # when systemd was first told more than "Starting"
         self._overloaded_s = self._dipped_s = self._looked_s = self._written_s = -math.inf
         self._shown: object = None
         self._logged: set[str] = set()
@@ -194,6 +195,8 @@ class Vitals:
         if shown != self._shown:
             self._shown, self._unwritten = shown, True
             self._service.status(" ".join([f"{_DOING[self._doing]}, {self._link()}.", *problems]))
+            if self.up_since_s is None and self._doing != "starting":
+                self.up_since_s = now_s
             if self.publisher:
                 self.publisher.status_changed()
         gap_s = 0 if now_s - self._started_s < ATTENDED_S else _WRITE_S

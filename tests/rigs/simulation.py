@@ -121,6 +121,7 @@ class Simulation:
         self.keeper.use(Store.set_clock, epoch := live_epoch(self.clock), self.clock.uptime_s())
         self.line.worker.take(item, epoch)
         self.line.export.tick(self.clock.uptime_s())
+        self.line.confirm_upgrade_when_up(self.clock.uptime_s())
 
     def skip_syncing(self):
         """For long simulations, which would otherwise wait on the disk."""
@@ -151,8 +152,8 @@ class Simulation:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
-        self.stop()
+    def __exit__(self, *fault):
+        self._stack.__exit__(*fault)
 
 
 class PaperBroker:

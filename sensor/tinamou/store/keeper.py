@@ -26,7 +26,7 @@ from tinamou.errors import SettingsError, TinamouError
 from tinamou.store import retention
 from tinamou.store.rescue import rescue, write_back
 from tinamou.store.rows import damage_problem, fact, set_fact
-from tinamou.store.schema import UNREADABLE, DamageError, connect
+from tinamou.store.schema import UNREADABLE, DamageError, confirm_upgrade, connect
 from tinamou.store.store import Store
 from tinamou.system.health import disk_free_mb
 from tinamou.system.lock import FolderLock
@@ -51,14 +51,19 @@ class Keeper:
 
     A folder that this user may not use is refused too, if the start is `attended`. In the field it may be a
     disk that has failed to mount, and then listening goes on.
+
+    If the start is `tentative`, an older store stays as it is on the disk until `confirm_upgrade`. The
+    installer goes back to the older release when this one does not come up, and that must find its own store.
     """
 
-    def __init__(self, folder: Path, board: str, cap_bytes: int, attended: bool = False) -> None:
+    def __init__(
+        self, folder: Path, board: str, cap_bytes: int, attended: bool = False, tentative: bool = False
+    ) -> None:
         self.folder, self._path = folder, folder / FILE
         self._board, self._cap_bytes = board, cap_bytes
         self._lock = threading.RLock()
         self._claim = FolderLock(folder)
-        self._opened = False
+        self._opened, self._tentative = False, tentative
         self.unwritable: str | None = None  # why the store is in memory
         try:
             self._store = self._open_disk()
@@ -91,6 +96,11 @@ class Keeper:
                         raise
                     self._fall_back(fault, may_renew=not attempt)
             return method(self._store, *args, **kwargs)
+
+    def confirm_upgrade(self) -> None:
+        with self._lock:
+            self._tentative = False
+            self.use(lambda store: confirm_upgrade(store.db))
 
     @property
     def generation(self) -> object:
@@ -150,7 +160,7 @@ class Keeper:
     def _open_disk(self) -> Store:
         self._claim.claim()
         rescuing, is_new = (self.folder / _RESCUING).exists(), not self._path.exists()
-        store = Store(connect(self._path), self._board, self._cap_bytes)
+        store = Store(connect(self._path, self._tentative), self._board, self._cap_bytes)
         try:
             with _checked_for_damage(store.db):
                 if self._opened:

@@ -64,7 +64,9 @@ def keep_within(db: sqlite3.Connection, cap_bytes: int) -> None:
             break
     excess = _pragma(db, "page_count") - most_bytes // _pragma(db, "page_size")
     if (pages := min(excess, _pragma(db, "freelist_count"), 10_000)) > 0:
-        db.executescript(f"PRAGMA incremental_vacuum({pages})")
+        db.commit()
+        if not db.in_transaction:  # a script would commit a tentative upgrade
+            db.executescript(f"PRAGMA incremental_vacuum({pages})")
 
 
 def _pragma(db: sqlite3.Connection, name: str) -> int:

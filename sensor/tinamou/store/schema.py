@@ -61,12 +61,25 @@ class DamageError(Exception):
     """The file opens, but does not hold what was written."""
 
 
+class _Tentative(sqlite3.Connection):
+    """While `held`, nothing is committed, so that closing or a crash leaves the file as it was."""
+
+    held = False
+
+    def commit(self) -> None:
+        if not self.held:
+            super().commit()
+
+
 # SQLite quotes a damaged table in its message, which Python then fails to decode.
 UNREADABLE = (sqlite3.Error, DamageError, UnicodeError)
 
 
-def connect(path: Path | None) -> sqlite3.Connection:
-    """Open a store for writing, and make or upgrade it if need be. Without a path it is in memory."""
+def connect(path: Path | None, tentative: bool = False) -> sqlite3.Connection:
+    """Open a store for writing, and make or upgrade it if need be. Without a path it is in memory.
+
+    A `tentative` upgrade, with all that is written after it, lasts only once `confirm_upgrade` is called.
+    """
     if path is None:
         return _empty_store()
     if not path.exists():
@@ -76,7 +89,8 @@ def connect(path: Path | None) -> sqlite3.Connection:
             write_whole(path, empty.serialize(), 0o644)
     if not path.stat().st_size:
         raise DamageError("it is empty")
-    with _closed_on_error(sqlite3.connect(path, check_same_thread=False)) as db:
+    db = sqlite3.connect(path, check_same_thread=False, factory=_Tentative)
+    with _closed_on_error(db):
         # Exclusive, or SQLite would map an index file that the kernel writes to the card after each commit.
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
         version = _version(db, path)
@@ -87,8 +101,15 @@ def connect(path: Path | None) -> sqlite3.Connection:
         db.execute("PRAGMA temp_store = MEMORY")
         db.execute("PRAGMA journal_size_limit = 1100000")  # just over the 1,000 pages between checkpoints
         if version == 1:
+            db.held = tentative
             _upgrade(db)
         return db
+
+
+def confirm_upgrade(db: sqlite3.Connection) -> None:
+    if isinstance(db, _Tentative) and db.held:
+        db.held = False
+        db.commit()
 
 
 def connect_read_only(path: Path, salvage: bool = False) -> sqlite3.Connection:

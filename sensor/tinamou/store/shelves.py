@@ -29,7 +29,7 @@ class StoredFile:
 
     size: int
     dispensability: Dispensability
-    links: list[Path] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
 
 
 def find_place(path: Path, room: int) -> Place | None:
@@ -52,17 +52,20 @@ def stored_files(folder: Path, places: Sequence[Place], deletable_in: Collection
 
     Only clips under one of the folders `deletable_in` are dispensable.
     """
-    new = {place.path.parent: place for place in places}
+    # Thousands of links are counted for each new clip, and `Path` objects would take most of the time.
+    new = {str(place.path.parent): place.path.name for place in places}
+    replaced = {str(place.replaces) for place in places}
+    prefixes = tuple(f"{model}{os.sep}" for model in deletable_in)
     files: dict[int, StoredFile] = {}
-    for parent, _, names in os.walk(folder):
-        shelf = Path(parent)
-        place = new.get(shelf)
-        clips = list(filter(_NAME.fullmatch, names)) if shelf.parent.parent in deletable_in else []
-        ranked = sorted([*clips, place.path.name] if place else clips, reverse=True)
-        values = {name: _dispensability(shelf.name, position) for position, name in enumerate(ranked)}
-        for path in (shelf / name for name in names):
-            if not place or path != place.replaces:
-                stat, value = path.lstat(), values.get(path.name, _INDISPENSABLE)
+    for shelf, _, names in os.walk(folder):
+        clips = (
+            list(filter(_NAME.fullmatch, [*names, new.get(shelf, "")])) if shelf.startswith(prefixes) else []
+        )
+        ranked = enumerate(sorted(clips, reverse=True))
+        values = {name: _dispensability(shelf.rpartition(os.sep)[2], position) for position, name in ranked}
+        for name in names:
+            if (path := f"{shelf}{os.sep}{name}") not in replaced:
+                stat, value = os.lstat(path), values.get(name, _INDISPENSABLE)
                 file = files.setdefault(stat.st_ino, StoredFile(stat.st_size, value))
                 file.dispensability = min(file.dispensability, value)
                 file.links.append(path)
@@ -73,11 +76,11 @@ def links_to_delete(
     files: Iterable[StoredFile], excess_bytes: int, kept: Dispensability
 ) -> list[Path] | None:
     """Free `excess_bytes` with files that are more dispensable than `kept`. None if they are too few."""
-    links = []
+    links: list[Path] = []
     for file in sorted(files, key=lambda file: file.dispensability, reverse=True):
         if excess_bytes <= 0 or file.dispensability <= kept:
             break
-        links += file.links
+        links += map(Path, file.links)
         excess_bytes -= file.size
     return links if excess_bytes <= 0 else None
 

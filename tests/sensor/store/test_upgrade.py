@@ -3,12 +3,12 @@
 import json
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
-from rigs.simulation import NEW_YEAR_S, FakeClock, PaperBroker, Simulation
+from rigs.simulation import NEW_YEAR_S, FakeClock, PaperBroker, Simulation, deliver
 from tinamou import daemon
 from tinamou.report.messages import encode
 from tinamou.report.results import read_results
@@ -41,17 +41,53 @@ def read(path):
 
 
 def start(folder, clock=None):
-    return Simulation(folder, "site: {name: Marais}", clock=clock or FakeClock("new", NEW_YEAR_S + 10**6))
+    return Simulation(folder, "site: {name: Marais}", clock=clock or FakeClock("new", NEW_YEAR_S + 864_000))
+
+
+def come_up(sensor):
+    sensor.hear(1)
+    sensor.vitals.tick()
+
+
+def contents(path):
+    """The version, and all rows."""
+    with closing(sqlite3.connect(path)) as db:
+        return db.execute("PRAGMA user_version").fetchone()[0], list(db.iterdump())
 
 
 def test_reading_gives_the_same_before_and_after_the_upgrade_and_changes_nothing(tmp_path, path):
     windows, entries = read(path)
     assert (windows, list(map(len, entries))) == (WINDOWS, [12, 12, 9, 12, 12])
     assert path.read_bytes() == (RELEASE / FILE).read_bytes()
-    start(tmp_path).stop()
-    assert read(path) == (windows, entries)
-    with closing(sqlite3.connect(path)) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+    with start(tmp_path) as sensor:
+        come_up(sensor)
+    assert (read(path), contents(path)[0]) == ((windows, entries), 2)
+
+
+@pytest.mark.parametrize("end", ["stopped while starting", "killed", "crashed"])
+def test_a_release_that_does_not_come_up_leaves_the_old_release_its_store(tmp_path, path, end):
+    before = contents(path)
+    with suppress(ZeroDivisionError), start(tmp_path) as sensor:
+        sensor.miss(300, "stopped")
+        assert len(deliver(sensor)) == 4
+        if end != "stopped while starting":
+            come_up(sensor)
+        if end == "killed":
+            sensor.kill()
+        if end == "crashed":
+            raise ZeroDivisionError
+    assert contents(path) == before
+    assert before[0] == 1
+
+
+def test_the_upgrade_lasts_once_the_release_has_been_up_for_half_a_minute(tmp_path, path):
+    sensor = start(tmp_path)
+    come_up(sensor)
+    sensor.hear(5)
+    sensor.kill()
+    assert contents(path)[0] == 2
+    with start(tmp_path, FakeClock("next")) as sensor:
+        assert [window.listened_s for window in sensor.windows()[5:]] == [60, 60]
 
 
 @pytest.mark.parametrize("board", [BOARD, "another board"])
