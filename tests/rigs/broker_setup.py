@@ -66,9 +66,7 @@ class Account:
         return self._verdicts.get_nowait()
 
     def wait_to_be_put_out(self):
-        wait_until(
-            lambda: self._client.loop(0.05) or not self._client.is_connected(), "the hang-up"
-        )
+        wait_until(lambda: self._client.loop(0.05) or not self._client.is_connected(), "the hang-up")
 
     def publish(self, topic, payload=b"{}"):
         self._client.publish(topic, payload, qos=1)

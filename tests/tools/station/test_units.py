@@ -1,11 +1,15 @@
 """The station's two units, under a real systemd."""
 
+import re
 import subprocess
 
 import pytest
 
 from rigs.needs import program
+from rigs.station import setup, store, window
 from rigs.systemd import CHECKOUT, LAUNCHER, Systemd
+from tinamou_tools.station import certificates
+from tinamou_tools.station.backup.save import save_backup
 
 UNITS = [CHECKOUT / f"systemd/tinamou-{name}.service" for name in ("collect", "dashboard")]
 FETCH = "from urllib.request import urlopen; print(urlopen('http://127.0.0.1:8080/').read())"
@@ -18,8 +22,7 @@ def test_the_sandbox_is_tight(unit):
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
 
 
-@pytest.mark.timeout(900)  # the first run builds the container's root
-def test_the_dashboard_reads_what_the_collector_makes_while_the_broker_is_away(tmp_path):
+def station_server(tmp_path):
     systemd = Systemd(
         tmp_path,
         {"/opt/checkout/tools": CHECKOUT / "tools", "/opt/tinamou-station/bin": tmp_path / "systemd/etc/bin"},
@@ -34,7 +37,12 @@ def test_the_dashboard_reads_what_the_collector_makes_while_the_broker_is_away(t
     systemd.write("tinamou/fleet.csv", "sensor\ns1\n")
     for unit in UNITS:
         systemd.write(f"systemd/system/{unit.name}", unit.read_text())
-    with systemd:
+    return systemd
+
+
+@pytest.mark.timeout(900)  # the first run builds the container's root
+def test_the_dashboard_reads_what_the_collector_makes_while_the_broker_is_away(tmp_path):
+    with station_server(tmp_path) as systemd:
         systemd.run("systemctl", "start", "tinamou-collect")
         systemd.wait_until(lambda: "Trying again" in systemd.journal, "the collector")
         systemd.run("systemctl", "start", "tinamou-dashboard")
@@ -43,3 +51,30 @@ def test_the_dashboard_reads_what_the_collector_makes_while_the_broker_is_away(t
         assert "never heard" in systemd.run("python3", "-c", FETCH)
         systemd.run("systemctl", "stop", "tinamou-dashboard")
         assert "Failed" not in systemd.run("journalctl", "--unit=tinamou-*")
+
+
+@pytest.mark.timeout(900)
+def test_the_services_use_a_database_that_root_restored_and_a_key_that_only_root_may_read(database, tmp_path):
+    systemd, authority = station_server(tmp_path), certificates.new_authority()
+    own = certificates.broker_certificate(authority, ["127.0.0.1"])
+    systemd.write("tinamou/ca.crt", authority.certificate)
+    systemd.write("tinamou/fullchain.pem", own.certificate).chmod(0o600)
+    systemd.write("tinamou/privkey.pem", own.key).chmod(0o600)
+    documented = re.search(r"```ini\n(.*?)```", (CHECKOUT / "docs/access.md").read_text("utf-8"), re.DOTALL)[
+        1
+    ]
+    systemd.write("systemd/system/tinamou-dashboard.service.d/override.conf", documented)
+    store(database, setup("restored-01"), window(1, sensor="restored-01"))
+    save_backup(database.name, None, None, systemd.etc / "backup.zip")
+    file = "/var/lib/tinamou-station/station.sqlite"
+    fetch = "env", "SSL_CERT_FILE=/etc/tinamou/ca.crt", "python3", "-c", FETCH.replace("http:", "https:")
+    with systemd:
+        # Credentials need the shared mounts that systemd sets up on a real machine, but not in a container.
+        systemd.run("mount", "--make-shared", "/run")
+        done = systemd.call(
+            "/opt/tinamou-station/bin/tinamou-tools", "restore", "/etc/backup.zip", "--database", file
+        )
+        assert done.returncode == 0, done.stderr
+        systemd.run("systemctl", "start", "tinamou-collect", "tinamou-dashboard")
+        systemd.wait_until(lambda: "Trying again" in systemd.journal, "the collector")
+        systemd.wait_until(lambda: "restored-01" in systemd.run(*fetch), "the fleet's page")
