@@ -74,8 +74,9 @@ class Tables:
             before_s += scored.played_s if named else 0
 
     def audacity(self, out: TextIO, recordings: Recordings) -> None:
+        """An empty track is how a person says that a recording holds no call, so none is left empty."""
         for _, scored in recordings:
-            write_audacity(out, self._regions(scored), scores=True)
+            write_audacity(out, list(self._regions(scored)) or [Region(0, 0, "nocall", 0)], scores=True)
 
     def _regions(self, scored: Scored) -> Iterator[Region]:
         """Kept within the sound and the frequencies that the recording has."""

@@ -155,7 +155,7 @@ def test_audacity_gets_a_track_for_each_recording(analyze):
     tracks = {
         str(path): path.read_text().split("\t")[2:3] for path in Path("labels").rglob("*") if path.is_file()
     }
-    assert tracks == {"labels/1/a.wav.txt": ["low"], "labels/2/a.wav.txt": []}
+    assert tracks == {"labels/1/a.wav.txt": ["low"], "labels/2/a.wav.txt": ["nocall"]}
     assert read_table(Path("labels/1/a.wav.txt")).guesses, "a model's output would be trained on as truth"
 
 
