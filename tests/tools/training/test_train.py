@@ -68,6 +68,12 @@ def test_convert_keeps_the_bundle_that_it_replaces(trained, recordings, tmp_path
     assert str(kept) in capsys.readouterr().err
 
 
+def test_convert_knows_its_own_checkpoint_through_a_link(trained, recordings, tmp_path):
+    (tmp_path / "owls.float").symlink_to(trained.with_suffix(".float"))
+    bundle = convert(checkpoint.load(tmp_path / "owls.float"), recordings, tmp_path / "owls")
+    assert bundle.manifest.classes == load_bundle(trained).manifest.classes
+
+
 def test_training_from_a_checkpoint_keeps_what_it_knew_within_a_time_budget(trained, new_voices, tmp_path):
     start, recipe = checkpoint.load(trained), Recipe(steps=10**6, batch=4, learning_rate=1e-4, folds=2)
     result = train(prepare(load_dataset([new_voices]), recipe, tmp_path / "b", start), minutes=0.02)

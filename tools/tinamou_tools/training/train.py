@@ -95,7 +95,7 @@ def convert(start: checkpoint.Checkpoint, recordings: Sequence[LabelledRecording
     check_destination(out)
     if out.resolve() == start.bundle.folder.resolve():
         raise UsageError(f"{out} is the checkpoint itself. Name another folder.")
-    if float_folder(out).exists() and float_folder(out) != start.bundle.folder.resolve():
+    if float_folder(out).exists() and float_folder(out).resolve() != start.bundle.folder.resolve():
         raise UsageError(
             f"{out} has a checkpoint of its own. Convert that one, or give --output a new folder."
         )
