@@ -45,8 +45,8 @@ def find_recordings(paths: Iterable[Path]) -> list[Path]:
     """
     found: dict[str, Path] = {}
     for path in paths:
-        files, unreadable = _walk(path) if path.is_dir() else ([], [path])
-        for other in sorted(filter(_may_be_sound, files)):
+        files, unreadable = walk(path) if path.is_dir() else ([], [path])
+        for other in sorted(filter(may_be_sound, files)):
             log.warning(
                 "%s is passed over, as it is not named like a recording. If it is one, rename it.", other
             )
@@ -58,7 +58,7 @@ def find_recordings(paths: Iterable[Path]) -> list[Path]:
     return list(found.values())
 
 
-def _walk(root: Path) -> tuple[list[Path], list[Path]]:
+def walk(root: Path) -> tuple[list[Path], list[Path]]:
     """The visible files under `root`, through links, and the folders that cannot be read."""
     found: list[Path] = []
     faults: list[OSError] = []
@@ -73,7 +73,7 @@ def _walk(root: Path) -> tuple[list[Path], list[Path]]:
     return found, [Path(fault.filename) for fault in faults]
 
 
-def _may_be_sound(path: Path) -> bool:
+def may_be_sound(path: Path) -> bool:
     return path.suffix.lower() not in SUFFIXES | _NOT_SOUND and path.name.lower() not in _NOT_SOUND_NAMES
 
 

@@ -1,6 +1,7 @@
 """Computer-aided labelling: a table of candidates beside each recording, for a person to review."""
 
 import io
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,11 +9,16 @@ from pathlib import Path
 from tinamou.analyze.regions import Region, find_regions, merge_regions
 from tinamou.analyze.tables import write_audacity, write_raven
 from tinamou.audio.decoder import read_header
+from tinamou.audio.levels import is_flat
+from tinamou.audio.listening import describe_gaps
 from tinamou.audio.recordings import RecordingError, duration_s, find_recordings, read_segments
+from tinamou.audio.segments import Gap
 from tinamou.errors import UsageError
 from tinamou.model.classifier import Ensemble
 from tinamou.progress import progress
 from tinamou_tools.labels.table import CANDIDATES_IN_NAME, UNREVIEWED_MARK, WHOLE_RECORDING
+
+log = logging.getLogger(__name__)
 
 # A missed call costs more than a candidate to reject.
 THRESHOLD_SHARE = 0.5
@@ -67,8 +73,11 @@ def suggest(
 
 def find_candidates(ensemble: Ensemble, path: Path, threshold: float | None, channel: int) -> list[Region]:
     """The region that stands for the whole recording, then the candidates."""
-    regions = []
+    regions, flat = [], []
     for segment in read_segments(path, channel):
+        if is_flat(segment.samples):
+            flat.append(Gap(segment.start_s, segment.end_s, "flat"))
+            continue
         for member in ensemble.members:
             least = [
                 THRESHOLD_SHARE * c.threshold if threshold is None else threshold for c in member.classes
@@ -76,6 +85,8 @@ def find_candidates(ensemble: Ensemble, path: Path, threshold: float | None, cha
             regions += merge_regions(
                 find_regions(member, member.steps(segment.samples), segment.start_s, least)
             )
+    for line in describe_gaps(path, flat):
+        log.warning("%s", line)
     length_s, top_hz = duration_s(path), read_header(path).rate_hz / 2
     return [
         Region(0, length_s, WHOLE_RECORDING, 0, 0, top_hz),

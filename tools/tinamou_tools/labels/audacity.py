@@ -4,7 +4,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from tinamou_tools.labels.events import SCORE, VERDICT, Columns, read_rows
+from tinamou_tools.labels.classes import split_birdnet_label
+from tinamou_tools.labels.events import VERDICT, Columns, read_rows
 from tinamou_tools.labels.sheets import Sheet, is_remark, tidy
 from tinamou_tools.labels.table import BIRDNET_IN_NAME, UNREVIEWED_MARK, WHOLE_RECORDING, Table
 
@@ -12,6 +13,13 @@ _NUMBER = r'"?(-?\d[\d.,:]*(?:[eE][-+]?\d+)?)"?'
 _GAP = r"[;\s]+"
 _LINE = re.compile(rf'(?:"?(\\)"?|{_NUMBER}){_GAP}{_NUMBER}(?:{_GAP}(.*))?')
 _GROUPED = re.compile(r"\d{1,3}( \d{3})+([.,]\d+)?")
+# BirdNET-Analyzer and `analyze` put the score after a further tab. Chirpity ends the label with a percentage.
+_SCORED = re.compile(
+    r"""(.*?)(?: \t\s* "?(\d*[.,]?\d+(?:[eE]-?\d+)?\ ?%?)"? (?:\t.*)?
+              | [\ ;]"? (\d{1,3}(?:[.,]\d+)?\ ?% | [01][.,]\d+) "?\s* )""",
+    re.VERBOSE,
+)
+_CHIRPITY_CONFIRMED = "200%"
 _AT = Columns(start=0, end=1, low=2, high=3, label=4, review=5, score=6)
 
 
@@ -21,12 +29,13 @@ def read_audacity(path: Path, text: str) -> Table | None:
     matches = [(number, line, _LINE.fullmatch(line)) for number, line in lines if line.strip()]
     if 2 * sum(bool(match) for *_, match in matches) < len(matches):
         return None
+    birdnet = BIRDNET_IN_NAME in path.name.lower()
     rows: list[tuple[int, list[str]]] = []
     for number, line, match in matches:
         if match and match[1] and rows:
             rows[-1][1][2:4] = match[3], (match[4] or "").strip('"')
         elif match and match[2]:
-            rows.append((number, [match[2], match[3], "", "", *_label_cells(match[4] or "")]))
+            rows.append((number, [match[2], match[3], "", "", *_label_cells(match[4] or "", birdnet)]))
         elif "\t" in line and not is_remark(cells := line.split("\t")):  # a line with no tab is a title
             if not rows and not any(cell[:1].isdigit() for cell in cells):
                 return None  # a header, with columns that may mean anything
@@ -34,8 +43,9 @@ def read_audacity(path: Path, text: str) -> Table | None:
         elif line[0].isdigit() and rows:
             rows.append((number, [line, "", "", "", "", "", ""]))
     sheet = Sheet(path, 0, ("",) * 7, tuple(rows))
-    birdnet = BIRDNET_IN_NAME in path.name.lower()
-    table = read_rows(sheet, _AT, guesses=birdnet or any(sheet.cells(_AT.score, _AT.review)))
+    # Audacity drops the scores when it exports a track again, and the labels are still BirdNET's.
+    at = replace(_AT, score=None) if birdnet and not any(sheet.cells(_AT.score)) else _AT
+    table = read_rows(sheet, at, guesses=birdnet or any(sheet.cells(_AT.score, _AT.review)))
     return replace(table, format="BirdNET-Analyzer" if birdnet else "Audacity")
 
 
@@ -45,12 +55,14 @@ def _trim(line: str) -> str:
     return "\t".join(cell.replace(" ", "") if _GROUPED.fullmatch(cell) else cell for cell in cells)
 
 
-def _label_cells(text: str) -> tuple[str, str, str]:
-    """Label, review and score. BirdNET-Analyzer puts its confidence after a further tab."""
-    label, _, rest = text.partition("\t")
-    label = tidy(label).strip('"')
-    if SCORE.fullmatch(rest.strip()):
-        return re.split("_|, ", label)[0], "", rest.strip()  # the scientific name comes first
+def _label_cells(text: str, birdnet: bool) -> tuple[str, str, str]:
+    """Label, review and score."""
+    scored = _SCORED.fullmatch(text[:1000])
+    label = tidy((scored[1] if scored else text).partition("\t")[0]).strip('"')
+    if scored or birdnet:
+        score = (scored[2] or scored[3]) if scored else ""
+        label = split_birdnet_label(label.partition(", ")[0])[0]  # the scientific name comes first
+        return label, "yes" if score == _CHIRPITY_CONFIRMED else "", score
     if label.startswith(UNREVIEWED_MARK) and label.strip(UNREVIEWED_MARK):
         return label.removeprefix(UNREVIEWED_MARK).strip(), "todo", ""
     if verdict := VERDICT.fullmatch(label):

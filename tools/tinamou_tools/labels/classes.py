@@ -55,6 +55,14 @@ def usual_kind(name: str) -> Kind:
     return "interference" if name.lower().removesuffix("s") in _INTERFERENCE else "target"
 
 
+def split_birdnet_label(label: str) -> tuple[str, str]:
+    """The two names in `Strix aluco_Tawny Owl` or `Dog_Dog`. `turdus_merula` is one name."""
+    name, _, common_name = (part.strip() for part in label.partition("_"))
+    if common_name and (name == common_name or re.fullmatch(r"[A-Z][a-z]+( [a-z-]+){1,2}", name)):
+        return name, common_name
+    return label, ""
+
+
 def class_names(labels: Iterable[str], classes: Classes) -> dict[str, str]:
     """The class of each label. Spellings of one name become the classes file's, else the commonest."""
     known = {name_key(IGNORED): IGNORED} | classes.known

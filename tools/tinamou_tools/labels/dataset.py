@@ -1,25 +1,28 @@
 """A data set: the recordings that someone has checked, what is in them, and the rules that applied."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 from tinamou.audio.decoder import read_header
-from tinamou.audio.recordings import RecordingError, duration_s
+from tinamou.audio.recordings import RecordingError
+from tinamou.audio.triggered import is_triggered
 from tinamou.errors import TinamouError, UsageError
 from tinamou.progress import progress
 from tinamou_tools.labels.classes import ClassEntry, Classes, class_names, read_classes
+from tinamou_tools.labels.damage import damage_problem, find_damage, without_damage
 from tinamou_tools.labels.duplicates import find_duplicates, glimpse
 from tinamou_tools.labels.folders import Sources, read_sources
 from tinamou_tools.labels.groups import assign_groups, join_groups
 from tinamou_tools.labels.model import IGNORED, Event, LabelledRecording
-from tinamou_tools.labels.options import LabelOptions
+from tinamou_tools.labels.options import LabelOptions, Unlabelled
 from tinamou_tools.labels.sheets import name_key, tidy
 from tinamou_tools.labels.table import Problem, Row, Says, Table
 from tinamou_tools.labels.text import some_names
-from tinamou_tools.labels.truth import settle
-from tinamou_tools.labels.unlabelled import Outcome, folder_labels, without_labels
+from tinamou_tools.labels.truth import Claim, settle
+from tinamou_tools.labels.unlabelled import Outcome, folder_labels, is_unreviewed_clip, without_labels
 
 _DEFAULTS = LabelOptions()
 
@@ -36,6 +39,9 @@ class Dataset:
     """Every label file, with its labels mapped to classes, whether or not it has a recording."""
     classes: tuple[ClassEntry, ...] = ()
     """Those of the classes file, if one was given."""
+    common_names: Mapping[str, str] = field(default_factory=dict)
+    """Those that folders' names give, by class."""
+    left_out: tuple[Path, ...] = ()
 
     @property
     def report_notes(self) -> list[str]:
@@ -69,7 +75,7 @@ def survey(paths: Sequence[Path], options: LabelOptions = _DEFAULTS) -> Dataset:
     written = [row.event.label or default for table in sources.tables for row in table.rows if row.event]
     listed = [entry.name for entry in classes.entries]
     by_folder = folder_labels(sources, set(map(name_key, {*written, *listed, default})) - {""})
-    names = class_names([*written, *by_folder.values()], classes)
+    names = class_names([*written, *chain(*by_folder.values())], classes)
     names[""] = names.get(default, IGNORED)
     problems = [*sources.problems, *([] if default else _blank_labels(sources.tables))]
 
@@ -101,10 +107,12 @@ def survey(paths: Sequence[Path], options: LabelOptions = _DEFAULTS) -> Dataset:
     ]
 
     notes = [f"{count} recording(s) {outcome}." for outcome, count in outcomes.most_common()]
+    if left_out := [path for path in sources.roots if path not in groups]:
+        notes.append(f"Left out: {some_names([str(p.relative_to(sources.roots[p])) for p in left_out])}.")
     if groups:
         how = ", ".join(f"{rule} ({count} recordings)" for rule, count in rules.most_common())
         notes.append(f"{len(set(groups.values()))} group(s), by {how}.")
-    if folders := sorted({r.events[0].label for r in recordings if r.from_folder}):
+    if folders := sorted({event.label for r in recordings if r.from_folder for event in r.events}):
         notes.append(f"Folders taken as classes: {some_names(folders)}.")
     notes += [table.note for table in sources.tables if table.note]
     if renamed := [f"'{label}' as '{name}'" for label, name in names.items() if label and label != name]:
@@ -116,6 +124,8 @@ def survey(paths: Sequence[Path], options: LabelOptions = _DEFAULTS) -> Dataset:
         len(sources.roots),
         tuple(replace(t, rows=tuple(_mapped(row, names) for row in t.rows)) for t in sources.tables),
         classes.entries,
+        {names[name]: common for own in by_folder.values() for name, common in own.items() if common},
+        tuple(left_out),
     )
 
 
@@ -140,30 +150,63 @@ def _blank_labels(tables: Sequence[Table]) -> list[Problem]:
 
 
 def _label(
-    path: Path, sources: Sources, folder: str | None, names: Mapping[str, str], options: LabelOptions
+    path: Path,
+    sources: Sources,
+    folder: Collection[str] | None,
+    names: Mapping[str, str],
+    options: LabelOptions,
 ) -> tuple[list[LabelledRecording], Outcome, list[Problem]]:
     claims = [(table, _mapped(row, names)) for table, row in sources.claims.get(path, ())]
-    otherwise = Outcome.CLASS_FOLDER if folder else without_labels(path, sources, options.unlabelled)
-    if not claims and otherwise in (Outcome.UNCHECKED, Outcome.FAULTY):
+    if folder and is_unreviewed_clip(path) and not options.trust_candidates:
+        otherwise = Outcome.UNREVIEWED_CLIP
+    elif folder:
+        otherwise = Outcome.CLASS_FOLDER
+    elif folder is not None and options.unlabelled is not Unlabelled.UNCHECKED:
+        otherwise = Outcome.EMPTY_FOLDER
+    else:
+        otherwise = without_labels(path, sources, options.unlabelled)
+    if not claims and otherwise in (Outcome.UNCHECKED, Outcome.UNREVIEWED_CLIP, Outcome.FAULTY):
         return [], otherwise, []
-    plain, channels = LabelledRecording(path, duration_s(path), "", ()), read_header(path).channels
-    if not plain.duration_s:
+    header = read_header(path)
+    end_s, gaps = find_damage(path)
+    if not end_s:
         raise RecordingError(f"{path}: it holds no sound. Remove it, or copy it again.")
+    if is_triggered(path, header) and (problems := _shifted(path, claims, options.trust_candidates)):
+        return [], Outcome.FAULTY, problems
 
+    # Labels may have been made before the file was damaged, so they are checked against its whole length.
+    plain = LabelledRecording(path, max([end_s, *(gap.end_s for gap in gaps)]), "", ())
+    settled, outcome, problems = [plain], otherwise, []
+    if folder:
+        classes = dict.fromkeys(names[name] for name in folder)
+        events = tuple(Event(0, plain.duration_s, name) for name in classes)
+        settled = [replace(plain, events=events, timed=False, from_folder=True)]
     if claims:
-        settled, problems = settle(plain, channels, claims, options.trust_candidates)
+        tabled, problems = settle(plain, header.channels, claims, options.trust_candidates)
         unreadable = any(row.says is Says.UNREADABLE for _, row in claims)
         only_guesses = not problems and not unreadable and all(table.guesses for table, _ in claims)
-        confirmed = any(not r.unchecked or any(e.label != IGNORED for e in r.events) for r in settled)
+        confirmed = any(not r.unchecked or any(e.label != IGNORED for e in r.events) for r in tabled)
         # A model's guesses do not overrule what a person has said by filing the recording.
         filed = otherwise in (Outcome.CLASS_FOLDER, Outcome.EMPTY_FOLDER, Outcome.EMPTY_LISTED)
         if confirmed or not (filed and only_guesses):
-            return settled, _outcome(settled, only_guesses), problems
-    if folder:
-        plain = replace(
-            plain, events=(Event(0, plain.duration_s, names[folder]),), timed=False, from_folder=True
-        )
-    return [plain], otherwise, []
+            settled, outcome = tabled, _outcome(tabled, only_guesses)
+    if gaps:
+        problems.append(damage_problem(path, settled, gaps))
+        settled = [without_damage(recording, end_s, gaps) for recording in settled]
+    return settled, outcome, problems
+
+
+def _shifted(path: Path, claims: Sequence[Claim], trust_candidates: bool) -> list[Problem]:
+    """The first row that would label a triggered recording at a time other than the one in the file."""
+    text = (
+        f"{path.name} is a triggered recording, and these times count the silence that the file omits. "
+        "So it is left out. Review the table that 'tinamou-tools suggest' writes instead."
+    )
+    return [
+        Problem(table.path, row.number, text)
+        for table, row in claims
+        if table.true_time and row.event and (trust_candidates or row.says is not Says.CANDIDATE)
+    ][:1]
 
 
 def _outcome(settled: Sequence[LabelledRecording], only_guesses: bool) -> Outcome:

@@ -17,8 +17,10 @@ from tinamou_tools.labels.sheets import (
 from tinamou_tools.labels.table import (
     BIRDNET_IN_NAME,
     CANDIDATES_IN_NAME,
+    NAMED_AS_LABELS,
     WHOLE_RECORDING,
     LabelError,
+    NotLabelsError,
     Problem,
     Row,
     Says,
@@ -49,6 +51,9 @@ NO = frozenset({"no", "n", "0", "0.0", "0,0", "false", "f", "absent", "wrong", "
 NO_CLASS = frozenset({"none", "nothing", "-", "empty", "no call", "no calls", "nocall", "absent"})
 
 VERDICT = re.compile(r"(yes|no) ?: ?(.*)", re.IGNORECASE)  # starts a label, where no column can hold it
+_ONE = re.compile(r"1([.,]0+)?|100 ?%")
+_CHIRPITY_CONFIRMED = re.compile(r"2([.,]0+)?")
+_ACOUSTIC_INDICES = ("aci", "adi", "aei", "ndsi", "acousticcomplexity", "bioacousticindex")
 _RAVEN_TEXT_COLUMNS = ("view", "endfile", "endpath", "begindate", "beginclocktime", "endclocktime")
 
 
@@ -73,8 +78,33 @@ def is_event_header(keys: set[str]) -> bool:
     return not keys.isdisjoint(START_COLUMNS) and not keys.isdisjoint(END_COLUMNS + LENGTH_COLUMNS)
 
 
+def refuse_measurements(sheet: Sheet, label_column: str | None) -> None:
+    """A table of acoustic indices or sound levels has files and times too, but no column for a class."""
+    titled = (*LABEL_COLUMNS, "selection", "view", *([column_key(label_column)] if label_column else ()))
+    if sheet.columns(titled) or NAMED_AS_LABELS.search(sheet.path.name):
+        return
+    measured = sheet.columns(_ACOUSTIC_INDICES)
+    if is_event_header({column_key(title) for title in sheet.titles}):
+        times = (*START_COLUMNS, *END_COLUMNS, *LENGTH_COLUMNS, "fileoffsets", "fileoffset")
+        known = sheet.columns((*times, *LOW_COLUMNS, *HIGH_COLUMNS, *SCORE_COLUMNS, *FILE_COLUMNS))
+        measured += [
+            index
+            for index in range(len(sheet.titles))
+            if index not in known
+            and any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*(e.*)?", text[:40]) for text in sheet.cells(index))
+        ]
+    if measured:
+        raise NotLabelsError(
+            sheet.path,
+            None,
+            f"it holds measurements such as '{sheet.titles[measured[0]]}', and no column named label. "
+            "If it does hold labels, add that column, or put 'labels' in the file's name.",
+        )
+
+
 def read_events(sheet: Sheet, label_column: str | None) -> Table:
     raven = bool(sheet.columns(["selection"]) or sheet.columns(["view"]))
+    chirpity = _is_from_chirpity(sheet)
     birdnet = BIRDNET_IN_NAME in sheet.path.name.lower() or (
         has_scores(sheet) and len(sheet.columns(["confidence", "commonname"])) > 1
     )
@@ -101,16 +131,39 @@ def read_events(sheet: Sheet, label_column: str | None) -> Table:
             sheet.header_row,
             "its times run over several files. In Raven, add the measurement 'File Offset' and save it.",
         )
-    table = read_rows(_one_view(sheet), at, guesses=birdnet or has_scores(sheet))
-    return replace(table, format="BirdNET-Analyzer" if birdnet else "Raven" if raven else "CSV")
+    table = read_rows(_one_view(sheet), at, guesses=chirpity or birdnet or has_scores(sheet))
+    if chirpity:
+        confirmed = {n for n, cells in sheet.rows if _CHIRPITY_CONFIRMED.fullmatch(cell(cells, at.score))}
+        rows = (
+            replace(row, says=Says.EVENT) if row.says is Says.CANDIDATE and row.number in confirmed else row
+            for row in table.rows
+        )
+        return replace(table, format="Chirpity", rows=tuple(rows))
+    name = "BirdNET-Analyzer" if birdnet else "Raven" if raven else "CSV"
+    return replace(table, format=name, true_time=table.guesses and at.detected is not None)
+
+
+def _is_from_chirpity(sheet: Sheet) -> bool:
+    """Its Raven table is BirdNET-Analyzer's without `Species Code`. A confidence of 2 is a person's."""
+    scores = filter(None, sheet.cells(*sheet.columns(["confidence"])))
+    return (
+        all(sheet.columns([key]) for key in ("commonname", "confidence", "beginpath", "fileoffsets"))
+        and not sheet.columns(["speciescode"])
+        and all(any(kind.fullmatch(text) for kind in (SCORE, _ONE, _CHIRPITY_CONFIRMED)) for text in scores)
+    )
 
 
 def has_scores(sheet: Sheet) -> bool:
-    """A model writes fractions there. People grade their own labels with words or whole numbers."""
+    """A model writes fractions there, or 1 when it is sure. People grade with words or whole numbers."""
     columns = sheet.columns(SCORE_COLUMNS)
     if not sheet.rows:
         return bool(sheet.columns(["score"])) or bool(columns and sheet.columns(["commonname"]))
-    return any(SCORE.fullmatch(text) for text in sheet.cells(*columns))
+    scores = list(filter(None, sheet.cells(*columns)))
+    return bool(scores) and (
+        any(map(SCORE.fullmatch, scores))
+        or all(map(_ONE.fullmatch, scores))
+        or bool(sheet.columns(["detected"]))
+    )
 
 
 def named_column(sheet: Sheet, title: str) -> int:

@@ -6,16 +6,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 
-from tinamou.audio.recordings import RecordingError, duration_s, is_recording
+from tinamou.analyze.output import NOT_LISTENED
+from tinamou.audio.recordings import RecordingError, duration_s, is_recording, may_be_sound, walk
 from tinamou.errors import UsageError
 from tinamou_tools.labels.groups import GROUPS_FILE, read_groups
 from tinamou_tools.labels.options import LabelOptions
 from tinamou_tools.labels.pairing import Recordings
 from tinamou_tools.labels.readers import SUFFIXES, read_table
-from tinamou_tools.labels.table import LabelError, NotLabelsError, Problem, Row, Says, Table
+from tinamou_tools.labels.table import (
+    NAMED_AS_LABELS,
+    LabelError,
+    NotLabelsError,
+    Problem,
+    Row,
+    Says,
+    ScoresError,
+    Table,
+)
 from tinamou_tools.labels.truth import Claim
 
-_NAMED_AS_LABELS = re.compile(r"label|annotation|selection", re.IGNORECASE)
 _NAMED_AS_OTHER = re.compile(
     r"(classes|metadata|deployments?|readme|config|licen[cs]e|birdnet_(analysis_params|selectiontable\.list))\b",
     re.IGNORECASE,
@@ -32,13 +41,14 @@ class Sources:
     absent: set[str] = field(default_factory=set)  # names in groups.csv that no recording has
     covered: set[Path] = field(default_factory=set)  # folders with a CSV of events for all their recordings
     doubtful: set[Path] = field(default_factory=set)  # recordings that may have labels which were not read
+    scored: set[Path] = field(default_factory=set)  # files of a model's scores, which were not read
     problems: list[Problem] = field(default_factory=list)
 
 
 def read_sources(paths: Sequence[Path], options: LabelOptions) -> Sources:
     """A folder stands for all that is under it, and a single file for itself and its partners beside it."""
-    files = _files(paths)
     sources = Sources()
+    files = _files(paths, sources.problems)
     index = Recordings(filter(is_recording, files))
     named = {path.resolve() for path in paths}
     asked = {file for file, (_, wanted) in files.items() if wanted or file.resolve() in named}
@@ -71,7 +81,7 @@ def read_sources(paths: Sequence[Path], options: LabelOptions) -> Sources:
     return sources
 
 
-def _files(paths: Sequence[Path]) -> dict[Path, tuple[Path, bool]]:
+def _files(paths: Sequence[Path], problems: list[Problem]) -> dict[Path, tuple[Path, bool]]:
     """Each visible file once, with its root, and whether that root was named as a whole."""
     found: dict[Path, tuple[Path, Path, bool]] = {}
     roots: dict[Path, bool] = {}
@@ -83,7 +93,12 @@ def _files(paths: Sequence[Path]) -> dict[Path, tuple[Path, bool]]:
             )
         roots.setdefault(path if path.is_dir() else path.parent, path.is_dir())
     for root, whole in roots.items():
-        for file in sorted(root.rglob("*") if whole else root.iterdir()):
+        files, unreadable = walk(root) if whole else (list(root.iterdir()), [])
+        problems += [
+            Problem(folder, None, "this folder cannot be read, so it is left out. Check its permissions.")
+            for folder in unreadable
+        ]
+        for file in sorted(files):
             hidden = any(name.startswith((".", "~$", "__MACOSX")) for name in file.relative_to(root).parts)
             if not hidden and not file.is_dir():
                 found.setdefault(file.parent.resolve() / file.name, (file, root, whole))
@@ -95,9 +110,13 @@ def _read(sources: Sources, file: Path, index: Recordings, options: LabelOptions
     if file.suffix.lower() in _SPREADSHEETS:
         text = "spreadsheets are not read. If it holds labels, save it as 'CSV UTF-8'."
         sources.problems.append(Problem(file, None, text))
+    elif may_be_sound(file):
+        text = "it is passed over, as it is not named like a recording. If it is one, rename it."
+        sources.problems.append(Problem(file, None, text))
     if (
         file.suffix.lower() not in SUFFIXES
         or file.name.lower() == GROUPS_FILE
+        or file.name.endswith(NOT_LISTENED)
         or (_NAMED_AS_OTHER.match(file.name) and not index.namesakes(file))
         or (options.classes and file.samefile(options.classes))
     ):
@@ -107,7 +126,9 @@ def _read(sources: Sources, file: Path, index: Recordings, options: LabelOptions
     except NotLabelsError as fault:
         namesakes = index.namesakes(file)
         sources.doubtful.update(namesakes)
-        if _NAMED_AS_LABELS.search(file.name):
+        if isinstance(fault, ScoresError):
+            sources.scored.add(file)
+        if NAMED_AS_LABELS.search(file.name):
             sources.problems.append(fault.problem)
         elif namesakes or file.suffix.lower() != ".txt":
             sources.problems.append(Problem(file, None, f"skipped, as {fault.problem.text}"))
@@ -122,7 +143,7 @@ def _pair(sources: Sources, table: Table, index: Recordings) -> None:
         by_name[row.file].append(row)
     namesakes = index.namesakes(table.path)
     if not table.rows and not namesakes and table.format == "Audacity":
-        if _NAMED_AS_LABELS.search(table.path.name):
+        if NAMED_AS_LABELS.search(table.path.name):
             sources.problems.append(
                 Problem(table.path, None, "it is empty. Export it again, or remove it.", True)
             )

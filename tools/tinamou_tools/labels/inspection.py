@@ -42,6 +42,7 @@ class Inspection(msgspec.Struct, frozen=True, kw_only=True):
     unreviewed: int
     labels: dict[str, int]
     classes: tuple[ClassCounts, ...]
+    left_out: tuple[str, ...]
     notes: tuple[str, ...]
     problems: tuple[dict[str, str | int | None], ...]
 
@@ -89,6 +90,7 @@ def inspect_dataset(dataset: Dataset) -> Inspection:
         unreviewed=sum(one.unreviewed for one in classes),
         labels={one.name: one.events for one in classes},
         classes=tuple(classes),
+        left_out=tuple(map(str, dataset.left_out)),
         notes=(*dataset.notes, *_against_classes_file(dataset, found)),
         problems=tuple({"file": str(p.path), "row": p.row, "text": p.text} for p in dataset.problems),
     )

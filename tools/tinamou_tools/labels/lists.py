@@ -16,7 +16,7 @@ from tinamou_tools.labels.events import (
 )
 from tinamou_tools.labels.model import Event
 from tinamou_tools.labels.sheets import FILE_COLUMNS, Sheet, column_key
-from tinamou_tools.labels.table import LabelError, NotLabelsError, Problem, Row, Says, Table
+from tinamou_tools.labels.table import LabelError, NotLabelsError, Problem, Row, Says, ScoresError, Table
 
 _DONE_COLUMNS = (*REVIEW_COLUMNS, "checked", "done", "listened", "verified")
 _NEVER_CLASSES = (
@@ -43,10 +43,8 @@ def read_list(sheet: Sheet, label_column: str | None) -> Table | None:
     if not used:
         return None
     if has_scores(sheet):
-        raise NotLabelsError(
-            sheet.path, None, "it holds a model's scores. If a person checked it, delete them."
-        )
-    _refuse_times(sheet)
+        raise ScoresError(sheet.path, None, "it holds a model's scores. If a person checked it, delete them.")
+    _refuse_times(sheet, NotLabelsError if chosen is None else LabelError)
     flags = _is_flags(sheet, used[0])
     # Where absence is spelled out, a blank is a cell that nobody has filled in yet.
     spelled = {i for i in used if any(text.lower() in NO | NO_CLASS for text in sheet.cells(i))}
@@ -78,13 +76,13 @@ def read_list(sheet: Sheet, label_column: str | None) -> Table | None:
     return Table(sheet.path, "row per recording", tuple(rows), tuple(problems), timed=False, note=f"{note}.")
 
 
-def _refuse_times(sheet: Sheet) -> None:
+def _refuse_times(sheet: Sheet, error: type[LabelError]) -> None:
     """A table of events with a misnamed column must not pass for a list."""
     for title in sheet.titles:
         if re.match(
             r"(start|begin|onset|end|offset)(time)?(m?s|sec\w*|min\w*|samples?)?$", column_key(title)
         ):
-            raise LabelError(
+            raise error(
                 sheet.path,
                 sheet.header_row,
                 f"it has '{title}', but not both a start and an end in seconds. Name them start_s and end_s.",

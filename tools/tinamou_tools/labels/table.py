@@ -1,5 +1,6 @@
 """What one label file says, before it is paired with any recording."""
 
+import re
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
@@ -10,6 +11,7 @@ from tinamou_tools.labels.model import Event
 WHOLE_RECORDING = "(whole recording)"
 """The label of the row by which a person says that a table of candidates now holds every call."""
 CANDIDATES_IN_NAME, BIRDNET_IN_NAME = ".candidates", ".birdnet."
+NAMED_AS_LABELS = re.compile(r"label|annotation|selection", re.IGNORECASE)
 UNREVIEWED_MARK = "?"  # Audacity has no column for a review, so this starts the label
 
 
@@ -34,6 +36,10 @@ class LabelError(TinamouError):
 
 class NotLabelsError(LabelError):
     """The file is in no label format. In a folder, that may be as it should."""
+
+
+class ScoresError(NotLabelsError):
+    """The file holds a model's scores for whole recordings, which cannot be reviewed as candidates."""
 
 
 class Says(Enum):
@@ -69,3 +75,4 @@ class Table:
     guesses: bool = False
     timed: bool = True
     note: str = ""
+    true_time: bool = False  # its times count the silence that a triggered recorder left out of the file

@@ -1,6 +1,6 @@
 """All that can be settled or refused before TensorFlow loads, which takes a while."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -43,6 +43,8 @@ def prepare(dataset: Dataset, recipe: Recipe, out: Path, start: Checkpoint | Non
     learnt = start.fingerprints if start else frozenset()
     seen_groups = frozenset(r.group for r in recordings if fingerprints[r.path] in learnt)
     plan = make_plan(recordings, recipe, dataset.classes, seen_groups)
+    named = (replace(c, common_name=c.common_name or dataset.common_names.get(c.name)) for c in plan.classes)
+    plan = replace(plan, classes=tuple(named))
     return Job(dataset, plan, out, start, learnt.union(fingerprints.values()))
 
 

@@ -117,7 +117,7 @@ def for_training(
     """Rain, or whatever else is no target, fills a recording filed under it, and no target is there."""
     return [
         replace(recording, timed=True)
-        if recording.from_folder and recording.events[0].label not in targets
+        if recording.from_folder and not any(event.label in targets for event in recording.events)
         else recording
         for recording in recordings
     ]
