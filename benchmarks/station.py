@@ -1,6 +1,6 @@
 """The station under load, on SQLite and on PostgreSQL. Everything runs on this machine, over loopback.
 
-python benchmarks/station.py [drain] [pages] [kills] [--sensors N] [--days N] [--rounds N]
+python benchmarks/station.py [drain] [pages] [kills] [--sensors N] [--days N] [--rounds N] [--sparse]
 """
 
 import argparse
@@ -14,7 +14,9 @@ import tempfile
 import time
 from collections import deque
 from contextlib import ExitStack, contextmanager
+from datetime import date, timedelta
 from pathlib import Path
+from urllib.parse import urlencode
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -27,16 +29,18 @@ from rigs.commands import TOOLS
 from rigs.mosquitto import free_port, wait_until
 from rigs.needs import program
 from rigs.postgres import Postgres
-from rigs.station import rows, status, store, total, woodland
+from rigs.station import rainforest, rows, status, store, total, woodland
 from rigs.station_storm import storm
 from tinamou.report.messages import encode
 from tinamou_tools.fleet import read_fleet
 from tinamou_tools.station import schema
 from tinamou_tools.station.broker import Plan, write_setup
 from tinamou_tools.station.database import Database
+from tinamou_tools.station.export.run import Layout, export
+from tinamou_tools.station.export.selection import Wishes
 
 BACKLOG, FLIGHT = 24, 10  # windows for each sensor, and messages that it has under way
-PAGES = ("", "sensor?name=s0&days=90", "classes", "class?name=Luscinia+megarhynchos&days=90")
+PAGES = ("", "sensor?name=s0&days=90", "classes")
 
 
 @contextmanager
@@ -115,13 +119,16 @@ def pages(folder, address, options):
     count, days = options.sensors or 50, options.days
     boot_s = int(time.time()) // 300 * 300 - days * 86_400
     with Database(address, writable=True) as database:
+        made_up = rainforest if options.sparse else woodland
+        messages = list(made_up("s0", boot_s, days * 288, timezone="Europe/Paris"))
         report = status(time.time(), (1, days * 288), sensor="s0", boot_s=boot_s)
-        store(database, *woodland("s0", boot_s, days * 288, timezone="Europe/Paris"), report)
+        store(database, *messages, report)
         with database.writing() as db:
             for table in (table for table in schema.metadata.tables.values() if "sensor" in table.c):
                 for number in range(1, count):
                     cells = [
-                        literal(f"s{number}") if column.name == "sensor" else column for column in table.c
+                        literal(f"s{number}") if column.name in ("sensor", "owner") else column
+                        for column in table.c
                     ]
                     db.execute(
                         insert(table).from_select(
@@ -133,13 +140,24 @@ def pages(folder, address, options):
     lines = [f"{count} sensors, {days} days, {windows} windows{size}. The slowest of 3 loads in Chromium:"]
     with serving(address) as url, chromium() as browser:
         page = browser.new_page()
-        for path in PAGES:
+        for path in (*PAGES, "class?" + urlencode({"name": messages[0].classes[1].name, "days": 90})):
             times_s = []
             for _ in range(3):
                 began_s = time.monotonic()
                 assert page.goto(url + path).ok
                 times_s.append(time.monotonic() - began_s)
             lines.append(f"  {max(times_s):.2f} s  /{path}")
+    with Database(address) as database:
+        for name, layout, wishes in (
+            ("csv", Layout(), Wishes(first=date.today() - timedelta(7), sensors=["s0"])),
+            ("sparse csv", Layout(sparse=True), Wishes(sensors=["s0"])),
+            ("occupancy", Layout("occupancy"), Wishes(sensors=["s0"])),
+            ("dwca", Layout("dwca"), Wishes(sensors=["s0"])),
+        ):
+            began_s = time.monotonic()
+            note, *_ = export(database, None, wishes, layout, folder / "export")
+            size_mb, windows = (folder / "export").stat().st_size / 1e6, note.rpartition(" from ")[2]
+            lines.append(f"  {time.monotonic() - began_s:.2f} s  {size_mb:.1f} MB of {name} from {windows}")
     return "\n".join(lines)
 
 
@@ -154,6 +172,7 @@ def main():
     parser.add_argument("--sensors", type=int)
     parser.add_argument("--days", type=int, default=90)
     parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--sparse", action="store_true", help="pages: 1,200 classes")
     options = parser.parse_args()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 20_000), most_files))

@@ -8,6 +8,7 @@ from collections import Counter
 from datetime import UTC, datetime
 
 import numpy as np
+from msgspec.structs import replace
 from sqlalchemy import func, select
 
 from rigs.simulation import NEW_YEAR_S
@@ -129,6 +130,24 @@ def woodland(sensor, boot_s, count, seed=0, **place):
     for index, row in enumerate(counts):
         scores = {label: cells[number] for label, number in zip(labels, row, strict=True)}
         yield window(index + 1, sensor=sensor, boot_s=boot_s, labels=(), classes=scores)
+
+
+def rainforest(sensor, boot_s, count, classes=1200, seed=0, **place):
+    """A sparse setup, and windows in which eight classes reach the floor. A few classes are common."""
+    labels, random = [f"Species number{number}" for number in range(classes)], np.random.default_rng(seed)
+    yield replace(setup(sensor, labels=labels, **place), v=2, floor=0.1)
+    for seq in range(1, count + 1):
+        scores = {}
+        for column in (random.zipf(1.3, 8) - 1) % classes:
+            starts_s = np.unique(10 * random.integers(0, 30, 3)).tolist()
+            levels = random.uniform(0.1, 0.9, len(starts_s)).round(3).tolist()
+            scores[labels[column]] = ClassScores(
+                mean=round(sum(levels) / 30, 2),
+                max=round(max(levels), 2),
+                detections=sum(level >= 0.5 for level in levels),
+                segments=tuple(zip(starts_s, levels, strict=True)),
+            )
+        yield window(seq, sensor=sensor, boot_s=boot_s, labels=(), v=2, floor=0.1, classes=scores)
 
 
 def store(database, *items, now_s=None, **options):

@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from msgspec.structs import replace
 
 from rigs.commands import tools
 from rigs.simulation import NEW_YEAR_S, FakeClock, Simulation
@@ -47,7 +48,9 @@ def test_ninety_offline_days_with_nightly_power_cuts_import_from_the_boot_folder
     store(either, *made[100:200])
     imported = import_card(either, boot)
     assert (imported.new, imported.untimed, imported.faults) == (DAYS * 13 - 100, 13, [])
-    assert stored(either) == in_key_order(made)
+    # A window that was dated by its boot keeps the `clock_set_s` of the copy that came.
+    found = [replace(one, clock_set_s=None) for one in stored(either)]
+    assert found == [replace(one, clock_set_s=None) for one in in_key_order(made)]
     assert total(either, schema.hours.c.listened_s) == (DAYS - 1) * (12 * 3600 + 60)
     assert len({row.hour_s // 86_400 for row in rows(either, schema.hours)}) == DAYS - 1
     assert {row.id for row in rows(either, schema.setups)} == {window.setup for window in made}

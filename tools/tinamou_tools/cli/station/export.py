@@ -41,6 +41,9 @@ def export(
     untimed: Annotated[
         bool, typer.Option("--untimed", help="csv: add the windows that have no true time.")
     ] = False,
+    sparse: Annotated[
+        bool, typer.Option("--sparse", help="csv: leave out the zeros, and give the effort once a window.")
+    ] = False,
     occasion_days: Annotated[
         int, typer.Option(min=1, max=366, metavar="N", help="occupancy: the days in an occasion.")
     ] = 1,
@@ -61,8 +64,10 @@ def export(
 
     if untimed and form != Format.csv:
         raise UsageError(f"--format {form} is by date, so it has no place for --untimed. Use --format csv.")
+    if sparse and form != Format.csv:
+        raise UsageError(f"--format {form} has no sparse layout. Use --format csv.")
     wishes = selection.Wishes(first and first.date(), last and last.date(), sensor or (), names or ())
-    layout = run.Layout(form, untimed, occasion_days, exact)
+    layout = run.Layout(form, untimed, occasion_days, exact, sparse)
     with Database(database) as opened:
         notes = run.export(opened, read_fleet(fleet) if fleet else None, wishes, layout, output)
     print(*notes, sep="\n", file=sys.stderr)

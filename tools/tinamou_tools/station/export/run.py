@@ -22,6 +22,7 @@ class Layout:
     untimed: bool = False
     occasion_days: int = 1
     exact: bool = False
+    sparse: bool = False
 
 
 def export(
@@ -40,7 +41,7 @@ def export(
             else:
                 with io.TextIOWrapper(out, "utf-8", newline="") as text:
                     if layout.format == "csv":
-                        tidy.write_tidy(text, selection, layout.untimed)
+                        tidy.write_tidy(text, selection, layout.untimed, layout.sparse)
                     else:
                         occupancy.write_occupancy(text, selection, wishes, layout.occasion_days)
         if not draft.stat().st_size:  # histories have no columns without a day

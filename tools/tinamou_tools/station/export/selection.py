@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time
 from difflib import get_close_matches
+from types import SimpleNamespace
 from typing import Any, TextIO
 
 from sqlalchemy import Connection, func, select
@@ -146,12 +147,18 @@ class Table:
     """CSV in which no text runs as a formula. Numbers must come as numbers. None is written as `empty`."""
 
     def __init__(self, out: TextIO, titles: Iterable[str], empty: str = "") -> None:
-        self._writer, self._empty = csv.writer(out, lineterminator="\n"), empty
+        self._out, self._empty = out, empty
+        self._writer = csv.writer(SimpleNamespace(write=str), lineterminator="\n")  # it returns each line
         self._safe: dict[str | None, str] = {}
         self.add(titles)
 
     def add(self, cells: Iterable[object]) -> None:
-        self._writer.writerow([self._text(cell) if isinstance(cell, str | None) else cell for cell in cells])
+        self._out.write(self.joined(cells) + "\n")
+
+    def joined(self, cells: Iterable[object]) -> str:
+        """A row or a part of one, for cells that many rows share."""
+        safe = [self._text(cell) if isinstance(cell, str | None) else cell for cell in cells]
+        return str(self._writer.writerow(safe)).removesuffix("\n")
 
     def _text(self, cell: str | None) -> str:
         if (text := self._safe.get(cell)) is None:

@@ -1,14 +1,17 @@
 """A row for each window and class.
 
 A large model has hundreds of classes that are never heard. They get rows only if they are asked for by name.
-Every other class gets a row in each window that was scored for it, so its effort can be added up.
+Every other class gets a row in each window that was scored for it, so that its effort can be added up. The
+sparse layout leaves out those zeros too, and gives each window one row with no label for its effort.
 """
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from functools import cache
 from itertools import chain
 from typing import TextIO
 
+from tinamou.report.messages import Scores
 from tinamou_tools.station.export.selection import Record, Selection, Table
 from tinamou_tools.station.overlaps import ANY, Share
 
@@ -19,7 +22,7 @@ TITLES = (
 )  # fmt: skip
 
 
-def write_tidy(out: TextIO, selection: Selection, untimed: bool) -> None:
+def write_tidy(out: TextIO, selection: Selection, untimed: bool, sparse: bool) -> None:
     """Where nothing was listened to, the scores are empty, which is not zero."""
 
     def records() -> Iterator[Record]:
@@ -27,57 +30,60 @@ def write_tidy(out: TextIO, selection: Selection, untimed: bool) -> None:
 
     table, setups = Table(out, TITLES), selection.sites.setups
     listed = selection.labels
-    if not listed and any(setup.v == 2 for setup in setups.values()):
+    if not (listed or sparse) and any(setup.v == 2 for setup in setups.values()):
         listed = {label for record in records() for label in record.window.classes}
-    thresholds = {
-        key: {one.name: one.threshold for one in setup.targets if setup.v == 1 or one.name in listed}
-        for key, setup in setups.items()
-    }
+
+    @cache
+    def thresholds(sensor: str, setup_id: str) -> dict[str, float]:
+        setup = setups.get((sensor, setup_id))
+        targets = setup.targets if setup else []
+        complete = sparse or (setup and setup.v == 1)
+        return {one.name: one.threshold for one in targets if complete or one.name in listed}
+
+    @cache
+    def unheard(label: str, threshold: float | None, listened: bool) -> str:
+        return table.joined((label, threshold, 0 if listened else None, None, None, None))
+
     for record in records():
-        window, site = record.window, record.site
-        times = _utc(window.start), _utc(window.end), window.start.astimezone(site.zone).isoformat()
-        identity = (
-            *(window.sensor, site.name, site.latitude, site.longitude),
-            *(
-                selection.sites.deployment(window.sensor, window.setup),
-                window.stream,
-                window.seq,
-                window.setup,
-            ),
-            *(times if record.day else (None, None, None)),
-            window.clock,
-        )
-        conditions = (
-            *(round(sum(record.missed_s.values()), 1), _pairs(record.missed_s.items())),
-            *(_pairs(window.interference.items()), window.level_dbfs),
-        )
-        limits = thresholds.get((window.sensor, window.setup), {})
-        labels = dict.fromkeys(
-            window.classes if window.v == 1 and window.classes else [*limits, *window.classes]
-        )
-        # A window with no class to name has one row for its effort.
-        for label in (
-            [label for label in labels if selection.wants(label)] if labels or selection.labels else [ANY]
-        ):
-            if not window.listened_s:
-                table.add((*identity, 0, *conditions, label, limits.get(label), None, None, None, None))
-            elif share := next((one for one in record.shares if label in one.labels), None):
-                table.add(
-                    (
-                        *identity,
-                        share.listened_s,
-                        *conditions,
-                        label,
-                        limits.get(label),
-                        *_scores(share, label),
-                    )
-                )
+        window, limits = record.window, thresholds(record.window.sensor, record.window.setup)
+        shares = record.shares if window.listened_s else [Share(frozenset([ANY, *limits]), 0, {})]
+        shared = {share.labels: table.joined(_window_cells(record, share, selection)) for share in shares}
+        for label in _labels(window, limits, selection, sparse):
+            for share in shares:
+                if label in share.classes:
+                    scores = table.joined((label, limits.get(label), *_scores(share, label)))
+                elif label in share.labels:
+                    scores = unheard(label, limits.get(label), bool(window.listened_s))
+                else:
+                    continue
+                out.write(f"{shared[share.labels]},{scores}\n")
+
+
+def _labels(window: Scores, of_setup: Iterable[str], selection: Selection, sparse: bool) -> list[str]:
+    if sparse:
+        heard = (label for label, one in window.classes.items() if window.v == 2 or one.detections)
+        return [ANY, *filter(selection.wants, heard)]
+    labels = dict.fromkeys(window.classes if window.v == 1 and window.classes else [*of_setup, *window.classes])
+    # A window with no class to name has one row for its effort.
+    return list(filter(selection.wants, labels)) if labels or selection.labels else [ANY]
+
+
+def _window_cells(record: Record, share: Share, selection: Selection) -> tuple[object, ...]:
+    """The columns before `label`."""
+    window, site = record.window, record.site
+    times = _utc(window.start), _utc(window.end), window.start.astimezone(site.zone).isoformat()
+    return (
+        *(window.sensor, site.name, site.latitude, site.longitude),
+        *(selection.sites.deployment(window.sensor, window.setup), window.stream, window.seq, window.setup),
+        *(times if record.day else (None, None, None)),
+        *(window.clock, share.listened_s, round(sum(record.missed_s.values()), 1)),
+        *(_pairs(record.missed_s.items()), _pairs(window.interference.items()), window.level_dbfs),
+    )
 
 
 def _scores(share: Share, label: str) -> tuple[object, ...]:
     """The columns from `detections` to `bins`. Those that are not known are empty."""
-    if (scores := share.classes.get(label)) is None:
-        return 0, None, None, None
+    scores = share.classes[label]
     if share.trimmed:
         return scores.detections, None, max((score for _, score in scores.segments), default=None), None
     return scores.detections, scores.mean, scores.max, "|".join(map(str, scores.bins))
