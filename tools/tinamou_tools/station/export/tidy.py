@@ -63,7 +63,9 @@ def _labels(window: Scores, of_setup: Iterable[str], selection: Selection, spars
     if sparse:
         heard = (label for label, one in window.classes.items() if window.v == 2 or one.detections)
         return [ANY, *filter(selection.wants, heard)]
-    labels = dict.fromkeys(window.classes if window.v == 1 and window.classes else [*of_setup, *window.classes])
+    labels = dict.fromkeys(
+        window.classes if window.v == 1 and window.classes else [*of_setup, *window.classes]
+    )
     # A window with no class to name has one row for its effort.
     return list(filter(selection.wants, labels)) if labels or selection.labels else [ANY]
 
