@@ -2,31 +2,28 @@
 
 import itertools
 import json
-from types import SimpleNamespace
 
 import jinja2
 import numpy as np
 import pytest
 
-from rigs import simulation
 from rigs.mosquitto import Mosquitto, wait_until
 from rigs.simulation import PaperBroker, Simulation
+from rigs.whistles import many_class_bundle
 from tinamou.link.outbox import Outbox
 from tinamou.link.settings import BrokerUrl, MqttSettings
-from tinamou.model.bundle import ModelClass
 from tinamou.report.batch import decode_batch
 from tinamou.report.messages import Resend
 from tinamou.report.setups import unpack_setup
 
-COUNT = 1200
 SHORT = "window: 10s"
 
 
-@pytest.fixture
-def large(monkeypatch):
-    classes = [ModelClass(name=f"Bird {number}", output=number) for number in range(COUNT)]
-    ensemble = SimpleNamespace(members=simulation.MadeUpScores().members, classes=classes)
-    monkeypatch.setattr(simulation, "_ensemble", lambda models: ensemble)
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """The settings of a sensor with that model."""
+    many_class_bundle(folder := tmp_path_factory.mktemp("large") / "many", 1200)
+    return f"{SHORT}\nmodels: {folder}"
 
 
 def hear(sensor, *columns):
@@ -47,15 +44,14 @@ def send_window(sensor, broker, **connection):
     return broker.exchange()
 
 
-@pytest.mark.usefixtures("large")
-def test_a_metered_link_sends_a_packed_setup_once_also_across_a_restart(tmp_path):
-    with Simulation(tmp_path, SHORT) as sensor:
+def test_a_metered_link_sends_a_packed_setup_once_also_across_a_restart(tmp_path, large):
+    with Simulation(tmp_path, large) as sensor:
         broker = PaperBroker(sensor, metered=True)
         (parcel,) = setups(send_window(sensor, broker))
         assert parcel.topic == f"tinamou/s1/packed-setup/{sensor.line.worker.setup.id}"
         assert (unpack_setup(parcel.payload), parcel.retain) == (sensor.line.worker.setup, True)
         assert not setups(send_window(sensor, broker, broker_forgot=True))
-    with Simulation(tmp_path, SHORT, clock=sensor.clock) as sensor:
+    with Simulation(tmp_path, large, clock=sensor.clock) as sensor:
         broker = PaperBroker(sensor, metered=True)
         assert not setups(send_window(sensor, broker))
         broker.outbox = Outbox(sensor.keeper, MqttSettings(url=BrokerUrl("mqtt://127.0.0.2")), metered=True)
@@ -94,8 +90,9 @@ def test_no_batch_is_over_the_size_limit_though_the_broker_states_none(tmp_path,
         assert [window for batch in batches for window in decode_batch(batch)] == sensor.windows()
 
 
-@pytest.mark.usefixtures("large")
-def test_only_heard_classes_get_a_message_and_a_silent_one_keeps_no_count_even_after_a_restart(tmp_path):
+def test_only_heard_classes_get_a_message_and_a_silent_one_keeps_no_count_even_after_a_restart(
+    tmp_path, large
+):
     def news(count):
         messages = heard.wait_for("class", len(seen) + count)[len(seen) :]
         seen.extend(messages)
@@ -103,21 +100,20 @@ def test_only_heard_classes_get_a_message_and_a_silent_one_keeps_no_count_even_a
 
     seen = []
     with Mosquitto(tmp_path) as broker, broker.subscribe() as heard:
-        with Simulation(tmp_path, SHORT, broker.url, "class_topics: yes") as sensor:
+        with Simulation(tmp_path, large, broker.url, "class_topics: yes") as sensor:
             hear(sensor, 1, 2)
-            assert news(2) == {"Bird 1": 1, "Bird 2": 1}
+            assert news(2) == {"Genus species1": 1, "Genus species2": 1}
             hear(sensor, 2)
-            assert news(2) == {"Bird 1": 0, "Bird 2": 1}
+            assert news(2) == {"Genus species1": 0, "Genus species2": 1}
             wait_until(lambda: not sensor.publisher._outbox.has_notices)
             hear(sensor, 3)
-            assert news(2) == {"Bird 2": 0, "Bird 3": 1}
-        with Simulation(tmp_path, SHORT, broker.url, "class_topics: yes", sensor.clock) as sensor:
+            assert news(2) == {"Genus species2": 0, "Genus species3": 1}
+        with Simulation(tmp_path, large, broker.url, "class_topics: yes", sensor.clock) as sensor:
             hear(sensor)
-            assert news(2) == {"Bird 2": 0, "Bird 3": 0}
+            assert news(2) == {"Genus species2": 0, "Genus species3": 0}
 
 
-@pytest.mark.usefixtures("large")
-def test_home_assistant_gets_detected_classes_and_tells_silent_from_deaf_from_dropped(tmp_path):
+def test_home_assistant_gets_detected_classes_and_tells_silent_from_deaf_from_dropped(tmp_path, large):
     def state(count):
         topic = entity["state_topic"]
         found = wait_until(lambda: [one for one in heard.messages if one.topic == topic][count - 1 :])
@@ -129,11 +125,11 @@ def test_home_assistant_gets_detected_classes_and_tells_silent_from_deaf_from_dr
     with (
         Mosquitto(tmp_path) as broker,
         broker.subscribe("homeassistant/#") as heard,
-        Simulation(tmp_path, SHORT, broker.url, "home_assistant: yes") as sensor,
+        Simulation(tmp_path, large, broker.url, "home_assistant: yes") as sensor,
     ):
         hear(sensor, 7)
         entity = json.loads(wait_until(lambda: heard.messages)[0].payload)
-        assert (entity["name"], shown(state(1))) == ("Bird 7", "1")
+        assert (entity["name"], shown(state(1))) == ("Common Bird 7", "1")
         hear(sensor)
         assert shown(state(2)) == "0"
         sensor.miss(10)
