@@ -77,8 +77,8 @@ def run(
     if inputs:
         if not any_region:
             require_site_in_regions(path)
-        source = time_from.value if time_from else None
-        daemon.replay(path, [*inputs, *(more or [])], parse_zone(zone) if zone else None, source)
+        paths = [*inputs, *(more or [])]
+        daemon.replay(path, paths, parse_zone(zone) if zone else None, time_from.value if time_from else None)
     else:
         daemon.listen(path)
 
