@@ -92,8 +92,9 @@ def test_a_birdnet_track_stays_guesses_when_audacity_has_dropped_its_scores(fold
     ("text", "label"),
     [
         (CHIRPITY + CHIRPITY_ROW.format("confirmed"), "Strix aluco"),
+        (CHIRPITY + "a.wav,1/5/24 23:59:58,2/5/24 0:00:01.5,Owl,Strix aluco,confirmed,,,3\n", "Strix aluco"),
         (CHIRPITY_RAVEN.format(2), "Tawny Owl"),
-        ("3\t6.5\tTawny Owl 200%\n", "Tawny Owl"),
+        ("3\t6.5\t Tawny Owl 200%\r\n", "Tawny Owl"),
     ],
 )
 def test_a_record_confirmed_in_chirpity_says_nothing_of_the_other_time(folder, text, label):

@@ -6,15 +6,15 @@ been through a whole recording.
 
 import re
 from dataclasses import replace
-from datetime import datetime
 from pathlib import PureWindowsPath
 
 from tinamou_tools.labels.events import REVIEW_COLUMNS, Columns, read_rows
 from tinamou_tools.labels.model import IGNORED
-from tinamou_tools.labels.sheets import Sheet, cell
+from tinamou_tools.labels.sheets import Sheet, cell, parse_number
 from tinamou_tools.labels.table import NotLabelsError, Table
 
 _AT = Columns(file=0, start=1, length=2, label=3, review=4, channel=5)
+_CLOCK = re.compile(r"\d?\d:[0-5]\d:[0-5]\d([.,]\d+)?")
 _KALEIDOSCOPE_GUESSES = ("autoid", "top1match", "scientificname", "commonname")
 
 
@@ -67,13 +67,17 @@ def _chirpity(sheet: Sheet) -> list[tuple[int, list[str]]]:
     label, review = sheet.column(["latinname", "commonname"]), sheet.column(REVIEW_COLUMNS)
     rows = []
     for number, cells in sheet.rows:
-        try:
-            length = datetime.fromisoformat(cell(cells, ended)) - datetime.fromisoformat(cell(cells, began))
-            length_s = f"{length.total_seconds():f}"
-        except (ValueError, TypeError):
-            length_s = f"{cell(cells, began)} to {cell(cells, ended)}"  # reported as a fault in this row
+        length_s = _seconds_between(cell(cells, began), cell(cells, ended))
         verdict = "yes" if cell(cells, score).lower() == "confirmed" else cell(cells, review)
         rows.append(
             (number, [cell(cells, file), cell(cells, start), length_s, cell(cells, label), verdict, ""])
         )
     return rows
+
+
+def _seconds_between(began: str, ended: str) -> str:
+    """A spreadsheet may have respelt the dates or used a 12-hour clock, so only the time of day is read."""
+    first, last = _CLOCK.search(began), _CLOCK.search(ended)
+    if not (first and last):
+        return f"{began} to {ended}"  # reported as a fault in its row
+    return f"{(parse_number(last[0], set()) - parse_number(first[0], set())) % (12 * 3600):f}"
