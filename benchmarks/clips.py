@@ -1,9 +1,10 @@
-"""What clips cost with a region's species: 1,200 classes, the default quota, and three days of segments.
+"""What clips cost with a region's species: 1,200 classes, and three days of segments.
 
 Usage: python benchmarks/clips.py
 
 Scores are made up. Each segment has three classes over 0.05, drawn from 300 with a few common and most rare.
-The sound is noise, and the speech detector is left out, since benchmarks/speech.py times it.
+Clips and the default quota are both a hundredth of their real size, and the speech detector is left out. So
+the time is that of choosing clips and keeping the quota.
 """
 
 import tempfile
@@ -20,16 +21,16 @@ from tinamou.store.clips import Clips, ClipSettings
 
 CLASSES, PRESENT, DAY_SEGMENTS = 1200, 300, 8640
 chance = np.random.default_rng(0)
-noise = chance.normal(0, 0.01, SEGMENT_SAMPLES).astype(np.float32)
+noise = chance.normal(0, 0.01, SEGMENT_SAMPLES // 100).astype(np.float32)
 classes = tuple(ModelClass(name=f"Bird {number}", output=number) for number in range(CLASSES))
 manifest = replace(load_bundle("europe20").manifest, classes=classes)
 shares = 1 / np.arange(1, PRESENT + 1)
 epoch, detected = Epoch("b0000001", 1_798_761_600, "synced"), set()
 
 with tempfile.TemporaryDirectory() as name:
-    folder = Path(name)
-    clips = Clips(ClipSettings(enabled=True), folder, [manifest], [0.5] * CLASSES, lambda: 0, lambda _: False)
-    print("day  cpu_ms_a_segment  clips_written  stored_mb  species_detected  with_a_best_clip")
+    folder, settings = Path(name), ClipSettings(enabled=True, quota_mb=5)
+    clips = Clips(settings, folder, [manifest], [0.5] * CLASSES, lambda: 0, lambda _: False)
+    print("day  cpu_ms_a_segment  clips_written  clips_held  species_detected  with_a_best_clip")
     for day in range(3):
         written, began_s = 0, time.process_time()
         for index in range(day * DAY_SEGMENTS, (day + 1) * DAY_SEGMENTS):
@@ -38,7 +39,7 @@ with tempfile.TemporaryDirectory() as name:
             detected.update(np.flatnonzero(scores >= 0.5).tolist())
             written += clips.offer(Segment(10 * index, noise), scores, epoch)
         cpu_ms = 1000 * (time.process_time() - began_s) / DAY_SEGMENTS
-        sizes = {stat.st_ino: stat.st_size for stat in map(Path.stat, folder.rglob("*.flac"))}
+        inodes = {path.stat().st_ino for path in folder.rglob("*.flac")}
         with_best = len({path.parent for path in folder.rglob("best/*.flac")})
-        costs = f"{cpu_ms:16.1f}  {written:13}  {sum(sizes.values()) / 1e6:9.0f}"
+        costs = f"{cpu_ms:16.1f}  {written:13}  {len(inodes):10}"
         print(f"{day + 1:3}  {costs}  {len(detected):16}  {with_best:16}", flush=True)

@@ -9,8 +9,9 @@ restart, and any of them may be deleted. A clip on several shelves is one file w
 are left alone.
 
 A model of over 50 classes has far more shelves than a quota can fill. Its classes share one random sample,
-`all-classes/random`, in place of a lowest bin each. When the quota is full, a new clip displaces lesser ones,
-so that a species that arrives late in the season still gets its evidence.
+`all-classes/random`, in place of a lowest bin each. Their other bins below the threshold draw from one
+segment in 30, or nearly every segment would be written. When the quota is full, a new clip displaces lesser
+ones, so that a species that arrives late in the season still gets its evidence.
 """
 
 import bisect
@@ -31,14 +32,14 @@ from tinamou.audio.segments import RATE_HZ, Floats, Segment
 from tinamou.model.bundle import Manifest
 from tinamou.report.messages import BIN_EDGES, MAX_DENSE_CLASSES
 from tinamou.report.windows import Epoch
-from tinamou.store.shelves import BEST, Dispensability, Place, find_place, links_to_delete, stored_files
+from tinamou.store.shelves import BEST, Place, Quota, find_place
 from tinamou.store.speech import SpeechDetector
 from tinamou.system.health import disk_free_mb
 
 log = logging.getLogger(__name__)
 
 _TOP_RANK = 999_999_999
-_RECOUNT_S = 600  # how long a full quota is believed before the files are counted again
+_THINNING = 30  # a large model's bins below the threshold draw from one segment in so many
 _PART = "writing.part"
 
 
@@ -73,8 +74,8 @@ class Clips:
         self._thresholds, self._sparse = thresholds, is_target.sum() > MAX_DENSE_CLASSES
         least_score = BIN_EDGES[1] if self._sparse else 0
         self._least_scores = np.where(is_target, np.minimum(thresholds, least_score), np.inf)
-        self._refused: tuple[Dispensability, float] | None = (
-            None  # the last clip that found no room, and when
+        self._quota = Quota(
+            folder, settings.quota_mb * 1_000_000, self._model_folders if self._sparse else ()
         )
         self._hears_speech = (hears_speech or SpeechDetector().hears_speech) if settings.enabled else None
         self.problem: str | None = None
@@ -97,11 +98,13 @@ class Clips:
         when = f"{epoch.time(segment.start_s):%Y%m%dT%H%M%SZ}{guess}_{epoch.boot}"
         # One draw for all classes, so that their samples of the lowest bin are mostly the same few files.
         draw = random.Random(when).randrange(_TOP_RANK)
+        samples_low_bins = not self._sparse or draw % _THINNING == 0
         per_bin, shelves = self._settings.per_bin, []
         for column in np.flatnonzero(scores >= self._least_scores).tolist():
             folder, score = self._class_folders[column], float(scores[column])
-            edge = BIN_EDGES[bisect.bisect_right(BIN_EDGES, score) - 1]
-            shelves.append((folder / f"from-{edge:.2f}", draw, score, per_bin))
+            above = bisect.bisect_right(BIN_EDGES, score)
+            if samples_low_bins or (*BIN_EDGES, 2)[above] > self._thresholds[column]:
+                shelves.append((folder / f"from-{BIN_EDGES[above - 1]:.2f}", draw, score, per_bin))
             if score >= self._thresholds[column]:
                 shelves.append((folder / BEST, round(score * _TOP_RANK), score, self._settings.best))
         if self._sparse:
@@ -115,20 +118,13 @@ class Clips:
 
     def _keep(self, segment: Segment, places: list[Place], hears_speech: Callable[[Floats], bool]) -> bool:
         value = min(place.dispensability for place in places)
-        if (
-            self._refused
-            and value >= self._refused[0]
-            and abs(segment.start_s - self._refused[1]) < _RECOUNT_S
-        ):
+        if self._quota.refuses(value, segment.start_s):
             return False
         sound = io.BytesIO()
         soundfile.write(sound, np.clip(segment.samples, -1, 1), RATE_HZ, "PCM_16", format="FLAC")
         size = sound.getbuffer().nbytes
         (self._folder / _PART).unlink(missing_ok=True)
-        files = stored_files(self._folder, places, self._model_folders if self._sparse else ())
-        excess_bytes = sum(file.size for file in files) + size - self._settings.quota_mb * 1_000_000
-        if (displaced := links_to_delete(files, excess_bytes, value)) is None:
-            self._refused = (value, segment.start_s) if self._sparse else None
+        if (displaced := self._quota.find_room(places, size, segment.start_s)) is None:
             if not self._sparse or value[0] == 0:  # a large model always fills its quota with lesser clips
                 self._report(
                     f"The clips fill their quota. Collect them from {self._folder}, or raise clips.quota_mb."
@@ -142,8 +138,7 @@ class Clips:
         if hears_speech(segment.samples):
             return False
         self._write(sound.getvalue(), places)
-        for path in displaced:
-            path.unlink(missing_ok=True)
+        self._quota.note_written(size, displaced)
         self._report(None)
         return True
 

@@ -1,8 +1,9 @@
 """The folders that hold clips, called shelves: where a new clip goes, and which clips make room for it."""
 
+import math
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +13,10 @@ _NAME = re.compile(r"\d{9}_[01]\.\d\d_\d{8}T\d{6}Z(-unsynced)?_\w+\.flac")
 # When the quota is full, clips with the greatest value are deleted first.
 Dispensability = tuple[int, float]
 _INDISPENSABLE: Dispensability = (-1, 0)
+_NO_CUTOFF: Dispensability = (2**31, 0)
+_RECOUNT_S = 600
+_CLEARED_TO = 0.95  # of the quota, so that the next clips fit without another count
+_ROOMY_BELOW = 0.8  # of the quota: someone has collected clips, and lesser ones are welcome again
 
 
 @dataclass(frozen=True)
@@ -47,12 +52,64 @@ def find_place(path: Path, room: int) -> Place | None:
     return Place(path, replaces, _dispensability(path.parent.name, position))
 
 
-def stored_files(folder: Path, places: Sequence[Place], deletable_in: Collection[Path]) -> list[StoredFile]:
+class Quota:
+    """Keeps a folder within its size. New clips may displace lesser ones under the folders `deletable_in`.
+
+    With such folders there are thousands of links, so a count of the files is believed for ten minutes.
+    """
+
+    def __init__(self, folder: Path, most_bytes: int, deletable_in: Collection[Path]) -> None:
+        self._folder, self._most_bytes, self._deletable_in = folder, most_bytes, deletable_in
+        self._used_bytes, self._counted_s = 0, -math.inf
+        self._cutoff = _NO_CUTOFF  # clips this dispensable have been displaced or turned away
+
+    def refuses(self, value: Dispensability, now_s: float) -> bool:
+        """A quick answer, before the clip is encoded."""
+        return self._is_counted(now_s) and value >= self._cutoff
+
+    def find_room(self, places: Sequence[Place], size: int, now_s: float) -> list[StoredFile] | None:
+        """The files that must go to make room for a clip, or None if it does not fit."""
+        if self._is_counted(now_s) and self._used_bytes + size <= self._most_bytes:
+            return []
+        value = min(place.dispensability for place in places)
+        files = _stored_files(self._folder, places, self._deletable_in)
+        self._used_bytes, self._counted_s = sum(file.size for file in files), now_s
+        used_bytes, displaced = self._used_bytes + size, list[StoredFile]()
+        if used_bytes < _ROOMY_BELOW * self._most_bytes:
+            self._cutoff = _NO_CUTOFF
+        if value >= self._cutoff and value[0] > 0:
+            return None
+        if used_bytes <= self._most_bytes:
+            return []
+        for file in sorted(files, key=lambda file: file.dispensability, reverse=True):
+            if used_bytes <= _CLEARED_TO * self._most_bytes or file.dispensability <= value:
+                break
+            displaced.append(file)
+            used_bytes -= file.size
+        if used_bytes <= self._most_bytes:
+            return displaced
+        self._cutoff = value if self._deletable_in else _NO_CUTOFF
+        return None
+
+    def note_written(self, size: int, displaced: Sequence[StoredFile]) -> None:
+        """Delete what `find_room` named, now that the new clip is on the disk."""
+        self._used_bytes += size
+        for file in displaced:
+            for link in file.links:
+                Path(link).unlink(missing_ok=True)
+            self._used_bytes -= file.size
+            self._cutoff = file.dispensability
+
+    def _is_counted(self, now_s: float) -> bool:
+        return bool(self._deletable_in) and abs(now_s - self._counted_s) < _RECOUNT_S
+
+
+def _stored_files(folder: Path, places: Sequence[Place], deletable_in: Collection[Path]) -> list[StoredFile]:
     """Every file, clip or not, as it will stand once `places` are filled, without the new clip itself.
 
     Only clips under one of the folders `deletable_in` are dispensable.
     """
-    # Thousands of links are counted for each new clip, and `Path` objects would take most of the time.
+    # Paths are strings here, because `Path` objects for thousands of links would take most of the time.
     new = {str(place.path.parent): place.path.name for place in places}
     replaced = {str(place.replaces) for place in places}
     prefixes = tuple(f"{model}{os.sep}" for model in deletable_in)
@@ -70,19 +127,6 @@ def stored_files(folder: Path, places: Sequence[Place], deletable_in: Collection
                 file.dispensability = min(file.dispensability, value)
                 file.links.append(path)
     return list(files.values())
-
-
-def links_to_delete(
-    files: Iterable[StoredFile], excess_bytes: int, kept: Dispensability
-) -> list[Path] | None:
-    """Free `excess_bytes` with files that are more dispensable than `kept`. None if they are too few."""
-    links: list[Path] = []
-    for file in sorted(files, key=lambda file: file.dispensability, reverse=True):
-        if excess_bytes <= 0 or file.dispensability <= kept:
-            break
-        links += map(Path, file.links)
-        excess_bytes -= file.size
-    return links if excess_bytes <= 0 else None
 
 
 def _dispensability(shelf: str, position: int) -> Dispensability:

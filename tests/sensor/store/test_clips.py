@@ -191,11 +191,16 @@ def test_with_1200_classes_only_those_that_are_heard_get_shelves(tmp_path, regio
     assert sum(quiet) < 25
 
 
+def test_with_1200_classes_few_segments_with_only_low_scores_are_written(region):
+    _, offer = region(best=0)
+    assert 10 < sum(offer(10 * column, column, 0.15) for column in range(600)) < 60
+
+
 def test_with_1200_classes_a_late_species_displaces_the_lesser_clips_of_a_common_one(tmp_path, region):
     clips, offer = region(quota_mb=1)
     for index in range(60):
         offer(10 * index, index % 2, 0.06 + index / 65)
-    assert stored_bytes(tmp_path) > 900_000
+    assert stored_bytes(tmp_path) > 800_000
     stray = next(tmp_path.rglob("best")) / "notes.txt"
     stray.write_text("mine")
     assert all(offer(1000 + 10 * column, column, 0.6) for column in range(100, 108))
