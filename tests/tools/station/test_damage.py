@@ -8,6 +8,7 @@ from rigs.simulation import NEW_YEAR_S
 from rigs.station import detections_by_hour, effort_s, exported, rows, setup, status, store, stored, window
 from tinamou_tools.station import gaps, schema, totals
 from tinamou_tools.station.damage_scan import DamageScan
+from tinamou_tools.station.database import DatabaseError
 
 WINDOWS = [window(seq, {"owl": 1}) for seq in (1, 2, 3)]
 
@@ -86,6 +87,16 @@ def test_a_damaged_setup_is_named_and_fetched_again(database, tmp_path, table):
     assert scan(database) == [("s1", "a")]
     store(database, setup(site="Fig"))
     assert exported(database, tmp_path, "site")[0] == ["Fig"] * 6
+
+
+def test_a_scan_that_the_database_fails_is_not_tried_again_at_once(database):
+    scanner = DamageScan()
+    with database.writing() as db:
+        db.execute(text("ALTER TABLE windows RENAME TO elsewhere"))
+    with pytest.raises(DatabaseError), database.writing() as db:
+        scanner.step(db, 0)
+    with database.writing() as db:
+        assert scanner.step(db, 1) == []
 
 
 def test_pages_name_damaged_rows_and_the_next_status_replaces_a_damaged_one(database):

@@ -19,6 +19,7 @@ from rigs.station import (
 )
 from tinamou.report.messages import ClassScores, RecordingPart
 from tinamou_tools.station import schema
+from tinamou_tools.station.dashboard.views import Views
 from tinamou_tools.station.export.selection import Wishes
 from tinamou_tools.station.overlaps import Counted, count_once
 
@@ -89,6 +90,10 @@ def test_a_clone_on_a_second_board_is_kept_apart_and_named(either, tmp_path, boa
     lines, notes = exported(either, tmp_path, "site", "latitude", "detections", fleet=fleet, wishes=OWL)
     assert sorted(lines) == ["Fig 1.0 1"] * 14 + ["s1, second board  9"] * 3
     assert "3 window(s) came from a second board named s1" in notes
+    with either.reading() as db:
+        assert {
+            one.stream for one, _ in Views(db, None, NEW_YEAR_S).sensor("s1", 7, None, None)["newest"]
+        } == {"k1"}
     assert exported(either, tmp_path, "organismQuantity", "sampleSizeValue", format="dwca")[0] == [
         "14 4200.0"
     ]
@@ -114,12 +119,17 @@ def test_a_recording_counts_once_under_the_time_zone_of_its_latest_replay(either
     store(either, *wrong)
     assert [detections_by_hour(either, label) for label in ("owl", "frog")] == [{0: 2}, {0: 2}]
     assert [effort_s(either, label) for label in ("owl", "frog", "")] == [900, 900, 900]
+    with either.reading() as db:
+        newest = Views(db, None, NEW_YEAR_S).sensor("s1", 7, None, None)["newest"]
+    assert {one.start.timestamp() - NEW_YEAR_S for one, _ in newest} == {0, 300, 600}
 
 
 def test_a_corrected_replay_that_is_cut_short_still_moves_the_whole_recording(database):
-    store(database, *replay("r", 5 * 3600, 900, run=1, calls_s=[0, 700]))
+    silent = window(4, boot="r1", clock="file", boot_s=NEW_YEAR_S + 5 * 3600, missed="microphone")
+    store(database, *replay("r", 5 * 3600, 900, run=1, calls_s=[0, 700]), silent)
     store(database, replay("r", 0, 900, run=2, calls_s=[0, 700])[0])
     assert (detections_by_hour(database), effort_s(database)) == ({0: 2}, 900)
+    assert [one.start.timestamp() - NEW_YEAR_S for one in stored(database)] == [0, 300, 600, 900, 0]
 
 
 def test_partly_overlapping_recordings_count_each_second_once(database, tmp_path):

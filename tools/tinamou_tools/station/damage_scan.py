@@ -26,19 +26,21 @@ class DamageScan:
 
     def step(self, db: Connection, now_s: float) -> list[SetupKey]:
         """Checks the next few windows. Returns the setups that were damaged, and so are missing."""
-        query, setups = STORED.order_by(*_KEY).limit(_ROWS_AT_ONCE), list[SetupKey]()
-        if self._after:
-            query = query.where(tuple_(*_KEY) > self._after)
-        elif now_s - self._stepped_s < _REST_S:
+        if self._after is None and now_s - self._stepped_s < _REST_S:
             return []
+        # A step that fails, as on a page that the database cannot read, ends the pass. Trying it again at
+        # once would keep the collector from its other work.
+        after, self._after, self._stepped_s = self._after, None, now_s
+        query, setups = STORED.order_by(*_KEY).limit(_ROWS_AT_ONCE), list[SetupKey]()
+        if after:
+            query = query.where(tuple_(*_KEY) > after)
         else:
             stored_setups(db, None, setups)
             damage.discard_setups(db, setups)
             damage.discard_statuses(db)
         rows = db.execute(query).all()
-        self._after = tuple(rows[-1][: len(_KEY)]) if len(rows) == _ROWS_AT_ONCE else None
-        self._stepped_s = now_s
         _check_windows(db, list(rows))
+        self._after = tuple(rows[-1][: len(_KEY)]) if len(rows) == _ROWS_AT_ONCE else None
         return setups
 
 

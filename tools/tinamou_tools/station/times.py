@@ -65,10 +65,10 @@ def learn_boots(db: Connection, delivery: Delivery) -> tuple[dict[BootKey, int],
         for (sensor, boot), (known_at_s, utc_s) in best.items() - stored.items()
     ]
     upsert(db, table, rows)
+    corrected = {key for key in stored if stored[key][1] != best[key][1]}
     moved = sum(
-        _follow_boot(db, key, utc_s, first_time=key not in stored)
-        for key, (_, utc_s) in best.items()
-        if key not in stored or stored[key][1] != utc_s
+        _follow_boot(db, key, best[key][1])
+        for key in corrected | _with_windows(db, best.keys() - stored.keys())
     )
     return {key: utc_s for key, (_, utc_s) in best.items()}, moved
 
@@ -87,11 +87,21 @@ def _boot_report(item: Scores | Status) -> tuple[float, int] | None:
     return item.clock_set_s + 0.5, utc_s  # a status of the same second may be from before the correction
 
 
-def _follow_boot(db: Connection, key: BootKey, utc_s: int, first_time: bool) -> int:
-    own = [_windows.c.sensor == key[0], _windows.c.boot == key[1], _windows.c.clock != "file"]
-    # The windows of a new boot have no time yet, so the index finds them, unless they were amended.
-    if first_time and all(one.sensor != key[0] for one in read_amendments(db)):
-        own = [_windows.c.owner == key[0], _windows.c.start_s.is_(None), *own[1:]]
+def _with_windows(db: Connection, new_boots: set[BootKey]) -> set[BootKey]:
+    """Those that may have stored windows. These have no time yet, so the index finds them unless amended."""
+    if not new_boots:
+        return set()
+    untimed = _windows.c.owner.in_({sensor for sensor, _ in new_boots}), _windows.c.start_s.is_(None)
+    found = {
+        tuple(row)
+        for row in db.execute(select(_windows.c.sensor, _windows.c.boot).where(*untimed).distinct())
+    }
+    amended = {one.sensor for one in read_amendments(db)}
+    return {key for key in new_boots if key in found or key[0] in amended}
+
+
+def _follow_boot(db: Connection, key: BootKey, utc_s: int) -> int:
+    own = _windows.c.sensor == key[0], _windows.c.boot == key[1], _windows.c.clock != "file"
     return reposition(db, *own, reported_s=lambda row: utc_s + row["uptime_s"])
 
 
@@ -127,11 +137,25 @@ def _follow_recordings(db: Connection, sensor: str, ids: set[str]) -> int:
     for part in sorted(parts, key=lambda part: latest[part.recording].replayed_s):
         if part.recording in disputed:
             starts[part.stream][part.seq] = round(latest[part.recording].began_s + part.offset_s)
-    return sum(
-        reposition(
-            db,
-            *(_windows.c.sensor == sensor, _windows.c.stream == stream, _windows.c.seq.in_(by_seq)),
-            reported_s=lambda row: starts[row["stream"]][row["seq"]],
-        )
-        for stream, by_seq in starts.items()
+    return sum(_move_replay(db, sensor, stream, by_seq) for stream, by_seq in starts.items())
+
+
+def _move_replay(db: Connection, sensor: str, stream: str, starts_s: dict[int, int]) -> int:
+    """`starts_s` is by `seq`. A window with no sound names no recording, so it follows its time line."""
+    own = _windows.c.sensor == sensor, _windows.c.stream == stream
+    named = _windows.c.seq.in_(starts_s)
+    rows = db.execute(WITHOUT_BODY.where(*own, named))
+    began_s = {
+        row.boot: starts_s[row.seq] - row.uptime_s for row in rows if row.reported_s != starts_s[row.seq]
+    }
+    if not began_s:
+        return 0
+    parts = schema.recording_parts
+    with_sound = select(parts.c.seq).where(parts.c.sensor == sensor, parts.c.stream == stream)
+    silent = _windows.c.boot.in_(began_s) & _windows.c.seq.not_in(with_sound)
+    return reposition(
+        db,
+        *own,
+        named | silent,
+        reported_s=lambda row: starts_s.get(row["seq"], began_s.get(row["boot"], 0) + row["uptime_s"]),
     )

@@ -20,7 +20,7 @@ from tinamou_tools.station.intake import FAULTS
 from tinamou_tools.station.overlaps import ANY
 from tinamou_tools.station.setups import SetupKey, read_setups
 from tinamou_tools.station.sites import Site, Sites
-from tinamou_tools.station.windows import STORED, WindowRow, readable
+from tinamou_tools.station.windows import STORED, WindowReader, readable
 
 MOST_MAPS = 24
 _NEWEST_WINDOWS = 12
@@ -55,8 +55,8 @@ class Views:
     def __init__(self, db: Connection, fleet: Fleet | None, now_s: float) -> None:
         self._db, self._fleet, self._now_s = db, fleet, now_s
         self._damaged_setups: list[SetupKey] = []
-        self._damaged_windows: list[WindowRow] = []
         self._sites = Sites(read_setups(db, None, self._damaged_setups), fleet)
+        self._reader = WindowReader(db, self._sites.setups)
         self._sensors = {row.sensor: Sensor(**row._mapping) for row in db.execute(select(schema.sensors))}
         self._lineups: dict[str, set[str]] = defaultdict(set)  # by class
         for row in db.execute(select(lineups)):
@@ -67,7 +67,7 @@ class Views:
         """For the rows that this request has had to pass over."""
         names = [
             *map(damage.setup_name, self._damaged_setups),
-            *map(damage.window_name, self._damaged_windows),
+            *map(damage.window_name, self._reader.damaged),
         ]
         names += [
             f"status of {name}" for name, one in self._sensors.items() if one.status and not one.last_status()
@@ -179,7 +179,7 @@ class Views:
             at_s
             for row in self._db.execute(select(*ends).where(schema.sensors.c.sensor.in_(names)))
             for at_s in row
-            if at_s is not None
+            if at_s is not None and 0 <= at_s < 2**35  # a damaged row can hold any number
         ]
         today, *dates = (datetime.fromtimestamp(at_s, zone).date() for at_s in (self._now_s, *times_s))
         extent = Period(min(dates, default=today), max(dates, default=today))
@@ -215,12 +215,18 @@ class Views:
         }
 
     def _newest(self, name: str) -> list[Scores]:
-        """Those with a true time, if there are any."""
-        own = STORED.where(windows.c.owner == name).limit(_NEWEST_WINDOWS)
-        timed = own.where(windows.c.start_s.is_not(None)).order_by(windows.c.start_s.desc())
-        untimed = own.order_by(windows.c.received_s.desc(), windows.c.seq.desc())
-        rows = self._db.execute(timed).all() or self._db.execute(untimed).all()
-        return [window for _, window in readable(rows, self._damaged_windows)]
+        """Those that count, or else those that have no true time."""
+        own = windows.c.owner == name
+        starts = select(windows.c.start_s).where(own, windows.c.start_s.is_not(None)).distinct()
+        starts_s = self._db.scalars(starts.order_by(windows.c.start_s.desc()).limit(_NEWEST_WINDOWS)).all()
+        if starts_s:
+            timed = self._reader.timed(name, starts_s[-1], starts_s[0] + 1)
+            return [one.window for one in timed if one.shares and not one.on_second_board][::-1][
+                :_NEWEST_WINDOWS
+            ]
+        untimed = STORED.where(own).order_by(windows.c.received_s.desc(), windows.c.seq.desc())
+        rows = self._db.execute(untimed.limit(_NEWEST_WINDOWS))
+        return [window for _, window in readable(rows, self._reader.damaged)]
 
     def _site_now(self, name: str) -> Site:
         sensor = self._sensors.get(name) or Sensor(name)
