@@ -1,7 +1,8 @@
 """The peak memory of `tinamou analyze` on a one-minute and a 12-hour recording.
 
-    python benchmarks/analyze_memory.py [HOURS]
+    python benchmarks/analyze_memory.py [HOURS [BUNDLE]]
 
+Without a bundle, it lists every score of `europe20`. With one, it lists that bundle's detections.
 The recordings are noise, as 8-bit WAV at 8 kHz: 350 MB in the temporary folder for 12 hours. Linux only.
 """
 
@@ -24,10 +25,11 @@ def write_noise(path, minutes):
 
 def main():
     hours = float(sys.argv[1]) if sys.argv[1:] else 12
+    options = ["--model", sys.argv[2]] if sys.argv[2:] else ["--all", "--model", "europe20"]
     with tempfile.TemporaryDirectory() as folder:
         for minutes in 1, round(hours * 60):
             write_noise(path := Path(folder, "noise.wav"), minutes)
-            command = [sys.executable, "-m", "tinamou", "analyze", path, "--all", "--model", "europe20"]
+            command = [sys.executable, "-m", "tinamou", "analyze", path, *options]
             with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
                 rows = sum(1 for _ in process.stdout) - 1
                 _, status, usage = os.wait4(process.pid, 0)

@@ -40,10 +40,10 @@ def triggered_samples(sound, triggers):
     return np.concatenate(stored).astype(np.int16)[_AUDIOMOTH_HEADER:]
 
 
-def encode(path, samples, rate_hz, codec, container_options=None, **options):
+def encode(path, samples, rate_hz, codec):
     """Write mono sound with FFmpeg, in the container that the suffix names."""
-    with av.open(str(path), "w", container_options=container_options) as container:
-        stream = container.add_stream(codec, rate_hz, options=options, layout="mono")
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, rate_hz, layout="mono")
         frame = av.AudioFrame.from_ndarray(np.asarray([samples], np.float32), "fltp", "mono")
         frame.sample_rate, frame.pts = rate_hz, 0
         container.mux([*stream.encode(frame), *stream.encode(None)])

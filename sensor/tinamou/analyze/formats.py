@@ -116,5 +116,5 @@ def _file_cell(path: Path) -> str:
 def _time_cell(start: str | None, offset_s: float) -> str:
     if start is None:
         return ""
-    time = datetime.fromisoformat(start) + timedelta(seconds=offset_s)
+    time = datetime.fromisoformat(start) + timedelta(seconds=round(offset_s, 3))
     return time.isoformat(timespec="milliseconds" if time.microsecond else "seconds")

@@ -3,6 +3,7 @@
 PyAV is imported when the first file is opened, so a live sensor does not hold it in memory.
 """
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -60,6 +61,16 @@ class Block:
         return self.start_s + float(self.samples.shape[1]) / self.rate_hz
 
 
+class _File(io.BufferedReader):
+    """Refuses a damaged file's impossible seek with -1, since PyAV would print an exception."""
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        try:
+            return super().seek(offset, whence)
+        except OSError:
+            return -1
+
+
 def read_header(path: Path) -> Header:
     with _open(path) as (header, _, _):
         return header
@@ -95,7 +106,7 @@ def _open(path: Path) -> Iterator[tuple[Header, "InputContainer", "AudioStream"]
     import av
 
     try:
-        with path.open("rb") as file:
+        with _File(io.FileIO(str(path))) as file:
             wav = read_wav(file)
             file.seek(0)
             source: object = file
@@ -108,7 +119,7 @@ def _open(path: Path) -> Iterator[tuple[Header, "InputContainer", "AudioStream"]
                 source, options["ignore_length"] = SimpleNamespace(read=file.read), "1"
             with av.open(source, "r", container_options=options, metadata_errors="replace") as container:
                 stream = next((one for one in container.streams.audio if one.codec_context), None)
-                if stream is None:
+                if stream is None or not stream.format or stream.format.name.startswith("s64"):
                     raise RecordingError(f"{path} has no sound track that can be read. Convert it to WAV.")
                 if stream.rate not in _RATES_HZ:
                     raise RecordingError(f"{path} claims a rate of {stream.rate} Hz. Copy it again.")

@@ -103,7 +103,7 @@ def test_a_triggered_recording_has_true_times_and_its_regions_lie_where_an_edito
     samples = triggered_samples(sound(40, (31.5, 32.5, LOW_HZ)), triggers)
     soundfile.write(path := Path("20240501_060000T.WAV"), samples, 48_000)
     assert analyze(path, output=OUT).listened_s == pytest.approx(4.09, abs=0.01)
-    assert cells(OUT, "start_s", "end_s", "time") == [("30.715", "33.787", "2024-05-01T06:00:30.714")]
+    assert cells(OUT, "start_s", "end_s", "time") == [("30.715", "33.787", "2024-05-01T06:00:30.715")]
     assert cells(NOT_LISTENED, "from_s", "to_s") == [("1.019", "30.715"), ("33.787", "40.000")]
     analyze(path, output=OUT, format="raven")
     loud_s = np.flatnonzero(np.abs(samples) > 3000)[[0, -1]] / 48_000

@@ -247,6 +247,11 @@ def test_any_damage_gives_a_whole_time_line_or_an_error_that_names_the_file(smal
     assert outcome
 
 
+def test_samples_of_a_kind_that_cannot_be_read_are_refused_by_name(tmp_path):
+    with pytest.raises(RecordingError, match=r"a\.wav has no sound track that can be read"):
+        account(encode(tmp_path / "a.wav", noise(1), 8000, "pcm_s64le"))
+
+
 def test_a_live_sensor_does_not_load_the_decoder():
     script = "import sys, tinamou.cli, tinamou.daemon, tinamou.check; sys.exit('av' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
