@@ -112,8 +112,9 @@ def _open(path: Path) -> Iterator[tuple[Header, "InputContainer", "AudioStream"]
             source: object = file
             options = dict(_CONFINED)
             if wav.chunks:
-                # FFmpeg would otherwise spend most of its time searching plain samples for a hidden codec.
-                options["max_probe_packets"] = "1"
+                # FFmpeg would otherwise spend most of its time searching plain samples for a hidden codec,
+                # and handing over small packets.
+                options |= {"max_probe_packets": "1", "max_size": "65536"}
             if wav.held_bytes > wav.stated_bytes:
                 # If FFmpeg could seek, it would first search all the extra sound for more chunks.
                 source, options["ignore_length"] = SimpleNamespace(read=file.read), "1"
@@ -161,7 +162,7 @@ def _frames(
         if frame is None:
             failed = True
             continue
-        stamp_s = at_s if frame.time is None else frame.time - origin_s
+        stamp_s = at_s if (time_s := frame.time) is None else time_s - origin_s
         if stamp_s - at_s > (_ROUNDING_S if failed else slack_s) and stamp_s < (header.length_s or np.inf):
             yield Gap(at_s, stamp_s, "damaged")
             at_s = stamp_s

@@ -34,8 +34,8 @@ def read_timeline(path: Path, channel: int = 1) -> Iterator[Segment | Gap]:
 
 def recorded_s(path: Path) -> float:
     """The true length, with the stretches that a triggered recorder left out."""
-    if not is_triggered(path, read_header(path)):
-        return duration_s(path)
+    if not is_triggered(path, header := read_header(path)):
+        return header.length_s if header.exact else duration_s(path)
     items = expand(read_blocks(path))
     return max(item.end_s for item in items if isinstance(item, Block) or item.reason != "cut")
 
