@@ -38,6 +38,15 @@ def test_a_cut_recording_keeps_its_earlier_labels_and_the_loss_is_named(tmp_path
     assert "1 labelled event(s) lie in the lost time" in problem.text
 
 
+def test_the_sound_before_a_cut_stays_checked_wherever_the_cut_is(tmp_path):
+    path = recording(tmp_path / "noise/a.flac", 3)
+    data = path.read_bytes()
+    for tenths in range(2, 10):
+        path.write_bytes(data[: len(data) * tenths // 10])
+        [one] = load_dataset([tmp_path]).recordings
+        assert (one.events, one.unchecked) == ((), ())
+
+
 def test_a_call_lost_to_damage_is_no_miss_and_later_labels_stay_in_place(tmp_path):
     path = whistling(tmp_path / "field/a.flac")
     data = bytearray(path.read_bytes())

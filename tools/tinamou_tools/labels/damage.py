@@ -28,7 +28,7 @@ def find_damage(path: Path) -> tuple[float, list[Gap]]:
 
 def without_damage(recording: LabelledRecording, end_s: float, gaps: Sequence[Gap]) -> LabelledRecording:
     """End the recording at `end_s`. Damage before that becomes unchecked, with each event that it touches."""
-    inside = [gap for gap in gaps if gap.start_s < end_s and gap.length_s and recording.timed]
+    inside = [gap for gap in gaps if gap.end_s < end_s and gap.length_s and recording.timed]
     events = [replace(e, end_s=min(e.end_s, end_s)) for e in recording.events if e.start_s < end_s]
     whole = [e for e in events if not any(_overlap(e, gap) for gap in inside)]
     lost = {(gap.start_s, gap.end_s) for gap in inside}
