@@ -8,14 +8,14 @@ from pathlib import Path
 from rigs.downloads import cached, pip
 from rigs.needs import program
 
-WANTED = ["tflite-runtime==2.14.0", "numpy<2", "soundfile", "soxr", "msgspec", "pyyaml"]
+WANTED = ["tflite-runtime==2.14.0", "numpy<2", "av", "soundfile", "soxr", "msgspec", "pyyaml"]
 
 
 def run_in_tflite_runtime(script, *arguments):
     """What the script prints."""
     python = sys.executable if sys.version_info[:2] == (3, 11) else program("python3.11")
     packages = cached(
-        "tflite-runtime-2.14",
+        "tflite-runtime-2.14-with-av",
         lambda folder: pip(
             sys.executable, "--python", python, "install", "-t", folder, *WANTED, what=WANTED[0]
         ),
