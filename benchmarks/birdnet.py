@@ -84,7 +84,7 @@ def stock_ms(sound):
 
 
 def replay(folder, bundle, recordings, length_s):
-    """The daemon's milliseconds for each 10 s, from its start to its exit, and its peak in MB."""
+    """The daemon's seconds from its start to its exit, and its peak in MB."""
     folder.mkdir()
     with Mosquitto(folder) as broker, broker.subscribe() as heard:
         (folder / "tinamou.yaml").write_text(
@@ -96,8 +96,7 @@ def replay(folder, bundle, recordings, length_s):
         assert done.returncode == 0, done.stderr
         heard.wait_for("status", where=lambda status: status["state"] == "offline")
         assert abs(sum(window["listened_s"] for window in heard.json("scores")) - length_s) < 1
-    spent_s, peak_mb = map(float, done.stdout.split()[-2:])
-    return 1000 * spent_s / (length_s / SEGMENT_S), peak_mb
+    return map(float, done.stdout.split()[-2:])
 
 
 def compare_replays(folder, bundle, sound, days):
@@ -113,14 +112,19 @@ def compare_replays(folder, bundle, sound, days):
     print(
         f"A replay of {length_s / 60:.0f} minutes with {len(bundle.manifest.classes)} classes, for each 10 s:"
     )
+    soundfile.write(folder / "20190501_000000.wav", sound[:RATE_HZ], RATE_HZ, "PCM_16")
+    start_s, _ = replay(folder / "start", bundle, folder / "20190501_000000.wav", 1)
+    print(f"  Starting and stopping take {start_s:.2f} s once, which the figures in brackets include.")
     before_ms = stock_ms(sound)
     for name, recordings in ("48 kHz WAV", as_wav), ("10 s clips of 32 kHz Vorbis", as_ogg):
-        daemon_ms, peak_mb = replay(recordings.with_suffix(".run"), bundle, recordings, length_s)
+        spent_s, peak_mb = replay(recordings.with_suffix(".run"), bundle, recordings, length_s)
+        daemon_ms, whole_ms = (1000 * one * SEGMENT_S / length_s for one in (spent_s - start_s, spent_s))
         after_ms = stock_ms(sound)
         baseline_ms, before_ms = (before_ms + after_ms) / 2, after_ms
         print(
-            f"  {name}: the daemon {daemon_ms:.1f} ms, the stock interpreter {baseline_ms:.1f} ms, "
-            f"ratio {daemon_ms / baseline_ms:.2f}, peak {peak_mb:.0f} MB",
+            f"  {name}: the daemon {daemon_ms:.1f} ms ({whole_ms:.1f}), the stock interpreter "
+            f"{baseline_ms:.1f} ms, ratio {daemon_ms / baseline_ms:.2f} ({whole_ms / baseline_ms:.2f}), "
+            f"peak {peak_mb:.0f} MB",
             flush=True,
         )
 

@@ -32,7 +32,7 @@ _HOPS = {2048: 278, 1024: 280}  # by frame length
 # This many of each spectrogram's lowest bands lie under 6 kHz, where `_filter_in_two_steps` saves work.
 _LOW_BANDS = {2048: 96, 1024: 64}
 _PRECISION = 1e-6  # with 1e-5, logits move more on recordings of a low rate
-_LARGE_LAYER = 50_000  # weights; such layers are over nine tenths of the file
+_LARGE_LAYER = 10_000  # weights; such layers are nearly all of the file
 
 
 @dataclass(frozen=True)
@@ -105,18 +105,37 @@ def _halve_large_layers(graph: Graph) -> None:
 
 
 def _fold_spectrograms(graph: Graph) -> None:
-    """Replace everything between the scaled samples and the tensor that joins the two spectrograms."""
+    """Replace everything between the scaled samples and the network's first convolution."""
     convolution = graph.operators("CONV_2D")[0]
-    join = _first(graph, "CONCATENATION", convolution.inputs[0])
-    channels = [_spectrogram(graph, channel) for channel in join.inputs]
-    joined = _concatenate(graph, channels, axis=1)
-    shape = (1, _BANDS, _FRAMES, len(channels))
-    # XNNPACK is slow to repeat a constant of two values, so each is written out for a whole row of frames.
-    for kind in "MUL", "ADD":
-        scaling = _first(graph, kind, convolution.inputs[0])
-        row = np.broadcast_to(graph.values(scaling.inputs[1]), shape[2:])
-        scaling.inputs = [scaling.inputs[0], graph.constant(row)]
-    graph.replace(join.outputs[0], graph.add("TRANSPOSE", [joined, graph.constant([0, 3, 2, 1])], shape))
+    image = convolution.inputs[0]
+    scales, offsets = (graph.values(_first(graph, kind, image).inputs[1]) for kind in ("MUL", "ADD"))
+    channels = []
+    for stock, scale, offset in zip(
+        _first(graph, "CONCATENATION", image).inputs, scales, offsets, strict=True
+    ):
+        scaled = graph.arithmetic("MUL", _spectrogram(graph, stock), graph.constant(scale))
+        channels.append(graph.arithmetic("ADD", scaled, graph.constant(offset)))
+    _feed_in_squares(graph, convolution, _concatenate(graph, channels, axis=3))
+
+
+def _feed_in_squares(graph: Graph, convolution: Operator, spectrograms: int) -> None:
+    """Give the first convolution the spectrograms, side by side, with 2 x 2 pixels joined into one.
+
+    Its kernel of 4 x 8 at a stride of 2 becomes one of 2 x 4 at a stride of 1, with the same result. XNNPACK
+    keeps a pointer for each place of the kernel at each pixel, so this saves megabytes.
+    """
+    margins = graph.constant([[0, 0], [3, 4], [0, 0], [1, 1]])  # what the stock convolution's padding adds
+    width, height = (_FRAMES + 7) // 2, (_BANDS + 2) // 2
+    channels = graph.reshape(spectrograms, (1, _FRAMES, 2, _BANDS))
+    padded = graph.add("PAD", [channels, margins], (1, 2 * width, 2, 2 * height))
+    band_pairs = graph.reshape(padded, (4 * width, height, 2))
+    by_band = graph.add("TRANSPOSE", [band_pairs, graph.constant([1, 0, 2])], (height, 4 * width, 2))
+    # A joined pixel holds (2 frames, 2 spectrograms, 2 bands), so the kernel's band within a pair goes last.
+    _, weights, bias = convolution.inputs
+    kernel = np.moveaxis(graph.values(weights).reshape(-1, 2, 2, 4, 4), 2, -1).reshape(-1, 2, 4, 8)
+    convolution.inputs = [graph.reshape(by_band, (1, height, width, 8)), graph.constant(kernel), bias]
+    options = convolution.builtinOptions
+    options.padding, options.strideH, options.strideW = schema.Padding.VALID, 1, 1
 
 
 def _spectrogram(graph: Graph, stock: int) -> int:

@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 Operator = Any  # schema.OperatorT, which has no type annotations
 
-_OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+_OPERATOR_NAMES: dict[int, str] = {
+    code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()
+}
 _TYPES = {schema.TensorType.FLOAT32: np.dtype("<f4"), schema.TensorType.INT32: np.dtype("<i4")}
 _ABSENT = -1  # stands for an optional input that is left out
 
