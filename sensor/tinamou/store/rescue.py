@@ -46,7 +46,7 @@ def rescue(path: Path, target: Store, room_bytes: int, with_history: bool) -> Re
         history = set(ids[-_DELIVERED_KEPT:] if with_history else ())
         for count, row_id in enumerate(ids, 1):
             # Where the outbox cannot be read, the window is sent again, which does no harm.
-            waiting = _row(db, "SELECT 1 FROM outbox WHERE id = ?", row_id, unreadable=(1,)) is not None
+            waiting = _row(db, "SELECT 1 FROM outbox WHERE rowid = ?", row_id, unreadable=(1,)) is not None
             if not (waiting or row_id in history):
                 continue
             if retention.used_bytes(target.db) > room_bytes:
@@ -98,7 +98,7 @@ def _readable_ids(db: sqlite3.Connection) -> Sequence[int]:
     """Each id is looked up on its own, because a scan ends at the first bad page."""
     ids, next_id, failures = [], 1, 0
     while failures < _MOST_FAILURES:
-        row = _row(db, "SELECT id FROM windows WHERE id >= ? ORDER BY id LIMIT 1", next_id, unreadable=(0,))
+        row = _row(db, "SELECT rowid FROM windows WHERE rowid >= ? ORDER BY 1 LIMIT 1", next_id, unreadable=(0,))
         if row is None:
             break
         if row[0] >= next_id:
@@ -112,7 +112,7 @@ def _copy_window(source: Store, target: Store, row_id: int, waiting: bool, with_
     """Return its id in `target`, or None if it cannot be read."""
     setup = None
     try:
-        window = thaw((_row(source.db, "SELECT body FROM windows WHERE id = ?", row_id) or (b"",))[0], Scores)
+        window = thaw((_row(source.db, "SELECT body FROM windows WHERE rowid = ?", row_id) or (b"",))[0], Scores)
     except DamageError:
         return None
     with suppress(*UNREADABLE):  # without its setup it is still worth sending, as the station may have that
@@ -122,7 +122,7 @@ def _copy_window(source: Store, target: Store, row_id: int, waiting: bool, with_
     new_id = target.add_window(window, None)
     if not waiting:
         target.db.execute("DELETE FROM outbox WHERE id = ?", (new_id,))
-    if with_segments and (row := _row(source.db, "SELECT body FROM segments WHERE id = ?", row_id)):
+    if with_segments and (row := _row(source.db, "SELECT body FROM segments WHERE rowid = ?", row_id)):
         target.db.execute("INSERT OR IGNORE INTO segments VALUES (?, ?)", (new_id, row[0]))
     return new_id
 

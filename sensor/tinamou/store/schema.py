@@ -1,6 +1,5 @@
 """The SQLite file: its tables, its version, how it is opened and upgraded, and how values are packed."""
 
-import re
 import sqlite3
 import sys
 import zlib
@@ -94,7 +93,7 @@ def connect(path: Path | None, tentative: bool = False) -> sqlite3.Connection:
         # Exclusive, or SQLite would map an index file that the kernel writes to the card after each commit.
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
         version = _version(db, path)
-        _check_columns(db, version)
+        _check_tables(db, version)
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA secure_delete = OFF")
@@ -174,7 +173,7 @@ def _version(db: sqlite3.Connection, path: Path) -> int:
     application, version = (
         db.execute(f"PRAGMA {key}").fetchone()[0] for key in ("application_id", "user_version")
     )
-    if application != _APPLICATION_ID or version < 1:
+    if application != _APPLICATION_ID or not 1 <= version < 256:
         raise DamageError("it is not a Tinamou store")
     if version > VERSION:
         raise TinamouError(
@@ -184,18 +183,19 @@ def _version(db: sqlite3.Connection, path: Path) -> int:
     return int(version)
 
 
-def _check_columns(db: sqlite3.Connection, version: int) -> None:
+def _check_tables(db: sqlite3.Connection, version: int) -> None:
     """A changed letter in the schema passes SQLite's own checks, and would look like a mistake in a query."""
     try:
-        for table in _TABLES_SINCE_VERSION_1 + (_TABLES_SINCE_VERSION_2 if version > 1 else ()):
-            columns = re.findall(r"(\w+) (?:TEXT|INTEGER|REAL|BLOB)", table)
-            db.execute(f"SELECT {', '.join(columns)} FROM {table.split()[0]} LIMIT 0")
+        stored = {"".join(str(sql).split()) for (sql,) in db.execute("SELECT sql FROM sqlite_master")}
         if version == 1:
             db.execute(f"{_BOOTS_OF_VERSION_1} LIMIT 0")
     except sqlite3.OperationalError as fault:
-        if getattr(fault, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR:
+        if getattr(fault, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR:  # also for a bad format byte
             raise DamageError(str(fault)) from None
         raise
+    for table in _TABLES_SINCE_VERSION_1 + (_TABLES_SINCE_VERSION_2 if version > 1 else ()):
+        if "".join(f"CREATE TABLE {table}".split()) not in stored:
+            raise DamageError(f"its table {table.split()[0]} is missing or changed")
 
 
 def _upgrade(db: sqlite3.Connection) -> None:
