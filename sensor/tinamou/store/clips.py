@@ -26,7 +26,6 @@ from typing import Annotated
 
 import msgspec
 import numpy as np
-import soundfile
 
 from tinamou.audio.segments import RATE_HZ, Floats, Segment
 from tinamou.model.bundle import Manifest
@@ -120,6 +119,8 @@ class Clips:
         value = min(place.dispensability for place in places)
         if self._quota.refuses(value, segment.start_s):
             return False
+        import soundfile  # only here, so that a sensor without clips does not hold it in memory
+
         sound = io.BytesIO()
         soundfile.write(sound, np.clip(segment.samples, -1, 1), RATE_HZ, "PCM_16", format="FLAC")
         size = sound.getbuffer().nbytes

@@ -98,7 +98,9 @@ def _readable_ids(db: sqlite3.Connection) -> Sequence[int]:
     """Each id is looked up on its own, because a scan ends at the first bad page."""
     ids, next_id, failures = [], 1, 0
     while failures < _MOST_FAILURES:
-        row = _row(db, "SELECT rowid FROM windows WHERE rowid >= ? ORDER BY 1 LIMIT 1", next_id, unreadable=(0,))
+        row = _row(
+            db, "SELECT rowid FROM windows WHERE rowid >= ? ORDER BY 1 LIMIT 1", next_id, unreadable=(0,)
+        )
         if row is None:
             break
         if row[0] >= next_id:
@@ -112,7 +114,9 @@ def _copy_window(source: Store, target: Store, row_id: int, waiting: bool, with_
     """Return its id in `target`, or None if it cannot be read."""
     setup = None
     try:
-        window = thaw((_row(source.db, "SELECT body FROM windows WHERE rowid = ?", row_id) or (b"",))[0], Scores)
+        window = thaw(
+            (_row(source.db, "SELECT body FROM windows WHERE rowid = ?", row_id) or (b"",))[0], Scores
+        )
     except DamageError:
         return None
     with suppress(*UNREADABLE):  # without its setup it is still worth sending, as the station may have that

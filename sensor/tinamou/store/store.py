@@ -162,6 +162,9 @@ class Store:
         if (day := rows.odometer_s(self.db) // rows.DAY_S) != self._expired_day:
             retention.expire(self.db)
             streams.forget_empty_streams(self.db)
+            # A changed id would count as backlog for ever. Its window passes for delivered, and is asked for.
+            if self.db.execute("DELETE FROM outbox WHERE id NOT IN (SELECT id FROM windows)").rowcount:
+                note_damage(self.db, "a mark that a window is undelivered")
             self._expired_day = day
         retention.keep_within(self.db, self._cap_bytes)
 

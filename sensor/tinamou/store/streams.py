@@ -27,7 +27,8 @@ def stream_named_by(window: Scores) -> str:
 def held_ranges(db: sqlite3.Connection, sensor: str) -> dict[str, HeldRange]:
     """The newest streams, then those not listed since a delivery, then those listed longest ago."""
     query = f"""
-        SELECT streams.rowid, stream, sensor, last,
+        SELECT streams.rowid, stream, sensor,
+            max(CAST(last AS INTEGER), (SELECT max(seq) FROM windows WHERE stream = streams.stream)),
             (SELECT min(seq) FROM windows WHERE stream = streams.stream) low
         FROM streams LEFT JOIN listed USING (stream) WHERE low IS NOT NULL
         ORDER BY streams.rowid > (SELECT max(rowid) FROM streams) - {_NEWEST_LISTED} DESC, turn, random()

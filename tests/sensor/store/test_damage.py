@@ -172,3 +172,25 @@ def test_a_bad_minute_of_the_open_window_counts_as_missed(tmp_path, minute):
             (180, 120, {"stopped": 60})
         ]
         assert "a minute of the open window" in sensor.problems()
+
+
+def test_changed_numbers_beside_the_windows_leave_the_status_true(tmp_path, path, windows):
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("UPDATE outbox SET id = 9000 WHERE id = 100")
+        db.execute("UPDATE streams SET last = -28")
+    with restart(tmp_path) as sensor:
+        sensor.hear(6)
+        deliver(sensor)
+        status = sensor.status()
+        assert (status.health.backlog, status.streams[windows[0].stream].last) == (0, 100)
+        assert sensor.keeper.use(Store.delivered, windows[0].stream, 100, 100, 1) == windows[-1:]
+        assert "damaged row" in sensor.problems()
+
+
+@pytest.mark.parametrize("change", ["PRAGMA user_version = 16777218", "ALTER TABLE windows RENAME id TO ie"])
+def test_a_changed_header_or_table_costs_no_window(tmp_path, path, windows, change):
+    with closing(sqlite3.connect(path)) as db:
+        db.execute(change)
+    with restart(tmp_path) as sensor:
+        assert deliver(sensor) == windows[4:]
+        assert "96 were rescued and 0 could not" in sensor.problems()
