@@ -83,11 +83,8 @@ class Placement:
 
 @dataclass(frozen=True)
 class Fleet:
-    """`saved_s` is when the file was last changed."""
-
     sheet: Sheet = field(repr=False)
     placements: tuple[Placement, ...]
-    saved_s: float
 
     @property
     def path(self) -> Path:
@@ -152,7 +149,7 @@ def read_fleet(path: Path, read_dates: bool = True) -> Fleet:
         texts = {name: re.sub("^'(?=[-=+@])", "", cell(cells, column)) for name, column in columns.items()}
         placements.append(_placement(path, number, texts, date_reader))
     _check_together(path, placements)
-    return Fleet(sheet, tuple(placements), path.stat().st_mtime)
+    return Fleet(sheet, tuple(placements))
 
 
 def degrees(text: str, sides: str, limit: int) -> float:

@@ -90,7 +90,6 @@ def test_a_restored_backup_exports_the_same_bytes_as_its_source(
         assert every_row(restored) == expected_rows
         store(restored, window(5))
         assert window(5) in stored(restored)
-    assert (tmp_path / "new/fleet.csv").stat().st_mtime == pytest.approx(fleet.stat().st_mtime, abs=1e-3)
 
 
 def test_no_column_takes_its_values_from_a_sequence_which_a_restore_would_leave_behind():

@@ -48,7 +48,6 @@ def with_file(name, content=b"text"):
         manifest["files"][name] = {
             "sha256": hashlib.sha256(content).hexdigest(),
             "public": True,
-            "saved_s": 0,
         }
 
     return change

@@ -1,6 +1,8 @@
 import os
 from datetime import datetime
 
+import pytest
+
 from rigs.station import setup
 from tinamou_tools.fleet import read_fleet
 from tinamou_tools.station.sites import Sites
@@ -56,10 +58,12 @@ def test_windows_after_the_last_local_day_of_a_site_are_not_placed_there(tmp_pat
     assert "row 2 of the fleet CSV ended on 2025-03-14" in after.end_notice()
 
 
-def test_a_row_that_ended_with_no_date_places_nothing_from_after_it_was_saved(tmp_path):
-    before, after = sites_at(tmp_path, "s1,Fig,1,1,,yes", "2025-05-31T23:55Z", "2025-06-01T00:05Z")
-    assert (before.latitude, after.latitude) == (1, None)
-    assert "Write the date" in after.end_notice()
+@pytest.mark.parametrize("saved", ["2020-01-01T00:00Z", "2030-01-01T00:00Z"])
+@pytest.mark.parametrize("rows", ["s1,Fig,1,1,,yes", "s1,Fig,1,1,,yes\ns1,Oak,2,2"])
+def test_an_end_with_no_date_and_no_change_on_the_card_places_nothing(tmp_path, rows, saved):
+    (site,) = sites_at(tmp_path, rows, "2025-06-01T00:00Z", saved=saved)
+    assert (site.name, site.latitude) == ("s1, at or after Fig", None)
+    assert "Write the date" in site.end_notice()
 
 
 def test_a_replacement_at_the_same_site_is_placed_there(tmp_path):

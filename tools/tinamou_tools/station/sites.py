@@ -10,16 +10,17 @@ A site belongs to a deployment. The fleet CSV's row for a deployment is the firs
 With no row, the site has the sensor's own name and time zone for it, and no coordinates.
 
 A sensor that is taken away with no change to its card goes on sending the old site's name. So what it hears
-after its own row has ended is given a separate site, with no coordinates.
+after its own row has ended is given a separate site, with no coordinates. A row that has ended with no
+date keeps its windows only once the sensor has sent the site of its open row. Until then, any of them may be
+from after it left.
 """
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, cached_property
 from zoneinfo import ZoneInfo, available_timezones
 
 from tinamou.report.messages import Setup
@@ -50,8 +51,8 @@ class Site:
                 f"{row.ended_on}. Those windows have no site. Correct the date, or the site on its card."
             )
         return (
-            f"'{row.sensor}' went on listening after row {row.row} of the fleet CSV was marked as ended. "
-            "The windows since the CSV was saved have no site. Write the date on which it left under 'ended'."
+            f"'{row.sensor}' may have gone on listening after row {row.row} of the fleet CSV ended, so that "
+            "site's windows have no coordinates. Write the date on which it left under 'ended'."
         )
 
 
@@ -75,15 +76,11 @@ class Sites:
             if not _is_amended(setup):
                 self._deployments[setup.sensor].add(setup.deployment)
         self._found: dict[tuple[str, str], _DeploymentSites] = {}
-        self._saved_s = fleet.saved_s if fleet else math.inf
 
     def of(self, sensor: str, setup_id: str, at_s: float | None = None) -> Site:
         """`at_s` is the start of a window or an hour. Without it, this is the site before any end."""
         found = self._sites(sensor, setup_id)
-        if at_s is None or at_s < found.end_s:
-            return found.before
-        # A time in the future is wrong, so it does not prove that the window came after the CSV was saved.
-        return found.before if found.end_s == self._saved_s and at_s > time.time() else found.after
+        return found.before if at_s is None or at_s < found.end_s else found.after
 
     def end_s(self, sensor: str, setup_id: str) -> float:
         """From when `of` gives another site. It is infinite if that never happens."""
@@ -104,18 +101,31 @@ class Sites:
             site = self._site(sensor, setup, rows[0])
             own = [row for row in rows if row.sensor == sensor]  # another sensor's end says nothing of this
             last = max(own, key=lambda row: self._row_end_s(row, site.zone), default=None)
-            name = f"{sensor}, after it left {site.name}"
+            end_s = self._row_end_s(last, site.zone)
+            unknown = end_s == -math.inf
+            name = f"{sensor}, at or after {site.name}" if unknown else f"{sensor}, after it left {site.name}"
             after = Site(name_key(name), None, None, name, site.zone, last)
-            self._found[key] = _DeploymentSites(site, self._row_end_s(last, site.zone), after)
+            self._found[key] = _DeploymentSites(after if unknown else site, end_s, after)
         return self._found[key]
 
     def _row_end_s(self, row: Placement | None, zone: ZoneInfo) -> float:
-        """A date includes its whole day. A row with no date had ended by the time that the CSV was saved."""
+        """A date includes its whole day. With no date, only a change on the card shows the end."""
         if row is None or not row.ended:
             return math.inf
         if row.ended_on is None:
-            return self._saved_s
+            return math.inf if row.sensor in self._at_open_row else -math.inf
         return datetime.combine(row.ended_on + timedelta(days=1), datetime.min.time(), zone).timestamp()
+
+    @cached_property
+    def _at_open_row(self) -> set[str]:
+        """The sensors that have sent a setup for their row that has no end."""
+        return {
+            setup.sensor
+            for setup in self.setups.values()
+            if not _is_amended(setup)
+            for row in self._matching_rows(setup.sensor, setup)
+            if row.sensor == setup.sensor and not row.ended
+        }
 
     def _site(self, sensor: str, setup: Setup | None, row: Placement) -> Site:
         name = row.site or (setup and setup.site)

@@ -11,7 +11,6 @@ Rows are stored in place of a database's own files, so a backup of SQLite restor
 """
 
 import hashlib
-import os
 import re
 import zipfile
 import zlib
@@ -59,11 +58,10 @@ class TableEntry(msgspec.Struct, frozen=True):
 
 
 class FileEntry(msgspec.Struct, frozen=True):
-    """`saved_s` is when the file was last changed, and `public` whether every user could read it."""
+    """`public` is whether every user could read it."""
 
     sha256: str
     public: bool
-    saved_s: Annotated[float, msgspec.Meta(ge=0, le=2**33)]
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -130,11 +128,10 @@ class Backup:
             raise BackupError(self.path, f"the rows of {table[:80]!r} are not those that were saved")
 
     def write_file(self, name: str, path: Path, content: bytes) -> None:
-        """With the member's own time, and no more open to other users than it was."""
+        """The file is no more open to other users than it was."""
         entry = self.manifest.files[name]
         write_whole(path, content, 0o600)
         path.chmod(0o644 if entry.public else 0o600)
-        os.utime(path, (entry.saved_s, entry.saved_s))
 
     def _check_sizes(self) -> None:
         """Python reads no more of a member than the size that is checked here."""

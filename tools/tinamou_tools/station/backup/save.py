@@ -71,7 +71,6 @@ def _save_files(paths: dict[str, Path], members: zipfile.ZipFile) -> dict[str, a
     entries = {}
     for name, path in paths.items():
         members.writestr(name, content := path.read_bytes())  # unpacked by hand, only its owner may read it
-        details = path.stat()
-        public = bool(details.st_mode & stat.S_IROTH)
-        entries[name] = archive.FileEntry(hashlib.sha256(content).hexdigest(), public, details.st_mtime)
+        public = bool(path.stat().st_mode & stat.S_IROTH)
+        entries[name] = archive.FileEntry(hashlib.sha256(content).hexdigest(), public)
     return entries
