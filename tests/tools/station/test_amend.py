@@ -10,6 +10,7 @@ from rigs.mosquitto import Mosquitto, wait_until
 from rigs.station import collecting, effort_s, exported, faults, rows, setup, status, store, window
 from tinamou.errors import UsageError
 from tinamou.report.messages import encode
+from tinamou_tools.fleet import read_fleet
 from tinamou_tools.station import schema, totals
 from tinamou_tools.station.amend import Request, amend, listing, undo
 from tinamou_tools.station.damage_scan import DamageScan
@@ -96,6 +97,25 @@ def test_moving_windows_back_from_the_future_leaves_those_that_are_really_heard_
     amended(database, first=time.strftime("%Y-%m-%d", time.gmtime(ahead_s)), shift="-365d")
     store(database, window(1, stream="k2", boot="b2", boot_s=ahead_s), now_s=ahead_s + 300)
     assert [row.start_s - ahead_s for row in rows(database, schema.windows)] == [-365 * 86_400, 0]
+
+
+@pytest.mark.parametrize(("corrected_s", "expected_s"), [(-7200, -7200), (3, -7197)])
+def test_a_shift_is_not_added_to_the_sensors_own_later_correction(database, corrected_s, expected_s):
+    store(database, window(1, boot_s=MAY_S))
+    amended(database, first="2024-04-30", shift="-2h")
+    store(database, status(MAY_S + 9000, boot_s=MAY_S + corrected_s))
+    assert [row.start_s - MAY_S for row in rows(database, schema.windows)] == [expected_s]
+
+
+@pytest.mark.parametrize(("sensor", "expected"), [("s2", "s2 Oak 2.0"), ("s9", "s9 s9 ")])
+def test_windows_given_to_a_sensor_that_has_sent_nothing_leave_the_old_site(
+    database, tmp_path, sensor, expected
+):
+    store(database, SETUP, day(2))
+    (tmp_path / "fleet.csv").write_text(FLEET)
+    with database.writing() as db:
+        amend(db, Request("s1", setup="a", new_sensor=sensor), read_fleet(tmp_path / "fleet.csv"), apply=True)
+    assert owls(database, tmp_path) == [f"{expected} 2024-05-02T00:00:00Z 2"]
 
 
 def test_a_new_replay_of_a_withdrawn_period_counts(database):

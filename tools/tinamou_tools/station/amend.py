@@ -25,6 +25,7 @@ from tinamou_tools.station.amendments import (
     position_of,
     read_amendments,
     reassigned_setup,
+    reported_boot_s,
 )
 from tinamou_tools.station.export.selection import find_name
 from tinamou_tools.station.set_aside import plain
@@ -66,7 +67,9 @@ def amend(db: Connection, request: Request, fleet: Fleet | None, apply: bool) ->
     amendment = _parse(request, name, zone)
     if amendment.new_sensor and not amendment.new_site:
         setup = sites.setups.get((amendment.new_sensor, sensors.get(amendment.new_sensor, "")))
-        amendment = replace(amendment, new_site=setup.site if setup else None)
+        row = fleet.active.get(amendment.new_sensor) if fleet else None
+        site = (setup and setup.site) or (row and row.site) or amendment.new_sensor
+        amendment = replace(amendment, new_site=site)
     candidates = db.execute(WITHOUT_BODY.where(*_candidates(amendment))).mappings()
     rows = [row for row in candidates if amendment.covers(row, _position(row))]
     if not rows:
@@ -75,6 +78,7 @@ def amend(db: Connection, request: Request, fleet: Fleet | None, apply: bool) ->
         amendment,
         number=(db.scalar(select(func.max(schema.amendments.c.number))) or 0) + 1,
         replay_boots=frozenset(row["boot"] for row in rows if row["clock"] == "file"),
+        reported_boots_s={row["boot"]: reported_boot_s(row) for row in rows if amendment.shift_s},
     )
     lines = [f"{_describe(amendment, zone)} This changes:", *_changes(amendment, rows, sites, zone)]
     known_sites = {name_key(row.site or "") for row in fleet.placements} if fleet else None
@@ -150,10 +154,10 @@ def _check_options(request: Request) -> None:
             "Give --withdraw alone, or some of --shift, --boot-start, --to-site and --to-sensor."
         )
     if not (request.first or request.last or request.stream or request.setup or request.boot):
-        raise UsageError("Choose the windows with --from, --to, --stream, --setup or --boot.")
+        raise UsageError("Choose the windows with --from, --to, --stream, --setup or --boot-id.")
     if request.boot_start and (not request.boot or request.shift or request.first or request.last):
         raise UsageError(
-            "--boot-start dates a whole boot. Give it with --boot, and with no period or --shift."
+            "--boot-start dates a whole boot. Give it with --boot-id, and with no period or --shift."
         )
     if request.new_sensor and not re.fullmatch(SENSOR_PATTERN, request.new_sensor.strip().lower()):
         raise UsageError("--to-sensor must be a sensor's name, in letters, digits, '-' and '_'.")

@@ -29,6 +29,7 @@ class Amendment(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     Of replayed windows it covers only `replay_boots`, the replays that existed when it was made, because a
     new replay is itself a correction. `boot_start_s` dates the windows of a boot whose clock was never set.
+    `reported_boots_s` is when each boot that it shifts had begun, by the sensor's word at that time.
     """
 
     number: int = 0
@@ -41,6 +42,7 @@ class Amendment(Struct, frozen=True, kw_only=True, omit_defaults=True):
     setup: str | None = None
     boot: str | None = None
     replay_boots: frozenset[str] | None = None
+    reported_boots_s: dict[str, int | None] = {}
     withdraw: bool = False
     shift_s: int = 0
     boot_start_s: int | None = None
@@ -75,9 +77,21 @@ class Amendment(Struct, frozen=True, kw_only=True, omit_defaults=True):
         start_s = position.start_s if self.boot_start_s is None else self.boot_start_s + row["uptime_s"]
         return Position(
             self.new_sensor or position.owner,
-            None if start_s is None else start_s + self.shift_s,
+            None if start_s is None else start_s + self._shift_still_due_s(row),
             self.number if self.reassigns else position.reassigned_by,
         )
+
+    def _shift_still_due_s(self, row: Mapping[Any, Any]) -> int:
+        """A sensor can correct its own clock later on, and its windows must not be corrected twice."""
+        then_s, now_s = self.reported_boots_s.get(row["boot"]), reported_boot_s(row)
+        corrected = then_s is not None and now_s is not None and abs(now_s - then_s) > abs(self.shift_s) / 2
+        return 0 if corrected else self.shift_s
+
+
+def reported_boot_s(row: Mapping[Any, Any]) -> int | None:
+    """When a live window's boot began, before any amendment."""
+    known = row["reported_s"] is not None and row["clock"] != "file"
+    return row["reported_s"] - row["uptime_s"] if known else None
 
 
 def position_of(row: Mapping[Any, Any], amendments: list[Amendment]) -> Position:

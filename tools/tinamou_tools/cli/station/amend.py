@@ -15,14 +15,14 @@ def _option(name: str, metavar: str | None, text: str) -> Any:
 def amend(
     sensor: Annotated[str | None, _option("--sensor", "NAME", "Whose windows to amend.")] = None,
     first: Annotated[
-        str | None, _option("--from", "TIME", "A day or a time, in the site's zone unless it has an offset.")
+        str | None, _option("--from", "DATE", "The first local day, or a time such as 2027-04-01T06:30.")
     ] = None,
     last: Annotated[
-        str | None, _option("--to", "TIME", "The last day, or the time before which they start.")
+        str | None, _option("--to", "DATE", "The last local day, or the time before which they start.")
     ] = None,
     stream: Annotated[str | None, _option("--stream", "ID", "Only those of this stream.")] = None,
     setup: Annotated[str | None, _option("--setup", "ID", "Only those of this setup.")] = None,
-    boot: Annotated[str | None, _option("--boot", "ID", "Only those of this boot.")] = None,
+    boot: Annotated[str | None, _option("--boot-id", "ID", "Only those of this boot.")] = None,
     withdraw: Annotated[bool, _option("--withdraw", None, "Leave them out of pages and exports.")] = False,
     shift: Annotated[str | None, _option("--shift", "LENGTH", "Move them, such as by +2h or -365d.")] = None,
     boot_start: Annotated[

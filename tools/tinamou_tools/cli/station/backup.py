@@ -45,9 +45,9 @@ def restore(
         str | None, typer.Option(metavar="NAME", help="Whom Mosquitto runs as.  [default: as before]")
     ] = None,
 ) -> None:
-    """Check a backup, and restore the parts that you give a place.
+    """Check a backup, or restore it.
 
-    It never overwrites anything.
+    It restores each part that you give a place, and never overwrites anything.
 
     \b
     Examples:

@@ -29,10 +29,11 @@ def export(
     database: DatabaseOption = DATABASE,
     fleet: FleetOption = None,
     first: Annotated[
-        Day, typer.Option("--from", formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="The first local day.")
+        Day,
+        typer.Option("--from", formats=["%Y-%m-%d"], metavar="DATE", help="The first local day: YYYY-MM-DD."),
     ] = None,
     last: Annotated[
-        Day, typer.Option("--to", formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="The last local day.")
+        Day, typer.Option("--to", formats=["%Y-%m-%d"], metavar="DATE", help="The last local day.")
     ] = None,
     sensor: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this. Repeatable.")] = None,
     names: Annotated[
