@@ -11,10 +11,11 @@ import sqlite3
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Table, create_engine, event, inspect, make_url, select, text
+from sqlalchemy import URL, Connection, Insert, Table, create_engine, event, inspect, make_url, select, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
@@ -138,17 +139,19 @@ def upgrade(db: Connection, revision: str = "head") -> None:
 
 def upsert(db: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
     """Rows replace those with the same primary key."""
-    if not rows:
-        return
-    insert = sqlite.insert(table) if db.dialect.name == "sqlite" else postgresql.insert(table)
+    if rows:
+        db.execute(_upsert_statement(table, db.dialect.name), rows)
+
+
+@cache
+def _upsert_statement(table: Table, dialect: str) -> Insert:
+    """Building one takes longer than running it."""
+    insert = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
     key = list(table.primary_key)
     others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
-    db.execute(
-        insert.on_conflict_do_update(index_elements=key, set_=others)
-        if others
-        else insert.on_conflict_do_nothing(),
-        rows,
-    )
+    if others:
+        return insert.on_conflict_do_update(index_elements=key, set_=others)
+    return insert.on_conflict_do_nothing()
 
 
 def read_facts(db: Connection) -> dict[str, int]:
