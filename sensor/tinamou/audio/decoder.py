@@ -5,8 +5,9 @@ PyAV is imported when the first file is opened, so a live sensor does not hold i
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
@@ -29,6 +30,8 @@ _RATES_HZ = range(100, 2_000_001)  # only a damaged header lies outside
 _LOUDEST = 2.0**32  # a float file may hold unscaled 32-bit integers; far more would overflow the spectrum
 _JITTER_S = 0.2  # the timestamps and stated lengths of lossy formats are out by up to a few frames
 _ROUNDING_S = 0.001
+_MAX_MP3_FRAME_BYTES = 2881
+_MP3_TAGS = (b"ID3", b"TAG", b"APETAGEX")
 
 
 class RecordingError(TinamouError):
@@ -61,6 +64,14 @@ class Block:
         return self.start_s + float(self.samples.shape[1]) / self.rate_hz
 
 
+@dataclass(frozen=True)
+class _Undecoded:
+    """Data that cannot be decoded: its first bytes, and how many it has."""
+
+    start: bytes = b""
+    size: int = 0
+
+
 class _File(io.BufferedReader):
     """Refuses a damaged file's impossible seek with -1, since PyAV would print an exception."""
 
@@ -72,18 +83,24 @@ class _File(io.BufferedReader):
 
 
 def read_header(path: Path) -> Header:
-    with _open(path) as (header, _, _):
+    with _open(path, packet_bytes=1024) as (header, _, _):
         return header
 
 
-def read_blocks(path: Path, channel: int = 1) -> Iterator[Block | Gap]:
-    """The whole file in order, with a gap wherever `channel` cannot be decoded. Channels count from 1."""
-    with _open(path) as (header, container, stream):
+def read_blocks(path: Path, channel: int = 1, from_s: float = 0) -> Iterator[Block | Gap]:
+    """The whole file in order, with a gap wherever `channel` cannot be decoded. Channels count from 1.
+
+    Sound before `from_s` may be passed over, and is then given as a gap.
+    """
+    with _open(path, packet_bytes=65_536) as (header, container, stream):
         if not 1 <= channel <= header.channels:
             raise RecordingError(
                 f"{path} has {header.channels} channel(s), so there is no channel {channel}."
             )
         has_sound = has_damage = False
+        if from_s > _JITTER_S and _seeks_exactly(header, stream):
+            container.seek(int(from_s * header.rate_hz), stream=stream)
+            has_sound = True  # nothing is known of the part that is passed over
         for item in _in_seconds(_frames(header, container, stream)):
             if isinstance(item, Block) and not _is_usable(item, channel):
                 item = Gap(item.start_s, item.end_s, "damaged")
@@ -96,13 +113,25 @@ def read_blocks(path: Path, channel: int = 1) -> Iterator[Block | Gap]:
         raise RecordingError(f"{path} holds no sound. Remove it, or copy it again.")
 
 
+def _seeks_exactly(header: Header, stream: "AudioStream") -> bool:
+    return (
+        header.exact
+        and stream.codec_context.name.startswith(("pcm_", "flac"))
+        and stream.time_base == Fraction(1, header.rate_hz)
+        and header.wav.held_bytes <= header.wav.stated_bytes
+    )
+
+
 def _is_usable(block: Block, channel: int) -> bool:
     return channel <= len(block.samples) and bool(np.abs(block.samples[channel - 1]).max() <= _LOUDEST)
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[tuple[Header, "InputContainer", "AudioStream"]]:
-    """Any failure to open or read, inside the block too, becomes a `RecordingError`."""
+def _open(path: Path, packet_bytes: int) -> Iterator[tuple[Header, "InputContainer", "AudioStream"]]:
+    """Any failure to open or read, inside the block too, becomes a `RecordingError`.
+
+    A WAV opens sooner with small packets, and is read faster with large ones.
+    """
     import av
 
     try:
@@ -112,9 +141,8 @@ def _open(path: Path) -> Iterator[tuple[Header, "InputContainer", "AudioStream"]
             source: object = file
             options = dict(_CONFINED)
             if wav.chunks:
-                # FFmpeg would otherwise spend most of its time searching plain samples for a hidden codec,
-                # and handing over small packets.
-                options |= {"max_probe_packets": "1", "max_size": "65536"}
+                # FFmpeg would otherwise spend most of its time searching plain samples for a hidden codec.
+                options |= {"max_probe_packets": "1", "max_size": str(packet_bytes)}
             if wav.held_bytes > wav.stated_bytes:
                 # If FFmpeg could seek, it would first search all the extra sound for more chunks.
                 source, options["ignore_length"] = SimpleNamespace(read=file.read), "1"
@@ -157,16 +185,21 @@ def _frames(
     origin_s = float((stream.start_time or 0) * (stream.time_base or 0))
     slack_s = _ROUNDING_S if stream.codec_context.name.startswith(("pcm_", "flac")) else _JITTER_S
     slack_s = max(slack_s, 2 * float(stream.time_base or 0))
-    at_s, failed = 0.0, False
+    is_mp3 = container.format.name == "mp3"
+    latest_s = np.inf if is_mp3 else header.length_s or np.inf
+    at_s, failed = 0.0, None
     for frame in _decode(container, stream):
-        if frame is None:
-            failed = True
+        if isinstance(frame, _Undecoded):
+            failed = frame if failed is None else replace(failed, size=failed.size + frame.size)
             continue
-        stamp_s = at_s if (time_s := frame.time) is None else time_s - origin_s
-        if stamp_s - at_s > (_ROUNDING_S if failed else slack_s) and stamp_s < (header.length_s or np.inf):
+        if is_mp3:
+            stamp_s = at_s + (_mp3_length_s(failed, stream) if failed and at_s else 0)
+        else:
+            stamp_s = at_s if (time_s := frame.time) is None else time_s - origin_s
+        if stamp_s - at_s > (_ROUNDING_S if failed else slack_s) and stamp_s < latest_s:
             yield Gap(at_s, stamp_s, "damaged")
             at_s = stamp_s
-        at_s, failed = at_s + frame.samples / frame.sample_rate, False
+        at_s, failed = at_s + frame.samples / frame.sample_rate, None
         yield frame
     if header.promised_s - at_s > slack_s:
         yield Gap(at_s, header.promised_s, "damaged" if failed and not header.wav.is_cut else "cut")
@@ -174,22 +207,30 @@ def _frames(
         yield Gap(at_s, at_s, "damaged")  # written as a stream, so nothing tells how much is lost
 
 
-def _decode(container: "InputContainer", stream: "AudioStream") -> Iterator["AudioFrame | None"]:
-    """None stands for data that cannot be decoded. The decoder goes on after it where it can."""
+def _mp3_length_s(data: _Undecoded, stream: "AudioStream") -> float:
+    """An MP3 has no timestamps, so its bit rate tells the length. A tag between joined files has none."""
+    return 0 if data.start.startswith(_MP3_TAGS) or not stream.bit_rate else 8 * data.size / stream.bit_rate
+
+
+def _decode(container: "InputContainer", stream: "AudioStream") -> Iterator["AudioFrame | _Undecoded"]:
+    """The decoder goes on after damage where it can."""
     import av
 
     codec = stream.codec_context
     codec.thread_count = 1
     if codec.name == "flac":  # many MP3 encoders write wrong checksums, so only FLAC's are believed
         codec.options = {"err_detect": "crccheck+explode"}
+    # FFmpeg hands over any junk in an MP3 together with the next frame, and would skip zeros without a word.
+    max_bytes = _MAX_MP3_FRAME_BYTES if container.format.name == "mp3" else np.inf
     try:
         for packet in container.demux(stream):
-            try:
-                yield from codec.decode(packet)
-            except av.FFmpegError:
-                yield None
+            if packet.size <= max_bytes:
+                with suppress(av.FFmpegError):
+                    yield from codec.decode(packet)
+                    continue
+            yield _Undecoded(bytes(packet)[:8], packet.size)
     except av.FFmpegError:
-        yield None
+        yield _Undecoded()
 
 
 def _in_seconds(frames: Iterator["AudioFrame | Gap"]) -> Iterator[Block | Gap]:

@@ -15,6 +15,7 @@ _WAMD_TIME_EXPANSION = 0x0F
 _ROUNDING_S = 1e-6
 _PADDING_S = 0.05
 _SPANS_NAMED = 3
+_WITHOUT_TIMESTAMPS = frozenset({".mp3", ".mp2", ".aac", ".amr"})
 
 CAUSES: dict[GapReason, str] = {
     "flat": "the signal is flat",
@@ -110,5 +111,7 @@ def describe_gaps(path: Path, gaps: Sequence[Gap]) -> list[str]:
             spans += f" and {len(alike) - _SPANS_NAMED} more, {total_s:.1f} s in all"
         other = next((gap.other_channel for gap in alike if gap.other_channel), None)
         advice = f" There is sound on channel {other}." if other else ""
+        if reason == "damaged" and path.suffix.lower() in _WITHOUT_TIMESTAMPS:
+            advice = " This format has no timestamps, so later times are estimates."
         lines.append(f"{path} was not listened to from {spans}: {cause}.{advice}")
     return lines

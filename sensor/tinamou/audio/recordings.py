@@ -111,15 +111,20 @@ def read_segments(path: Path, channel: int = 1) -> Iterator[Segment]:
 
 
 def read_excerpt(path: Path, channel: int, start_s: float, length_s: float) -> tuple[Floats, int]:
-    """Part of one channel at the file's own rate, and that rate. It is short where the file has less."""
-    rate_hz, parts = read_header(path).rate_hz, [np.zeros(0, np.float32)]
-    for block in read_blocks(path, channel):
+    """Part of one channel at the file's own rate, and that rate. It is short where the file has less.
+
+    A damaged stretch is silence, so that the sound after it keeps its place.
+    """
+    header, samples = read_header(path), np.zeros(0, np.float32)
+    rate_hz = header.rate_hz
+    for block in read_blocks(path, channel, from_s=min(start_s, header.length_s) - 1):
         if block.start_s >= start_s + length_s:
             break
         if isinstance(block, Block) and block.end_s > start_s:
             first, last = (round((at_s - block.start_s) * rate_hz) for at_s in (start_s, start_s + length_s))
-            parts.append(block.samples[channel - 1, max(0, first) : last])
-    return np.concatenate(parts), rate_hz
+            silence = np.zeros(max(0, -first - len(samples)), np.float32)
+            samples = np.concatenate([samples, silence, block.samples[channel - 1, max(0, first) : last]])
+    return samples, rate_hz
 
 
 class Segmenter:

@@ -255,3 +255,21 @@ def test_samples_of_a_kind_that_cannot_be_read_are_refused_by_name(tmp_path):
 def test_a_live_sensor_does_not_load_the_decoder():
     script = "import sys, tinamou.cli, tinamou.daemon, tinamou.check; sys.exit('av' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize("junk", [bytes, np.random.default_rng(0).bytes], ids=["zeros", "noise"])
+def test_sound_after_overwritten_bytes_in_an_mp3_keeps_its_time(tmp_path, junk):
+    path = write(tmp_path / "a.mp3", 20, 44_100, bitrate_mode="CONSTANT", compression_level=0.5)
+    content, at, size = path.read_bytes(), path.stat().st_size // 2, path.stat().st_size // 5
+    path.write_bytes(content[:at] + junk(size) + content[at + size :])
+    listened_s, gaps = account(path)
+    assert (listened_s, gaps[0][0], gaps[-1][1]) == pytest.approx((16, 10, 14), abs=0.2)
+    assert recorded_s(path) == pytest.approx(20, abs=0.1)
+    assert "later times are estimates" in describe_gaps(path, [Gap(*gap) for gap in gaps])[0]
+
+
+def test_a_tag_between_joined_mp3s_is_no_damage_and_takes_no_time(tmp_path):
+    path = write(tmp_path / "a.mp3", 5, 44_100)
+    tag = b"ID3\4\0\0\0\2\0\0" + np.random.default_rng(0).bytes(32_768)
+    path.write_bytes(path.read_bytes() + tag + path.read_bytes())
+    assert account(path) == (pytest.approx(10, abs=0.2), [])

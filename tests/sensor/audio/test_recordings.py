@@ -9,6 +9,7 @@ import soxr
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tinamou.audio.decoder import Block, read_blocks
 from tinamou.audio.recordings import RecordingError, duration_s, find_recordings, read_excerpt, read_segments
 from tinamou.audio.segments import RATE_HZ, SEGMENT_SAMPLES, Cutter
 from tinamou.errors import UsageError
@@ -218,3 +219,27 @@ def test_blocks_of_any_size_are_cut_without_loss(sizes):
     whole = [one for block in np.split(samples, np.cumsum(sizes, dtype=int)) for one in cutter.add(block)]
     assert all(len(one) == SEGMENT_SAMPLES for one in whole)
     assert np.array_equal(np.concatenate([*whole, cutter.flush()]), samples)
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.aiff", "a.ogg"])
+@pytest.mark.parametrize("start_s", [0.5, 17.25, 28, 40])
+def test_an_excerpt_from_anywhere_has_the_samples_of_that_place(tmp_path, name, start_s):
+    soundfile.write(path := tmp_path / name, np.random.default_rng(0).normal(0, 0.1, 240_000), 8000)
+    expected = soundfile.read(path)[0][round(start_s * 8000) :][:40_000]
+    np.testing.assert_allclose(read_excerpt(path, 1, start_s, 5)[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac"])
+def test_a_late_start_does_not_decode_all_that_lies_before_it(tmp_path, name):
+    soundfile.write(path := tmp_path / name, tone(100, 8000), 8000)
+    first = next(item for item in read_blocks(path, from_s=90) if isinstance(item, Block))
+    assert 80 < first.start_s <= 90
+
+
+def test_sound_after_damage_keeps_its_place_in_an_excerpt(tmp_path):
+    samples = tone(5, 8000, hz=333)
+    soundfile.write(
+        path := tmp_path / "a.wav", np.where(np.arange(40_000) == 20_000, np.nan, samples), 8000, "FLOAT"
+    )
+    samples[16_000:24_000] = 0
+    np.testing.assert_allclose(read_excerpt(path, 1, 1, 3)[0], samples[8000:32_000], atol=1e-6)

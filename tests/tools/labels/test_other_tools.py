@@ -213,3 +213,19 @@ def test_clips_that_birdnet_filed_count_only_after_its_review(folder):
     root = folder([f"{name}.wav" for name in names])
     assert labels(load_dataset([root])) == {"0.900_2_x_6.0s_9.0s": ["owl"], "0.300_3_x_0.0s_3.0s": []}
     assert len(load_dataset([root], LabelOptions(trust_candidates=True)).recordings) == 3
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        "Strix aluco, Tawny\nOwl\t0.9",
+        "Strix aluco,\nTawny\nOwl\t1.0",
+        "Strix aluco, Tawny Owl\n\t0.9",
+        "Strix\naluco 90%",
+        "Strix aluco\n90%",
+    ],
+)
+def test_a_line_break_in_a_scored_audacity_label_leaves_it_a_guess(tmp_path, label):
+    (path := tmp_path / "a.txt").write_text(f"0\t3\t{label}\n")
+    [row] = read_table(path, None).rows
+    assert (row.says, row.event.label) == (Says.CANDIDATE, "Strix aluco")

@@ -12,6 +12,7 @@ from tinamou_tools.labels.table import BIRDNET_IN_NAME, UNREVIEWED_MARK, WHOLE_R
 _NUMBER = r'"?(-?\d[\d.,:]*(?:[eE][-+]?\d+)?)"?'
 _GAP = r"[;\s]+"
 _LINE = re.compile(rf'(?:"?(\\)"?|{_NUMBER}){_GAP}{_NUMBER}(?:{_GAP}(.*))?')
+_TIME_FIRST = re.compile(rf"{_NUMBER}\t|.*\t.*\t")
 _GROUPED = re.compile(r"\d{1,3}( \d{3})+([.,]\d+)?")
 # BirdNET-Analyzer and `analyze` put the score after a further tab. Chirpity ends the label with a percentage.
 _SCORED = re.compile(
@@ -25,8 +26,7 @@ _AT = Columns(start=0, end=1, low=2, high=3, label=4, review=5, score=6)
 
 def read_audacity(path: Path, text: str) -> Table | None:
     """None if the text is something else."""
-    lines = [(number, _trim(line)) for number, line in enumerate(text.split("\n"), 1)]
-    matches = [(number, line, _LINE.fullmatch(line)) for number, line in lines if line.strip()]
+    matches = [(number, line, _LINE.fullmatch(line)) for number, line in _lines(text)]
     if 2 * sum(bool(match) for *_, match in matches) < len(matches):
         return None
     birdnet = BIRDNET_IN_NAME in path.name.lower()
@@ -47,6 +47,27 @@ def read_audacity(path: Path, text: str) -> Table | None:
     at = replace(_AT, score=None) if birdnet and not any(sheet.cells(_AT.score)) else _AT
     table = read_rows(sheet, at, guesses=birdnet or any(sheet.cells(_AT.score, _AT.review)))
     return replace(table, format="BirdNET-Analyzer" if birdnet else "Audacity")
+
+
+def _lines(text: str) -> list[tuple[int, str]]:
+    """The lines that hold something, with their numbers.
+
+    A line break inside a label must not part it from its score, which is what marks it as a guess.
+    """
+    lines: list[tuple[int, str]] = []
+    unscored = None  # the place of the last line of times, while it has no score
+    for number, line in enumerate(map(_trim, text.split("\n")), 1):
+        if match := _LINE.fullmatch(line):
+            unscored = len(lines) if match[2] and not _SCORED.fullmatch((match[4] or "")[:1000]) else None
+        elif unscored is not None and _SCORED.fullmatch(f" {line[:1000]}") and not _TIME_FIRST.match(line):
+            whole = " ".join([*(part for _, part in lines[unscored:]), line])
+            lines[unscored:], unscored = [(lines[unscored][0], whole)], None
+            continue
+        elif "\t" in line or line[:1].isdigit():
+            unscored = None
+        if line:
+            lines.append((number, line))
+    return lines
 
 
 def _trim(line: str) -> str:
