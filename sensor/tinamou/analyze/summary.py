@@ -13,7 +13,7 @@ MOST_CLASSES_SHOWN = 100
 
 def describe_model(manifest: Manifest) -> str:
     region = f" for {manifest.region.name}" if manifest.region else ""
-    makers = f" Made by {manifest.makers.rstrip('.')}." if manifest.makers else ""
+    makers = f" Credit: {manifest.makers.rstrip('.')}." if manifest.makers else ""
     return f"Model: {manifest.name}, with {len(manifest.classes)} class(es){region}.{makers}"
 
 

@@ -9,7 +9,7 @@ app = new_app(
     \b
     Examples:
       tinamou check --config tinamou.yaml
-      tinamou analyze dawn.wav
+      tinamou analyze dawn.wav --model birdnet
     """
 )
 app.add_typer(sensor.app)

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+from msgspec.structs import replace
 
 from rigs.commands import tinamou
 from rigs.recorders import encode, triggered_samples
 from rigs.whistles import HIGH_HZ, LOW_HZ, STEP_S, recording, sound, whistle_bundle
+from tinamou.analyze.summary import describe_model
 
 OUT, NOT_LISTENED = Path("out.csv"), Path("out.csv.not-listened.csv")
 
@@ -119,3 +121,8 @@ def test_two_start_times_are_named_and_neither_is_given(analyze, model, capsys):
     assert (cells(OUT, "time"), "two start times" in capsys.readouterr().err) == ([("",)], True)
     tinamou("analyze", path, "--model", model, "--output", OUT, "--time-from", "name", "--timezone", "UTC")
     assert cells(OUT, "time") == [("2024-05-01T06:00:10+00:00",)]
+
+
+def test_the_makers_are_credited_in_their_own_words(tmp_path):
+    manifest = replace(whistle_bundle(tmp_path / "pond").manifest, makers="Pond 2 is by Ann")
+    assert describe_model(manifest).endswith(". Credit: Pond 2 is by Ann.")
