@@ -118,6 +118,19 @@ def test_windows_given_to_a_sensor_that_has_sent_nothing_leave_the_old_site(
     assert owls(database, tmp_path) == [f"{expected} 2024-05-02T00:00:00Z 2"]
 
 
+def test_a_placement_with_no_end_gives_way_when_the_card_names_another_site(database, tmp_path):
+    store(database, SETUP, day(1))
+    amended(database, first="2024-05-01", new_site="Oak")
+    store(database, replace(SETUP, id="b"), day(2, setup="b"), setup(id="c", site="Elm"), day(3, setup="c"))
+    assert [line.split()[1] for line in owls(database, tmp_path)] == ["Oak", "Oak", "Elm"]
+
+
+def test_a_move_onto_other_windows_says_so(database):
+    store(database, SETUP, *map(day, (1, 2, 3)))
+    assert "other window" not in amended(database, first="2024-05-02", shift="+1d")
+    assert "1 other window(s) of s1" in amended(database, first="2024-05-02", shift="-2d")
+
+
 def test_a_new_replay_of_a_withdrawn_period_counts(database):
     store(database, SETUP, day(2, clock="file"))
     amended(database, **SECOND_DAY, withdraw=True)

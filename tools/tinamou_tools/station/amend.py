@@ -79,8 +79,14 @@ def amend(db: Connection, request: Request, fleet: Fleet | None, apply: bool) ->
         number=(db.scalar(select(func.max(schema.amendments.c.number))) or 0) + 1,
         replay_boots=frozenset(row["boot"] for row in rows if row["clock"] == "file"),
         reported_boots_s={row["boot"]: reported_boot_s(row) for row in rows if amendment.shift_s},
+        old_sites=_old_sites(amendment, rows, sites),
     )
     lines = [f"{_describe(amendment, zone)} This changes:", *_changes(amendment, rows, sites, zone)]
+    if count := _count_in_the_way(db, amendment, rows):
+        lines.append(
+            f"{count:,} other window(s) of {amendment.new_sensor or name} start in the period that these "
+            "would cover. Where two overlap, one may be left out of pages and exports."
+        )
     known_sites = {name_key(row.site or "") for row in fleet.placements} if fleet else None
     if amendment.new_site and known_sites is not None and name_key(amendment.new_site) not in known_sites:
         lines.append(
@@ -229,6 +235,27 @@ def _candidates(amendment: Amendment) -> list[ColumnElement[bool]]:
 
 def _position(row: RowMapping) -> Position:
     return Position(row["owner"], row["start_s"], row["reassigned_by"])
+
+
+def _old_sites(
+    amendment: Amendment, rows: Sequence[RowMapping], sites: Sites
+) -> frozenset[str | None] | None:
+    """A placement with no end must not outlast the sensor's next move, which its card will tell of."""
+    keys = {(amendment.sensor, reassigned_setup(row["setup"], row["reassigned_by"])) for row in rows}
+    if not amendment.new_site or amendment.to_s is not None or not keys <= sites.setups.keys():
+        return None
+    return frozenset(sites.setups[key].site for key in keys)
+
+
+def _count_in_the_way(db: Connection, amendment: Amendment, rows: Sequence[RowMapping]) -> int:
+    """The windows that stay as they are, at the sensor and in the period to which `rows` would move."""
+    after = [amendment.apply(row, _position(row)).start_s for row in rows]
+    starts_s = [start_s for start_s in after if start_s is not None]
+    if not starts_s or not (amendment.shift_s or amendment.boot_start_s or amendment.new_sensor):
+        return 0
+    own = _windows.c.owner == (amendment.new_sensor or amendment.sensor)
+    there = db.execute(WITHOUT_BODY.where(own, _windows.c.start_s.between(min(starts_s), max(starts_s))))
+    return sum(not amendment.covers(row, _position(row)) for row in there.mappings())
 
 
 def _changes(amendment: Amendment, rows: Sequence[RowMapping], sites: Sites, zone: tzinfo) -> list[str]:

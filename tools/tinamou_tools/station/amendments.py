@@ -30,6 +30,7 @@ class Amendment(Struct, frozen=True, kw_only=True, omit_defaults=True):
     Of replayed windows it covers only `replay_boots`, the replays that existed when it was made, because a
     new replay is itself a correction. `boot_start_s` dates the windows of a boot whose clock was never set.
     `reported_boots_s` is when each boot that it shifts had begun, by the sensor's word at that time.
+    With `old_sites`, only a setup that names one of those is placed at `new_site`.
     """
 
     number: int = 0
@@ -48,6 +49,7 @@ class Amendment(Struct, frozen=True, kw_only=True, omit_defaults=True):
     boot_start_s: int | None = None
     new_sensor: str | None = None
     new_site: str | None = None
+    old_sites: frozenset[str | None] | None = None
 
     @property
     def reassigns(self) -> bool:

@@ -28,12 +28,13 @@ def read_setups(
     setups = stored_setups(db, names, damaged)
     for amendment in reassignments:
         for setup in [one for one in setups.values() if one.sensor == amendment.sensor]:
+            placed = amendment.old_sites is None or setup.site in amendment.old_sites
             moved = replace(
                 setup,
                 sensor=amendment.new_sensor or setup.sensor,
                 id=reassigned_setup(setup.id.partition("-")[0], amendment.number),
                 deployment=reassigned_setup(setup.deployment.partition("-")[0], amendment.number),
-                site=amendment.new_site or setup.site,
+                site=(placed and amendment.new_site) or setup.site,
             )
             setups[moved.sensor, moved.id] = moved
     return setups

@@ -78,7 +78,8 @@ def _notes(selection: Selection, layout: Layout) -> list[str]:
             f"{count} replayed window(s) overlap better ones. The seconds that they share count once."
         )
     if count := counts["overlapping live"]:
-        notes.append(f"Left out {count} window(s) in which a restored sensor told of the same time again.")
+        moved = ", or that an amendment moved onto others" if selection.amendments else ""
+        notes.append(f"Left out {count} window(s) in which a restored sensor repeated itself{moved}.")
     if count := counts["second board"]:
         fate = "They have a site of their own" if layout.format == "csv" else "They are left out"
         notes.append(
