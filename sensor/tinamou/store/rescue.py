@@ -57,10 +57,10 @@ def rescue(path: Path, target: Store, room_bytes: int, with_history: bool) -> Re
                     set_fact(target.db, "exported", new_id)
             if count % _PER_COMMIT == 0:
                 target.commit()
-        head = None
+        heads = []
         with suppress(*UNREADABLE):
-            head = source.leftover()
-        if head:
+            heads = source.leftovers()
+        for head in heads:
             target.add_lone_window(head)
             target.rescued_head = head
         held = _row(db, "SELECT count(*) FROM outbox WHERE id > ?", 0)

@@ -62,22 +62,32 @@ class Store:
         # Changes whenever windows that a reader has passed may be waiting again.
         self.generation = object()
 
-    def leftover(self) -> Draft | None:
-        """The open window as far as it was saved, ended there. A damaged minute counts as missed."""
-        draft, entries = None, list[Entry]()
+    def leftovers(self) -> list[Draft]:
+        """The open window as far as it was saved, ended there.
+
+        A damaged minute counts as 'stopped' and begins another window, because a station takes such time to
+        lie at a window's start when it compares windows that overlap.
+        """
+        drafts: list[Draft] = []
         for setup_id, body in self.db.execute("SELECT setup, body FROM open ORDER BY id").fetchall():
             piece = read_row(self.db, body, _Piece, "a minute of the open window")
-            if piece and (setup := self.setup(setup_id)):
-                from_s, to_s = entries[-1].end_s if entries else piece.start_s, piece.entries[0].start_s
-                if to_s - from_s > SEGMENT_S + 1:  # the window before may hold up to one segment of this one
-                    entries.append(Missed(from_s, to_s, "stopped"))
-                entries += piece.entries
-                draft = Draft(setup, piece.epoch, piece.start_s, piece.end_s, tuple(entries))
-        return next(iter(draft.cut_short()), None) if draft else None
+            if not piece or not (setup := self.setup(setup_id)):
+                continue
+            draft = drafts.pop() if drafts else Draft(setup, piece.epoch, piece.start_s, piece.end_s)
+            from_s = draft.entries[-1].end_s if draft.entries else draft.start_s
+            to_s = piece.entries[0].start_s
+            if to_s - from_s > SEGMENT_S + 1:  # the window before may hold up to one segment of this one
+                drafts += draft.cut_short()
+                start_s = drafts[-1].end_s if drafts else draft.start_s
+                draft = replace(draft, start_s=start_s, entries=(Missed(from_s, to_s, "stopped"),))
+            drafts.append(
+                replace(draft, setup=setup, epoch=piece.epoch, entries=draft.entries + piece.entries)
+            )
+        return drafts[:-1] + drafts[-1].cut_short() if drafts else []
 
     def close_leftover(self) -> None:
-        """Make a window of what a killed run left open."""
-        if draft := self.leftover():
+        """Make windows of what a killed run left open."""
+        for draft in self.leftovers():
             self.add_lone_window(draft)
         self.drop_leftover()
 

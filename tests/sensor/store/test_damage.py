@@ -161,16 +161,17 @@ def test_any_other_bad_row_is_named_and_costs_no_window(tmp_path, path, windows,
     assert not list(sensor.state.glob("damaged-*"))
 
 
-@pytest.mark.parametrize("minute", [1, 2])
-def test_a_bad_minute_of_the_open_window_counts_as_missed(tmp_path, minute):
+@pytest.mark.parametrize(
+    ("minute", "expected"),
+    [(1, [(0, 180, 120, {"stopped": 60})]), (2, [(0, 60, 60, {}), (60, 120, 60, {"stopped": 60})])],
+)
+def test_a_bad_minute_of_the_open_window_counts_as_missed(tmp_path, minute, expected):
     sensor = Simulation(tmp_path)
     sensor.hear(18)
     sensor.kill()
     flip_a_bit(sensor.state / keeper.FILE, "open", f"id = {minute}")
     with restart(tmp_path) as sensor:
-        assert [(w.length_s, w.listened_s, w.missed_s) for w in deliver(sensor)] == [
-            (180, 120, {"stopped": 60})
-        ]
+        assert [(w.uptime_s, w.length_s, w.listened_s, w.missed_s) for w in deliver(sensor)] == expected
         assert "a minute of the open window" in sensor.problems()
 
 

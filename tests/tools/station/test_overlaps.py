@@ -1,11 +1,13 @@
 """Restored sensors, clones and replays: each second counts once."""
 
+import shutil
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from rigs.simulation import NEW_YEAR_S
+from rigs.simulation import NEW_YEAR_S, FakeClock, Simulation, deliver
 from rigs.station import (
     detections_by_hour,
     effort_s,
@@ -69,6 +71,19 @@ def test_a_sensor_restored_within_its_boot_counts_each_second_once(database, tmp
     assert lines == ["300 0", "0 100", "300 0", "100 0", "100 0"]
     assert "Left out 1 window(s) in which a restored sensor" in notes
     assert faults(database) == {"s1": []}
+
+
+def test_a_copy_of_a_minute_counts_once_beside_a_window_whose_next_minute_was_damaged(database, tmp_path):
+    sensor = Simulation(tmp_path / "card")
+    sensor.hear(6)
+    shutil.copytree(tmp_path / "card", tmp_path / "copy")
+    sensor.hear(12)
+    sensor.keeper.use(lambda own: own.db.executescript("UPDATE open SET body = x'00' WHERE id = 2"))
+    sensor.kill()
+    for name in "card", "copy":
+        with Simulation(tmp_path / name, clock=FakeClock("b2", NEW_YEAR_S + 600)) as sensor:
+            store(database, *deliver(sensor))
+    assert effort_s(database, sensor.names[0]) == 120
 
 
 def test_stopped_time_in_a_window_that_listened_hides_nothing(database):
