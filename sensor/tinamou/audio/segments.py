@@ -1,5 +1,6 @@
 """The unit of listening: 10 s of mono sound at 48 kHz."""
 
+import mmap
 from dataclasses import dataclass
 from typing import Literal
 
@@ -84,7 +85,7 @@ class Cutter:
     """Cuts a stream of blocks of any size into whole segments."""
 
     def __init__(self) -> None:
-        self._samples: Floats = np.empty(SEGMENT_SAMPLES, np.float32)
+        self._samples: Floats = _empty_segment()
         self.held = 0
 
     def add(self, block: Floats) -> list[Floats]:
@@ -101,5 +102,10 @@ class Cutter:
     def flush(self) -> Floats:
         """Give up what is held, which may be nothing."""
         samples = self._samples[: self.held]
-        self._samples, self.held = np.empty(SEGMENT_SAMPLES, np.float32), 0
+        self._samples, self.held = _empty_segment(), 0
         return samples
+
+
+def _empty_segment() -> Floats:
+    """A mapping goes back to the system when it is freed. On the heap, segments leave 3 MB of holes."""
+    return np.frombuffer(mmap.mmap(-1, 4 * SEGMENT_SAMPLES, access=mmap.ACCESS_COPY), np.float32)
