@@ -40,7 +40,7 @@ def test_the_table_sets_a_folded_birdnet_against_the_stock_one():
     folded = Result("folded", 0, 60, 0, 60, (50, 70), 167, 50, 110, [])
     stock = Result("stock", 0, 180, 0, 180, (170, 190), 55.6, 150, 200, [])
     assert as_table([folded, stock]).splitlines()[-3:] == [
-        "folded: its network alone, with no overlap, takes 50.00 ms.",
+        "",
         "stock: its network alone, with no overlap, takes 150.00 ms.",
         "  That is 2.5 times what folded takes end to end.",
     ]

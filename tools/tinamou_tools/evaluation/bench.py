@@ -32,7 +32,6 @@ class Result:
     """Times are milliseconds of processor time for one segment.
 
     `no_overlap_ms` is for a waveform bundle: its network alone, on windows laid end to end (3.33 of 3 s).
-    That of the stock BirdNET is the baseline.
     """
 
     name: str
@@ -135,10 +134,11 @@ def as_table(results: Sequence[Result]) -> str:
 
 
 def _notes(one: Result, results: Sequence[Result]) -> Iterator[str]:
-    if one.no_overlap_ms:
+    # The baseline is the dearest waveform bundle, which is the stock BirdNET where that is among them.
+    if one.no_overlap_ms and one is max(results, key=lambda result: result.no_overlap_ms or 0):
         yield f"{one.name}: its network alone, with no overlap, takes {one.no_overlap_ms:.2f} ms."
         for other in results:
-            if not other.no_overlap_ms or other.end_to_end_ms < one.no_overlap_ms:
+            if other is not one:
                 ratio = one.no_overlap_ms / other.end_to_end_ms
                 yield f"  That is {ratio:.1f} times what {other.name} takes end to end."
     if one.outside_xnnpack:
