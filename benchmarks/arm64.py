@@ -17,8 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tinamou.audio.recordings import find_recordings
 from tinamou.model.bundle import load_bundle
+from tinamou.recordings.files import find_recordings
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 SCRIPT = REPOSITORY / "tests/rigs/score_sounds.py"

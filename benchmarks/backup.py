@@ -19,7 +19,7 @@ from rigs.commands import TOOLS
 from rigs.postgres import Postgres
 from rigs.simulation import NEW_YEAR_S
 from rigs.station import store, woodland
-from tinamou_tools.station.database import Database
+from tinamou_tools.station.database.connection import Database
 
 
 def measure(title, *arguments):

@@ -23,13 +23,13 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from rigs.birdnet import birdnet_model
 from rigs.commands import TINAMOU
 from rigs.mosquitto import Mosquitto
-from tinamou.audio.recordings import read_segments
 from tinamou.audio.segments import RATE_HZ, SEGMENT_S
 from tinamou.model.classifier import Ensemble, run_network
 from tinamou.model.network import Network
-from tinamou_tools.bundles.birdnet import import_birdnet
-from tinamou_tools.bundles.fold import FRONT_END, fold_birdnet
-from tinamou_tools.bundles.places import Site
+from tinamou.recordings.files import read_segments
+from tinamou_tools.bundles.birdnet.fold import FRONT_END, fold_birdnet
+from tinamou_tools.bundles.birdnet.importing import import_birdnet
+from tinamou_tools.bundles.birdnet.places import Site
 from tinamou_tools.evaluation.bench import processor_name
 from tinamou_tools.evaluation.metrics import RESAMPLES, summarise
 from tinamou_tools.evaluation.scoring import score_recordings

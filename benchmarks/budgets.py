@@ -25,13 +25,13 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from rigs.birdnet import birdnet_model
 from rigs.mosquitto import Certificates, Mosquitto, wait_until
 from rigs.simulation import PaperBroker, Simulation
-from tinamou.audio.recordings import find_recordings, read_segments
-from tinamou.audio.start_time import time_in_name
 from tinamou.model.classifier import load_ensemble
+from tinamou.recordings.files import find_recordings, read_segments
+from tinamou.recordings.start_time import time_in_name
 from tinamou.report.batch import decode_batch
 from tinamou.report.messages import encode
-from tinamou_tools.bundles.birdnet import import_birdnet
-from tinamou_tools.bundles.places import Site
+from tinamou_tools.bundles.birdnet.importing import import_birdnet
+from tinamou_tools.bundles.birdnet.places import Site
 
 JURA = Site(46.55, 6.08)
 HEADER_BYTES = 52  # IPv4, and TCP with timestamps

@@ -15,9 +15,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from tinamou.audio.segments import SEGMENT_SAMPLES, Segment
+from tinamou.clips.saver import ClipSaver, ClipSettings
 from tinamou.model.bundle import ModelClass, load_bundle
-from tinamou.report.windows import Epoch
-from tinamou.store.clips import Clips, ClipSettings
+from tinamou.report.windows import TimeOrigin
 
 CLASSES, PRESENT, DAY_SEGMENTS = 1200, 300, 8640
 chance = np.random.default_rng(0)
@@ -25,11 +25,11 @@ noise = chance.normal(0, 0.01, SEGMENT_SAMPLES // 100).astype(np.float32)
 classes = tuple(ModelClass(name=f"Bird {number}", output=number) for number in range(CLASSES))
 manifest = replace(load_bundle("europe20").manifest, classes=classes)
 shares = 1 / np.arange(1, PRESENT + 1)
-epoch, detected = Epoch("b0000001", 1_798_761_600, "synced"), set()
+origin, detected = TimeOrigin("b0000001", 1_798_761_600, "synced"), set()
 
 with tempfile.TemporaryDirectory() as name:
     folder, settings = Path(name), ClipSettings(enabled=True, quota_mb=5)
-    clips = Clips(settings, folder, [manifest], [0.5] * CLASSES, lambda: 0, lambda _: False)
+    clips = ClipSaver(settings, folder, [manifest], [0.5] * CLASSES, lambda: 0, lambda _: False)
     print("day  cpu_ms_a_segment  clips_written  clips_held  species_detected  with_a_best_clip")
     for day in range(3):
         written, began_s = 0, time.process_time()
@@ -37,7 +37,7 @@ with tempfile.TemporaryDirectory() as name:
             scores = np.full(CLASSES, 0.001, np.float32)
             scores[chance.choice(PRESENT, 3, p=shares / shares.sum())] = 0.05 + 0.95 * chance.random(3) ** 4
             detected.update(np.flatnonzero(scores >= 0.5).tolist())
-            written += clips.offer(Segment(10 * index, noise), scores, epoch)
+            written += clips.offer(Segment(10 * index, noise), scores, origin)
         cpu_ms = 1000 * (time.process_time() - began_s) / DAY_SEGMENTS
         inodes = {path.stat().st_ino for path in folder.rglob("*.flac")}
         with_best = len({path.parent for path in folder.rglob("best/*.flac")})

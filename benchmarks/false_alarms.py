@@ -14,10 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tinamou.audio.decoder import read_header
-from tinamou.audio.recordings import read_segments
 from tinamou.audio.segments import RATE_HZ
 from tinamou.model.classifier import load_ensemble
+from tinamou.recordings.decoder import read_header
+from tinamou.recordings.files import read_segments
 from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.labels.options import GroupBy, LabelOptions
 

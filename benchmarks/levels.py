@@ -11,8 +11,8 @@ import timeit
 from pathlib import Path
 
 from tinamou.audio.levels import measure
-from tinamou.audio.recordings import find_recordings, read_segments
 from tinamou.model.timing import noise_segment
+from tinamou.recordings.files import find_recordings, read_segments
 
 SOURCES = (
     "nips4b/train",

@@ -9,7 +9,7 @@ from pathlib import Path
 from tinamou.model.bundle import ModelClass, Pooling
 from tinamou.model.frontends import Mel
 from tinamou.model.timing import noise_segment
-from tinamou_tools.packing import write_bundle
+from tinamou_tools.bundles.packing import write_bundle
 from tinamou_tools.training.architectures import build
 from tinamou_tools.training.conversion import to_tflite
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 import soundfile
 
-from tinamou.audio.listening import read_timeline
-from tinamou.audio.recordings import find_recordings
+from tinamou.recordings.files import find_recordings
+from tinamou.recordings.true_time import read_timeline
 
 
 def cost_ms(paths):

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tinamou.audio.recordings import find_recordings, read_segments
 from tinamou.audio.segments import SEGMENT_SAMPLES
-from tinamou.store.speech import SpeechDetector
+from tinamou.clips.speech import SpeechDetector
+from tinamou.recordings.files import find_recordings, read_segments
 
 
 def first_segment(path):

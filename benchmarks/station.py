@@ -33,9 +33,9 @@ from rigs.station import rainforest, rows, status, store, total, woodland
 from rigs.station_storm import storm
 from tinamou.report.messages import encode
 from tinamou_tools.fleet import read_fleet
-from tinamou_tools.station import schema
-from tinamou_tools.station.broker import Plan, write_setup
-from tinamou_tools.station.database import Database
+from tinamou_tools.station.access.broker import Plan, write_setup
+from tinamou_tools.station.database import schema
+from tinamou_tools.station.database.connection import Database
 from tinamou_tools.station.export.run import Layout, export
 from tinamou_tools.station.export.selection import Wishes
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from rigs.browser import DESKTOP, PHONE, chromium, serving
 from rigs.station import status, store, woodland
-from tinamou_tools.station.database import Database
+from tinamou_tools.station.database.connection import Database
 
 SITES = (
     "Holm oak ridge",

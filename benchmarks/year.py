@@ -17,18 +17,18 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from rigs.simulation import PaperBroker, Simulation, TokenSegment
 from tinamou import worker
 from tinamou.audio.levels import Levels
-from tinamou.vitals import live_epoch
+from tinamou.vitals import live_origin
 
 worker.measure = lambda samples: Levels(-50, 0, flat=False, saturated=False, wind=False)  # there is no sound
 cap_mb = int(sys.argv[1]) if sys.argv[1:] else 1000
 with tempfile.TemporaryDirectory() as name, Simulation(Path(name), f"store_mb: {cap_mb}") as sensor:
     sensor.skip_syncing()
-    epoch = live_epoch(sensor.clock)
+    origin = live_origin(sensor.clock)
     broker, delivered, most_mb = PaperBroker(sensor), 0, 0.0
     print("day  memory_mb  most_disk_mb  delivered  given_up")
     for day in range(1, 421):
         for start_s in range((day - 1) * 86_400, day * 86_400, 10):
-            sensor.line.worker.take(TokenSegment(start_s, None), epoch)
+            sensor.line.worker.take(TokenSegment(start_s, None), origin)
         sensor.clock.at_s = day * 86_400
         sensor.vitals.tick()
         while not 0 < day % 90 <= 30 and ((sent := broker.send()) or not broker.outbox.idle):

@@ -13,14 +13,14 @@ from tinamou.audio.levels import measure
 from tinamou.audio.recorder import FLAT, Recorder
 from tinamou.audio.schedule import Timetable
 from tinamou.audio.segments import Item, Segment
-from tinamou.config import Equipment, Settings, load_equipment, load_settings
+from tinamou.clips.speech import SpeechDetector
+from tinamou.config import LoadedConfig, Settings, load_config, load_settings
 from tinamou.errors import SettingsError, TinamouError
 from tinamou.link.probe import probe
 from tinamou.model.bundle import BundleError
 from tinamou.model.timing import noise_segment, time_stages
 from tinamou.report.messages import Status
 from tinamou.status import read_report
-from tinamou.store.speech import SpeechDetector
 from tinamou.system.clock import Clock, rtc_agrees
 from tinamou.system.health import disk_free_mb, read_health
 from tinamou.system.lock import is_in_use
@@ -93,12 +93,12 @@ def _attempt(name: str, look: Callable[[], str]) -> Check:
 def _settings_and_model(config_path: Path, settings: Settings, for_terminal: bool) -> list[Check]:
     valid = _attempt("settings", lambda: _settings(config_path, settings))
     try:
-        equipment = load_equipment(config_path)
+        loaded = load_config(config_path)
     except BundleError as fault:
         return [valid, Check("model", False, str(fault))]
     except SettingsError as fault:
         return [Check("settings", False, fault.for_terminal() if for_terminal else str(fault))]
-    return [valid, _attempt("model", lambda: _model(equipment)), _attempt("speed", lambda: _speed(equipment))]
+    return [valid, _attempt("model", lambda: _model(loaded)), _attempt("speed", lambda: _speed(loaded))]
 
 
 def _settings(config_path: Path, settings: Settings) -> str:
@@ -107,15 +107,15 @@ def _settings(config_path: Path, settings: Settings) -> str:
     return f"{config_path}: sensor {settings.sensor}, schedule {', '.join(map(str, settings.schedule))}"
 
 
-def _model(equipment: Equipment) -> str:
-    if problem := equipment.settings.site.region_problem(equipment.manifests):
+def _model(loaded: LoadedConfig) -> str:
+    if problem := loaded.settings.site.region_problem(loaded.manifests):
         raise TinamouError(problem)
-    names = ", ".join(manifest.name for manifest in equipment.manifests)
-    return f"{names}, {len(equipment.classes)} classes, self-test passed"
+    names = ", ".join(manifest.name for manifest in loaded.manifests)
+    return f"{names}, {len(loaded.classes)} classes, self-test passed"
 
 
-def _speed(equipment: Equipment) -> str:
-    factor = time_stages(equipment.ensemble, noise_segment(), repeats=2).processing_factor
+def _speed(loaded: LoadedConfig) -> str:
+    factor = time_stages(loaded.ensemble, noise_segment(), repeats=2).processing_factor
     if factor < _SLOWEST_FACTOR:
         raise TinamouError(
             f"Scoring runs at {factor:.1f} times real time, and needs {_SLOWEST_FACTOR} to keep up safely. "

@@ -15,6 +15,7 @@ from tinamou import yamlfile
 from tinamou.audio.microphone import MicrophoneSettings
 from tinamou.audio.schedule import ALWAYS, Schedule, Timetable
 from tinamou.audio.segments import SEGMENT_S
+from tinamou.clips.saver import ClipSettings
 from tinamou.errors import NoModelError, SettingsError
 from tinamou.link.connection import Broker
 from tinamou.link.settings import MqttSettings, Secret
@@ -22,7 +23,6 @@ from tinamou.model.bundle import Latitude, Longitude, Manifest, Region, load_bun
 from tinamou.model.classifier import Ensemble, load_ensemble
 from tinamou.report.messages import MAX_CLASSES, SENSOR_PATTERN, SetupClass
 from tinamou.report.setups import find_class, setup_classes
-from tinamou.store.clips import ClipSettings
 from tinamou.system.health import board_serial
 from tinamou.system.times import length_s, named_zone
 
@@ -109,7 +109,7 @@ class Alerts(Struct, frozen=True, kw_only=True):
 class Settings(Struct, frozen=True, kw_only=True):
     sensor: Name = field(default_factory=lambda: Name(f"sensor-{board_serial()[-8:]}"))
     site: Site = Site()
-    models: tuple[str, ...] = ()  # `status` works without one, and `load_equipment` insists on one
+    models: tuple[str, ...] = ()  # `status` works without one, and `load_config` insists on one
     floor: Annotated[float, Meta(gt=0, le=1)] = 0.1
     thresholds: dict[str, Annotated[float, Meta(gt=0, le=1)]] = {}
     alerts: Alerts = Alerts()
@@ -141,7 +141,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Equipment:
+class LoadedConfig:
     """The settings, with everything that they name loaded and checked."""
 
     settings: Settings
@@ -188,7 +188,7 @@ def require_site_in_regions(path: Path) -> None:
         raise SettingsError(f"{path}: {problem} To use it all the same, give --any-region.")
 
 
-def load_equipment(path: Path) -> Equipment:
+def load_config(path: Path) -> LoadedConfig:
     """All that a run needs but the microphone, the store and the network. Raises `SettingsError`."""
     settings = load_settings(path)
     require_models(path, settings)
@@ -204,7 +204,7 @@ def load_equipment(path: Path) -> Equipment:
     with _key(path, "alerts.watch"):
         watched = tuple(find_class(typed, ensemble.classes) for typed in settings.alerts.watch)
     broker = Broker(settings.mqtt, str(settings.sensor)) if settings.mqtt else None
-    return Equipment(settings, ensemble, classes, watched, broker)
+    return LoadedConfig(settings, ensemble, classes, watched, broker)
 
 
 @contextmanager

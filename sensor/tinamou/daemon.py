@@ -20,20 +20,20 @@ from pathlib import Path
 from tinamou.audio.inbox import Inbox
 from tinamou.audio.recorder import Recorder
 from tinamou.audio.segments import Missed
-from tinamou.audio.start_time import Source
-from tinamou.config import Equipment, load_equipment
+from tinamou.clips.saver import ClipSaver
+from tinamou.config import LoadedConfig, load_config
 from tinamou.errors import TinamouError
 from tinamou.link.publisher import Publisher
+from tinamou.recordings.start_time import Source
 from tinamou.replay import Replay, UnfinishedError, plan
 from tinamou.store.boots import Resumption
-from tinamou.store.clips import Clips
 from tinamou.store.export import Export
 from tinamou.store.keeper import Keeper
 from tinamou.store.store import Store
 from tinamou.system.clock import Clock
 from tinamou.system.health import board_serial
 from tinamou.system.service import Service
-from tinamou.vitals import Vitals, live_epoch, room_for_scores_mb
+from tinamou.vitals import Vitals, live_origin, room_for_scores_mb
 from tinamou.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -57,23 +57,23 @@ class Pipeline:
 
 
 @contextmanager
-def pipeline(equipment: Equipment, clock: Clock, live: bool) -> Iterator[Pipeline]:
+def pipeline(loaded: LoadedConfig, clock: Clock, live: bool) -> Iterator[Pipeline]:
     """However the block ends, the open window is stored and the publisher says goodbye."""
-    settings, service, publisher = equipment.settings, Service(), None
-    clips = _clips(equipment)
+    settings, service, publisher = loaded.settings, Service(), None
+    clips = _clips(loaded)
     with ExitStack() as stack:
         cap_bytes = settings.store_mb * 10**6
         keeper = Keeper(settings.state_dir, board_serial(), cap_bytes, service.attended, tentative=live)
         stack.callback(keeper.close)
-        past = keeper.use(Store.resume, live_epoch(clock), clock.uptime_s()) if live else Resumption()
+        past = keeper.use(Store.resume, live_origin(clock), clock.uptime_s()) if live else Resumption()
         vitals = Vitals(settings, keeper, clock, service, past.restarts, live)
-        vitals.region_problem = settings.site.region_problem(equipment.manifests) if live else None
+        vitals.region_problem = settings.site.region_problem(loaded.manifests) if live else None
         vitals.parts.append(clips)
         stack.callback(vitals.write, "offline")
-        if equipment.broker:
-            publisher = Publisher(equipment.broker, keeper, vitals.status, clock.uptime_s, settings.metered_s)
+        if loaded.broker:
+            publisher = Publisher(loaded.broker, keeper, vitals.status, clock.uptime_s, settings.metered_s)
             vitals.publisher = stack.enter_context(publisher)
-        worker = Worker(equipment, keeper, vitals, clips, publisher, past.edge)
+        worker = Worker(loaded, keeper, vitals, clips, publisher, past.edge)
         stack.callback(worker.finish)
         stack.callback(service.stopping)
         service.ready()
@@ -81,7 +81,7 @@ def pipeline(equipment: Equipment, clock: Clock, live: bool) -> Iterator[Pipelin
         if from_s is not None and (now_s := clock.uptime_s()) > from_s:
             # The gap is a window of its own. If the store was put back from a copy, the gap overlaps windows
             # that were sent meanwhile, and a station that prefers those must lose no new scores with it.
-            worker.take(Missed(from_s, now_s, "stopped"), live_epoch(clock))
+            worker.take(Missed(from_s, now_s, "stopped"), live_origin(clock))
             worker.finish()
             from_s = now_s
         yield Pipeline(worker, keeper, publisher, Export(keeper), vitals, service, from_s)
@@ -92,18 +92,18 @@ def pipeline(equipment: Equipment, clock: Clock, live: bool) -> Iterator[Pipelin
 def listen(config_path: Path) -> None:
     """Run on the microphone until SIGTERM."""
     stopping, clock, inbox = _stop_signal(), Clock(), Inbox()
-    equipment = load_equipment(config_path)
-    settings = equipment.settings
+    loaded = load_config(config_path)
+    settings = loaded.settings
     recorder = Recorder(settings.microphone, settings.timetable(), clock, inbox.put)
-    with pipeline(equipment, clock, live=True) as line:
+    with pipeline(loaded, clock, live=True) as line:
         line.vitals.parts.insert(0, recorder)
         log.info("Sensor %s has started, with the settings in %s.", settings.sensor, config_path)
         recorder.start(line.from_s)
         while not (stopping.is_set() or recorder.stuck):
-            item, epoch = inbox.get(timeout_s=1), live_epoch(clock)
-            line.keeper.use(Store.set_clock, epoch, clock.uptime_s())
+            item, origin = inbox.get(timeout_s=1), live_origin(clock)
+            line.keeper.use(Store.set_clock, origin, clock.uptime_s())
             if item:
-                line.worker.take(item, epoch)
+                line.worker.take(item, origin)
                 line.service.feed_watchdog()  # only here, so that it vouches for recorder, worker and store
             line.export.tick(clock.uptime_s())
             line.vitals.tick()
@@ -111,7 +111,7 @@ def listen(config_path: Path) -> None:
         stuck = recorder.stuck
         recorder.stop()
         for item in inbox.drain():
-            line.worker.take(item, live_epoch(clock))
+            line.worker.take(item, live_origin(clock))
         if stuck:
             raise TinamouError(f"{recorder.problem} The scores are saved; start Tinamou again.")
 
@@ -121,10 +121,10 @@ def replay(
 ) -> None:
     """Run on recordings. It returns only if all of them are scored and delivered."""
     stopping, clock = _stop_signal(), Clock()
-    equipment = load_equipment(config_path)
-    playlist = plan(paths, zone or equipment.settings.zone, source)
-    with pipeline(equipment, clock, live=False) as line:
-        player = Replay(line.worker, line.keeper, equipment.settings.microphone.channel, clock.read().utc_s)
+    loaded = load_config(config_path)
+    playlist = plan(paths, zone or loaded.settings.zone, source)
+    with pipeline(loaded, clock, live=False) as line:
+        player = Replay(line.worker, line.keeper, loaded.settings.microphone.channel, clock.read().utc_s)
         for _ in player.run(playlist, line.publisher):
             if stopping.is_set():
                 raise UnfinishedError("Stopped before the end. The same command goes on from here.")
@@ -132,10 +132,10 @@ def replay(
             line.vitals.tick()
 
 
-def _clips(equipment: Equipment) -> Clips:
-    settings, thresholds = equipment.settings, [entry.threshold for entry in equipment.classes]
+def _clips(loaded: LoadedConfig) -> ClipSaver:
+    settings, thresholds = loaded.settings, [entry.threshold for entry in loaded.classes]
     folder, reserve_mb = settings.state_dir / "clips", partial(room_for_scores_mb, settings)
-    return Clips(settings.clips, folder, equipment.manifests, thresholds, reserve_mb)
+    return ClipSaver(settings.clips, folder, loaded.manifests, thresholds, reserve_mb)
 
 
 def _stop_signal() -> threading.Event:

@@ -13,15 +13,15 @@ from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from pathlib import Path
 
-from tinamou.audio.identity import Identity, digest, identify
-from tinamou.audio.listening import describe_gaps, read_timeline, recorded_s
-from tinamou.audio.recordings import RecordingError, find_recordings
 from tinamou.audio.segments import RATE_HZ, SEGMENT_S, Gap, GapReason, Item, Missed, Reason, Segment
-from tinamou.audio.start_time import Source, read_start
 from tinamou.errors import TinamouError, UsageError
 from tinamou.link.publisher import Publisher
 from tinamou.progress import progress
-from tinamou.report.windows import Epoch
+from tinamou.recordings.files import RecordingError, find_recordings
+from tinamou.recordings.identity import Identity, digest, identify
+from tinamou.recordings.start_time import Source, read_start
+from tinamou.recordings.true_time import describe_gaps, read_timeline, recorded_s
+from tinamou.report.windows import TimeOrigin
 from tinamou.store.keeper import Keeper
 from tinamou.store.store import Store
 from tinamou.worker import Worker
@@ -87,9 +87,9 @@ class Replay:
     def __init__(self, worker: Worker, keeper: Keeper, channel: int, now_utc_s: float) -> None:
         self._worker, self._keeper, self._channel = worker, keeper, channel
         # With no real boot behind it, no later sync can move this guess.
-        self._untimed = Epoch(secrets.token_hex(4), round(now_utc_s), "unsynced", aligned=False)
+        self._untimed = TimeOrigin(secrets.token_hex(4), round(now_utc_s), "unsynced", aligned=False)
         self._began_utc_s = round(now_utc_s, 3)
-        self._epoch: Epoch | None = None
+        self._epoch: TimeOrigin | None = None
         self._end_s = self._untimed_end_s = 0.0
         self._scored = self._skipped = self._damaged = 0
 
@@ -158,10 +158,10 @@ class Replay:
                     continue
             if item.end_s > done_s + _SLACK_S:
                 from_s = max(item.start_s, done_s)
-                epoch, offset_s = placed = placed or self._place(recording, key, from_s)
+                origin, offset_s = placed = placed or self._place(recording, key, from_s)
                 # A sound copy of a damaged file goes on from the damage.
                 done = {key: item.end_s} if damaged else {key: item.end_s, head_key: item.end_s}
-                entry = self._worker.take(_moved(item, from_s, offset_s), epoch, done, (identity.id, from_s))
+                entry = self._worker.take(_moved(item, from_s, offset_s), origin, done, (identity.id, from_s))
                 self._end_s = entry.end_s
                 self._untimed_end_s = self._untimed_end_s if recording.start else entry.end_s
             advance(item.length_s)
@@ -192,7 +192,7 @@ class Replay:
             identity.head, own, manner, int(replays)
         )
 
-    def _place(self, recording: Recording, key: str, from_s: float) -> tuple[Epoch, float]:
+    def _place(self, recording: Recording, key: str, from_s: float) -> tuple[TimeOrigin, float]:
         """The time line for the part from `from_s` on, and where on it the recording's own start falls."""
         if recording.start is None:
             self._epoch = self._untimed
@@ -205,7 +205,7 @@ class Replay:
                 if gap_s > 0:
                     self._worker.take(Missed(self._end_s, self._end_s + gap_s, "stopped"), self._epoch)
                 return self._epoch, offset_s
-        self._epoch = Epoch(key[:8], math.floor(start_utc_s), "file", replayed_at=self._began_utc_s)
+        self._epoch = TimeOrigin(key[:8], math.floor(start_utc_s), "file", replayed_at=self._began_utc_s)
         return self._epoch, start_utc_s - self._epoch.utc_s
 
 

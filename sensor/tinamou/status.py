@@ -10,7 +10,7 @@ from tinamou.config import load_settings
 from tinamou.errors import TinamouError
 from tinamou.link.publisher import STATUS_S
 from tinamou.report.messages import Status
-from tinamou.store.snapshot import Summary, read_snapshot
+from tinamou.status_file import Summary, read_snapshot
 from tinamou.system.clock import Clock
 from tinamou.system.lock import is_in_use
 from tinamou.vitals import MOST_LISTED_CLASSES

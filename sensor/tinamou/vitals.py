@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from tinamou.audio.levels import Levels
 from tinamou.audio.recorder import Recorder
 from tinamou.audio.segments import SEGMENT_S, Reason
+from tinamou.clips.saver import ClipSaver
 from tinamou.config import Settings
 from tinamou.link.publisher import STATUS_S, Publisher
 from tinamou.report.messages import Scores, SensorHealth, State, Status
-from tinamou.report.windows import Epoch
-from tinamou.store.clips import Clips
+from tinamou.report.windows import TimeOrigin
+from tinamou.status_file import LastDay, Snapshot, write_snapshot
 from tinamou.store.keeper import FILE, Keeper
-from tinamou.store.snapshot import LastDay, Snapshot, write_snapshot
 from tinamou.store.store import Store
 from tinamou.system.clock import Clock
 from tinamou.system.health import Health, board_id, read_health
@@ -49,9 +49,9 @@ _DOING = {
 }
 
 
-def live_epoch(clock: Clock) -> Epoch:
+def live_origin(clock: Clock) -> TimeOrigin:
     reading = clock.read()
-    return Epoch(reading.boot, round(reading.boot_utc_s), "synced" if reading.synced else "unsynced")
+    return TimeOrigin(reading.boot, round(reading.boot_utc_s), "synced" if reading.synced else "unsynced")
 
 
 def room_for_scores_mb(settings: Settings) -> int:
@@ -147,7 +147,7 @@ class Vitals:
         self._unwritten |= self._listed_classes <= _FEW_CLASSES
 
     def status(self, state: State, next_s: int | None) -> Status:
-        epoch, uptime_s = live_epoch(self._clock), int(self._clock.uptime_s())
+        origin, uptime_s = live_origin(self._clock), int(self._clock.uptime_s())
         levels, sensor = self._levels, str(self._settings.sensor)
         health = read_health(self._settings.state_dir)
         listening = state != "offline" and {"starting": None, "listening": True}.get(self._doing, False)
@@ -157,9 +157,9 @@ class Vitals:
             v=1,
             sensor=sensor,
             state=state,
-            time=epoch.time(uptime_s),
-            clock=epoch.clock,
-            boot=epoch.boot,
+            time=origin.time(uptime_s),
+            clock=origin.clock,
+            boot=origin.boot,
             uptime_s=uptime_s,
             next_s=next_s,
             listening=listening,
@@ -205,7 +205,7 @@ class Vitals:
 
     def write(self, state: State) -> None:
         self._written_s, self._unwritten = self._clock.uptime_s(), False
-        heard = self._last_day.summary(live_epoch(self._clock))
+        heard = self._last_day.summary(live_origin(self._clock))
         heard = replace(heard, classes=dict(islice(heard.classes.items(), MOST_LISTED_CLASSES)))
         self._listed_classes = len(heard.classes)
         snapshot = Snapshot(v=1, status=self.status(state, None), link=self._link(), last_day=heard)
@@ -243,4 +243,4 @@ class Vitals:
 
 
 def _part_code(part: Part) -> str:
-    return "microphone" if isinstance(part, Recorder) else "clips" if isinstance(part, Clips) else "store"
+    return "microphone" if isinstance(part, Recorder) else "clips" if isinstance(part, ClipSaver) else "store"

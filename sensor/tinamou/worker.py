@@ -7,16 +7,16 @@ from dataclasses import asdict
 import numpy as np
 from msgspec.structs import replace
 
-from tinamou.audio.identity import digest
 from tinamou.audio.levels import measure
 from tinamou.audio.segments import SEGMENT_S, Format, Item, Missed, Segment
-from tinamou.config import Equipment
+from tinamou.clips.saver import ClipSaver
+from tinamou.config import LoadedConfig
 from tinamou.link.publisher import Publisher
-from tinamou.report.alerts import Watch
+from tinamou.recordings.identity import digest
+from tinamou.report.alerts import WatchList
 from tinamou.report.messages import BIN_EDGES, Setup, SetupMicrophone, SetupModel
 from tinamou.report.setups import sparse_if_large, with_id
-from tinamou.report.windows import Aggregator, Draft, Entry, Epoch, Heard, pack
-from tinamou.store.clips import Clips
+from tinamou.report.windows import Aggregator, Entry, OpenWindow, ScoredSegment, TimeOrigin, pack
 from tinamou.store.keeper import Keeper
 from tinamou.store.store import Store
 from tinamou.system.health import board_id
@@ -31,25 +31,25 @@ class Worker:
 
     def __init__(
         self,
-        equipment: Equipment,
+        loaded: LoadedConfig,
         keeper: Keeper,
         vitals: Vitals,
-        clips: Clips,
+        clips: ClipSaver,
         publisher: Publisher | None,
         edge: tuple[str, int] | None,
     ) -> None:
-        self._ensemble, self._keeper = equipment.ensemble, keeper
+        self._ensemble, self._keeper = loaded.ensemble, keeper
         self._vitals, self._clips, self._publisher = vitals, clips, publisher
-        self._watch = Watch(equipment.watched, equipment.settings.alerts.cooldown)
+        self._watch = WatchList(loaded.watched, loaded.settings.alerts.cooldown)
         self._aggregator = Aggregator(edge)
         self._microphone: Format | None = None
         self._unsaved_s = self._since_retry_s = 0.0
-        self.setup = _first_setup(equipment, keeper)
+        self.setup = _first_setup(loaded, keeper)
         # Everything that a segment's scores and detections depend on.
         self.scoring = digest(
-            [(one.sha256, one.front_end, one.pooling, one.classes) for one in equipment.manifests],
-            [entry.threshold for entry in equipment.classes],
-            equipment.settings.floor,
+            [(one.sha256, one.front_end, one.pooling, one.classes) for one in loaded.manifests],
+            [entry.threshold for entry in loaded.classes],
+            loaded.settings.floor,
         )
         # How far each recording has been replayed. It is stored together with the scores that it vouches for.
         self.replayed: dict[str, float] = {}
@@ -57,17 +57,17 @@ class Worker:
     def take(
         self,
         item: Item,
-        epoch: Epoch,
+        origin: TimeOrigin,
         replayed: dict[str, float] | None = None,
         source: tuple[str, float] | None = None,
     ) -> Entry:
         """`source` is a replayed recording's id, and where in it the item starts."""
-        entry = self._hear(item, epoch) if isinstance(item, Segment) else item
+        entry = self._hear(item, origin) if isinstance(item, Segment) else item
         if isinstance(entry, Missed):
             self._vitals.note_missed(entry.reason)
         elif source:
             entry = replace(entry, source=source)
-        closed = self._aggregator.add(entry, self.setup, epoch)
+        closed = self._aggregator.add(entry, self.setup, origin)
         self.replayed |= replayed or {}
         self._unsaved_s += entry.end_s - entry.start_s
         if closed or self._unsaved_s >= _SAVE_S:
@@ -78,7 +78,7 @@ class Worker:
         """Store the open window as a short one."""
         self._save(self._aggregator.close())
 
-    def _hear(self, segment: Segment, epoch: Epoch) -> Entry:
+    def _hear(self, segment: Segment, origin: TimeOrigin) -> Entry:
         if segment.microphone and segment.microphone != self._microphone:
             self._microphone = segment.microphone
             described = SetupMicrophone(**asdict(segment.microphone))
@@ -89,14 +89,14 @@ class Worker:
             return Missed(segment.start_s, segment.end_s, "microphone")
         self._vitals.note_heard(levels, time.perf_counter() - began_s, segment.length_s)
         level, packed = round(levels.level_dbfs), pack(scores)
-        heard = Heard(segment.start_s, segment.length_s, level, levels.saturated, levels.wind, packed)
+        heard = ScoredSegment(segment.start_s, segment.length_s, level, levels.saturated, levels.wind, packed)
         if self._publisher:
-            for alert in self._watch.alerts(heard, self.setup, epoch):
+            for alert in self._watch.alerts(heard, self.setup, origin):
                 self._publisher.alert(alert)
-        self._clips.offer(segment, scores, epoch)
+        self._clips.offer(segment, scores, origin)
         return heard.kept_for(self.setup)
 
-    def _save(self, closed: list[Draft]) -> None:
+    def _save(self, closed: list[OpenWindow]) -> None:
         windows = self._keeper.use(Store.save, closed, self._aggregator.open, self.replayed)
         self.replayed = {}
         self._since_retry_s, self._unsaved_s = self._since_retry_s + self._unsaved_s, 0
@@ -110,9 +110,9 @@ class Worker:
                 self._publisher.window_closed(windows[-1], closed[-1].setup)
 
 
-def _first_setup(equipment: Equipment, keeper: Keeper) -> Setup:
+def _first_setup(loaded: LoadedConfig, keeper: Keeper) -> Setup:
     """The setup until a microphone is known."""
-    settings, site = equipment.settings, equipment.settings.site
+    settings, site = loaded.settings, loaded.settings.site
     place = repr((site.name, site.latitude, site.longitude, site.timezone))
     setup = Setup(
         sensor=str(settings.sensor),
@@ -121,12 +121,12 @@ def _first_setup(equipment: Equipment, keeper: Keeper) -> Setup:
         site=site.name,
         timezone=settings.zone.key if settings.zone else None,
         versions={"tinamou": importlib.metadata.version("tinamou")},
-        models=tuple(SetupModel(name=one.name, sha256=one.sha256) for one in equipment.manifests),
+        models=tuple(SetupModel(name=one.name, sha256=one.sha256) for one in loaded.manifests),
         microphone=None,
         segment_s=SEGMENT_S,
         window_s=int(settings.window),
         bin_edges=BIN_EDGES,
-        classes=equipment.classes,
+        classes=loaded.classes,
         floor=settings.floor,
         board=board_id(),
     )

@@ -8,7 +8,7 @@ from playwright.sync_api import sync_playwright
 
 from rigs.needs import program
 from tinamou_tools.station.dashboard import server
-from tinamou_tools.station.database import Database
+from tinamou_tools.station.database.connection import Database
 
 PHONE, DESKTOP = {"width": 360, "height": 740}, {"width": 1280, "height": 800}
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tinamou.audio.recordings import read_segments
 from tinamou.model.classifier import load_ensemble
+from tinamou.recordings.files import read_segments
 
 
 def report(bundle, recordings):

@@ -12,7 +12,7 @@ import numpy as np
 
 from tinamou import daemon
 from tinamou.audio.segments import Missed, Segment
-from tinamou.config import Equipment, load_settings
+from tinamou.config import LoadedConfig, load_settings
 from tinamou.link.connection import Answer, Broker
 from tinamou.link.outbox import Outbox
 from tinamou.link.settings import BrokerUrl, MqttSettings
@@ -20,7 +20,7 @@ from tinamou.model.classifier import load_ensemble
 from tinamou.report.setups import find_class, setup_classes
 from tinamou.store.store import Store
 from tinamou.system.clock import ClockReading
-from tinamou.vitals import live_epoch
+from tinamou.vitals import live_origin
 
 NEW_YEAR_S = 1_798_761_600  # 2027-01-01T00:00:00Z
 MQTT = MqttSettings(url=BrokerUrl("mqtt://127.0.0.1"))
@@ -93,7 +93,7 @@ class Simulation:
         self.state, self.ensemble = settings.state_dir, MadeUpScores(settings.models, folder)
         classes = self.ensemble.classes
         self.names = [entry.name for entry in classes]
-        equipment = Equipment(
+        loaded = LoadedConfig(
             settings=settings,
             ensemble=self.ensemble,
             classes=setup_classes(classes, settings.thresholds),
@@ -101,7 +101,7 @@ class Simulation:
             broker=Broker(settings.mqtt, str(settings.sensor)) if url else None,
         )
         self._stack = ExitStack()
-        self.line = self._stack.enter_context(daemon.pipeline(equipment, self.clock, live=True))
+        self.line = self._stack.enter_context(daemon.pipeline(loaded, self.clock, live=True))
         self.keeper, self.publisher, self.vitals = self.line.keeper, self.line.publisher, self.line.vitals
         self.end_s = self.clock.at_s if self.line.from_s is None else self.line.from_s
         if self.clock.at_s > self.end_s:  # as the recorder does
@@ -118,8 +118,8 @@ class Simulation:
         self.end_s = item.end_s
         if not self.publisher:
             self.clock.at_s = self.end_s
-        self.keeper.use(Store.set_clock, epoch := live_epoch(self.clock), self.clock.uptime_s())
-        self.line.worker.take(item, epoch)
+        self.keeper.use(Store.set_clock, origin := live_origin(self.clock), self.clock.uptime_s())
+        self.line.worker.take(item, origin)
         self.line.export.tick(self.clock.uptime_s())
         self.line.confirm_upgrade_when_up(self.clock.uptime_s())
 
@@ -169,17 +169,17 @@ class PaperBroker:
         sent = []
         while parcel := self.outbox.next(self.clock.at_s):
             self._mid += 1
-            sent.append(self.outbox.flying.setdefault(self._mid, parcel))
+            sent.append(self.outbox.in_flight.setdefault(self._mid, parcel))
         return sent
 
     def answer(self):
-        for mid, parcel in list(self.outbox.flying.items()):
+        for mid, parcel in list(self.outbox.in_flight.items()):
             self.outbox.answered(Answer(mid, self.refuse(parcel), "No"), self.clock.at_s)
 
     def exchange(self):
         """Everything that is sent until there is no more."""
         sent = []
-        while (more := self.send()) or self.outbox.flying or self.outbox.searching:
+        while (more := self.send()) or self.outbox.in_flight or self.outbox.searching:
             sent += more
             self.answer()
         return sent

@@ -26,14 +26,14 @@ from tinamou.report.messages import (
 )
 from tinamou.report.setups import setup_classes
 from tinamou_tools.fleet import read_fleet
-from tinamou_tools.station import ledger, schema, totals
-from tinamou_tools.station.collector import Collector
+from tinamou_tools.station.collecting.collector import Collector
+from tinamou_tools.station.collecting.subscription import broker_at
 from tinamou_tools.station.dashboard.views import Views
+from tinamou_tools.station.database import ledger, schema, totals
+from tinamou_tools.station.database.windows import STORED, unpack
 from tinamou_tools.station.export.run import Layout, export
 from tinamou_tools.station.export.selection import Wishes
 from tinamou_tools.station.intake import Delivery
-from tinamou_tools.station.subscription import broker_at
-from tinamou_tools.station.windows import STORED, unpack
 
 LABELS = ("owl", "wren")
 

@@ -13,8 +13,8 @@ from rigs.mosquitto import Mosquitto, wait_until
 from rigs.station import in_key_order, rows, stored, total
 from tinamou.store.schema import connect_read_only
 from tinamou.store.store import Store
-from tinamou_tools.station import schema
-from tinamou_tools.station.database import Database
+from tinamou_tools.station.database import schema
+from tinamou_tools.station.database.connection import Database
 
 QUEUE = 10
 

@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from tinamou.model.bundle import ModelClass, Pooling
 from tinamou.model.frontends import FRAME_S, FRAMES, Mel
-from tinamou_tools.packing import write_bundle
+from tinamou_tools.bundles.packing import write_bundle
 
 LOW_HZ, HIGH_HZ = 2000, 6000
 MEL = Mel(low_hz=500, high_hz=10_000, bands=16, fft_size=512)

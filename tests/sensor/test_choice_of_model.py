@@ -8,7 +8,7 @@ import pytest
 from rigs.commands import tinamou
 from rigs.simulation import Simulation, write_settings
 from rigs.whistles import many_class_bundle, recording
-from tinamou.config import load_equipment
+from tinamou.config import load_config
 from tinamou.errors import SettingsError
 from tinamou.report.messages import MAX_CLASSES, encode
 
@@ -65,4 +65,4 @@ def test_a_live_sensor_outside_the_region_listens_and_reports_a_problem(tmp_path
 def test_more_classes_than_a_sensor_can_report_are_a_settings_error(tmp_path):
     many_class_bundle(tmp_path / "many", MAX_CLASSES - 19)
     with pytest.raises(SettingsError, match=f"models: they have {MAX_CLASSES + 1} classes.*import-birdnet"):
-        load_equipment(write_settings(tmp_path, "models: [many, europe20]"))
+        load_config(write_settings(tmp_path, "models: [many, europe20]"))

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rigs.simulation import write_settings
-from tinamou.config import Length, Settings, Zone, load_equipment, load_settings
+from tinamou.config import Length, Settings, Zone, load_config, load_settings
 from tinamou.errors import SettingsError
 from tinamou.link.settings import BrokerUrl
 from tinamou.model.bundle import load_bundle
@@ -27,9 +27,9 @@ def test_the_example_loads_also_with_its_options_turned_on(tmp_path):
     assert load(tmp_path, example).mqtt is None
     load(tmp_path, re.sub(r"(?m)^# (?=  |\w+:$)", "", example))
     shutil.copytree(load_bundle("europe20").folder, tmp_path / "birdnet")  # it stands in for an import
-    equipment = load_equipment(tmp_path / "tinamou.yaml")
-    assert equipment.broker.tls.check_hostname
-    assert equipment.watched == ("Oriolus oriolus",)
+    loaded = load_config(tmp_path / "tinamou.yaml")
+    assert loaded.broker.tls.check_hostname
+    assert loaded.watched == ("Oriolus oriolus",)
 
 
 def test_every_setting_is_documented():
@@ -137,7 +137,7 @@ def test_no_text_crashes_a_length(text):
 )
 def test_a_bad_setting_is_named_with_its_remedy(tmp_path, text, complaint):
     with pytest.raises(SettingsError, match=complaint) as caught:
-        load_equipment(write_settings(tmp_path, text))
+        load_config(write_settings(tmp_path, text))
     assert "hunter2" not in str(caught.value)
 
 

@@ -16,9 +16,9 @@ from rigs.commands import TINAMOU, tinamou
 from rigs.mosquitto import Mosquitto, wait_until
 from rigs.needs import program
 from rigs.pulse import VirtualMicrophone
-from tinamou.audio.recordings import read_segments
 from tinamou.audio.segments import RATE_HZ, SEGMENT_SAMPLES
 from tinamou.model.classifier import load_ensemble
+from tinamou.recordings.files import read_segments
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from rigs.simulation import FakeClock, PaperBroker, Simulation, timeless
 from tinamou.audio.inbox import QUEUED_SEGMENTS, Inbox
 from tinamou.audio.segments import Format, Missed, Segment
 from tinamou.report.messages import encode
-from tinamou.report.windows import Epoch
+from tinamou.report.windows import TimeOrigin
 from tinamou.store.store import Store
 
 FAULTS = st.one_of(
@@ -118,7 +118,7 @@ def test_a_worker_that_falls_behind_has_a_bounded_queue_and_each_dropped_second_
     assert len(items) == QUEUED_SEGMENTS + 1
     with Simulation(tmp_path) as sensor:
         for item in items:
-            sensor.line.worker.take(item, Epoch(sensor.clock.boot, 0, "synced"))
+            sensor.line.worker.take(item, TimeOrigin(sensor.clock.boot, 0, "synced"))
         assert [(w.listened_s, w.missed_s) for w in sensor.windows()] == [
             (60, {"overload": 240}),
             (0, {"overload": 2700}),
@@ -131,7 +131,7 @@ def test_flat_sound_and_scores_that_are_not_numbers_count_as_missed(tmp_path):
         sensor.ensemble.scores = iter([[np.nan] * 20])
         sensor.hear(1)
         flat = sensor.line.worker.take(
-            Segment(10, np.zeros(480_000, np.float32)), Epoch(sensor.clock.boot, 0, "synced")
+            Segment(10, np.zeros(480_000, np.float32)), TimeOrigin(sensor.clock.boot, 0, "synced")
         )
         (window,) = sensor.windows()
     assert flat == Missed(10, 20, "microphone")

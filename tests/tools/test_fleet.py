@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tinamou.errors import TinamouError
 from tinamou_tools.fleet import Placement, degrees, read_fleet
-from tinamou_tools.labels.sheet_dates import day_comes_first, read_date
+from tinamou_tools.tables.dates import day_comes_first, read_date
 
 HEADER = "sensor,site,latitude,longitude,timezone"
 LAKE = Placement(0, "lago-07", "Lago Mamirauá", -2.99, -64.9, "America/Manaus")

@@ -20,8 +20,8 @@ from tinamou.config import Name
 from tinamou.errors import TinamouError
 from tinamou.link.settings import BrokerUrl, Prefix
 from tinamou.system.times import named_zone
-from tinamou_tools.labels.sheet_dates import day_comes_first, read_date
-from tinamou_tools.labels.sheets import Sheet, cell, column_key, find_sheet, name_key, read_text
+from tinamou_tools.tables.dates import day_comes_first, read_date
+from tinamou_tools.tables.sheets import Sheet, cell, column_key, find_sheet, name_key, read_text
 
 MAX_ROWS = 20_000
 TITLES = {

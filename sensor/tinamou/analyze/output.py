@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
-from tinamou.audio.recordings import SUFFIXES
 from tinamou.errors import UsageError
 from tinamou.model.bundle import file_sha256
+from tinamou.recordings.files import SUFFIXES
 
 NOT_LISTENED = "not-listened.csv"
 

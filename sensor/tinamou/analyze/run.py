@@ -14,12 +14,12 @@ from tinamou.analyze.output import Outputs, not_listened_path, track_paths
 from tinamou.analyze.results import Results, open_results, result_key, resume_path
 from tinamou.analyze.scoring import Job, Scored, fingerprint, score_recording
 from tinamou.analyze.summary import Summary, describe_model
-from tinamou.audio.listening import describe_gaps
-from tinamou.audio.recordings import RecordingError, find_recordings
-from tinamou.audio.start_time import Source
 from tinamou.errors import TinamouError
 from tinamou.model.classifier import Ensemble, load_ensemble
 from tinamou.progress import progress
+from tinamou.recordings.files import RecordingError, find_recordings
+from tinamou.recordings.start_time import Source
+from tinamou.recordings.true_time import describe_gaps
 
 
 @dataclass(frozen=True, kw_only=True)

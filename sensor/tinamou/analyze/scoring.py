@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinamou.analyze.regions import Region, find_regions, merge_regions
-from tinamou.audio.decoder import Header, read_header
-from tinamou.audio.listening import merge_gaps, read_timeline
 from tinamou.audio.segments import Floats, Gap
-from tinamou.audio.start_time import Source, read_start
 from tinamou.errors import TinamouError
 from tinamou.model.bundle import ModelClass
 from tinamou.model.classifier import Ensemble, load_ensemble
+from tinamou.recordings.decoder import Header, read_header
+from tinamou.recordings.start_time import Source, read_start
+from tinamou.recordings.true_time import merge_gaps, read_timeline
 
 _loaded = threading.local()  # a Dask worker has several threads, and an interpreter serves one
 
@@ -41,7 +41,7 @@ class Job:
 CELL = np.dtype([("index", "<u2"), ("score", "<f4")])  # a class, by its place in the ensemble, and its score
 
 
-class ScoredSegment(msgspec.Struct, frozen=True, array_like=True):
+class AnalyzedSegment(msgspec.Struct, frozen=True, array_like=True):
     """Only the scores that the table will list are kept, so a model's size adds nothing to a quiet segment.
 
     `played_s` is where an editor shows the segment's start. Only a triggered recording's differs.
@@ -63,7 +63,7 @@ class Scored(msgspec.Struct, frozen=True):
     start: str | None
     played_s: float
     rate_hz: int
-    segments: list[ScoredSegment]
+    segments: list[AnalyzedSegment]
     regions: list[Region]
     gaps: list[Gap]
     warnings: list[str]
@@ -100,7 +100,7 @@ def score_recording(
                     # Only within detections: thresholds are set for segments, and lone steps pass them often.
                     regions += find_regions(member, steps, at_s, np.where(pooled >= least, least, np.inf))
             packed = _pack(np.concatenate(scores), listed_from)
-            segments.append(ScoredSegment(item.start_s, item.end_s, at_s, packed))
+            segments.append(AnalyzedSegment(item.start_s, item.end_s, at_s, packed))
         if not isinstance(item, Gap) or item.reason != "cut":
             before_s, played_s = played_s, item.end_s - unstored_s
             advance((played_s - before_s) / max(header.length_s, played_s, 1e-9))

@@ -14,8 +14,8 @@ from itertools import islice
 from pathlib import Path
 
 from tinamou.analyze.scoring import Job, Scored, score_in_worker
-from tinamou.audio.recordings import RecordingError
 from tinamou.errors import TinamouError, UsageError, require_extra
+from tinamou.recordings.files import RecordingError
 
 MAX_JOBS = 61  # Windows can wait on no more processes
 CLUSTER_WAIT_S = 30

@@ -1,1 +1,1 @@
-"""Sound in: the microphone, recordings, segments and the schedule."""
+"""Live sound: the microphone, segments and the schedule."""

@@ -12,13 +12,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from tinamou.boot import board, card
-from tinamou.config import load_equipment, load_settings
+from tinamou.clips.speech import SpeechDetector
+from tinamou.config import load_config, load_settings
 from tinamou.errors import SettingsError, TinamouError
 from tinamou.model.bundle import shipped_names
 from tinamou.model.classifier import load_ensemble
 from tinamou.report import results
 from tinamou.store.export import SPOOL
-from tinamou.store.speech import SpeechDetector
 from tinamou.system.files import write_whole
 from tinamou.vitals import NOTES
 
@@ -34,7 +34,7 @@ def prove(config: str | None = None) -> None:
     if config is None:
         for name in shipped_names():
             load_ensemble([name])
-    elif load_equipment(Path(config)).settings.clips.enabled:
+    elif load_config(Path(config)).settings.clips.enabled:
         SpeechDetector()
 
 

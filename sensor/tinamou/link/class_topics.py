@@ -11,7 +11,7 @@ import hashlib
 
 import msgspec
 
-from tinamou.link.parcels import Parcel
+from tinamou.link.outgoing import OutgoingMessage
 from tinamou.link.settings import MqttSettings
 from tinamou.report.messages import ClassWindow, Scores, Setup, SetupClass, encode
 from tinamou.report.setups import slugs
@@ -31,13 +31,13 @@ class ClassTopics:
         self._counted = keeper.use(Store.recall, _SAVED_AS, dict[str, str], {})
         self._silenced: set[str] = set()  # those of them that the last window did not list
         self._announced: set[tuple[str, str]] = set()  # on this connection, by setup and class
-        self._counts: Parcel | None = None
+        self._counts: OutgoingMessage | None = None
         self._counts_due_s = 0.0
 
     def connected(self) -> None:
         self._announced.clear()
 
-    def parcels(self, window: Scores, setup: Setup, delivered: bool, now_s: float) -> list[Parcel]:
+    def parcels(self, window: Scores, setup: Setup, delivered: bool, now_s: float) -> list[OutgoingMessage]:
         """`delivered` says whether the broker has taken all the earlier ones."""
         slug_of = slugs(entry.name for entry in setup.classes)
         targets = {entry.name: slug_of[entry.name] for entry in setup.targets}
@@ -56,14 +56,14 @@ class ClassTopics:
         ]
         return self._announcements(window, setup, targets, now_s) + parcels
 
-    def counts_due(self, now_s: float) -> list[Parcel]:
+    def counts_due(self, now_s: float) -> list[OutgoingMessage]:
         """Home Assistant's message for the newest window, once it is time for it."""
         if self._counts is None or now_s < self._counts_due_s:
             return []
         due, self._counts = self._counts, None
         return [due]
 
-    def _class_parcel(self, window: Scores, name: str, slug: str, scored: bool) -> Parcel:
+    def _class_parcel(self, window: Scores, name: str, slug: str, scored: bool) -> OutgoingMessage:
         scores = window.classes.get(name)
         message = ClassWindow(
             sensor=window.sensor,
@@ -76,11 +76,11 @@ class ClassTopics:
             max=scores.max if scores else None,
             detections=scores.detections if scores else 0 if scored and window.listened_s else None,
         )
-        return Parcel(self._mqtt.topic(window.sensor, f"class/{slug}"), encode(message), retain=True)
+        return OutgoingMessage(self._mqtt.topic(window.sensor, f"class/{slug}"), encode(message), retain=True)
 
     def _announcements(
         self, window: Scores, setup: Setup, targets: dict[str, str], now_s: float
-    ) -> list[Parcel]:
+    ) -> list[OutgoingMessage]:
         """A class of a sparse model becomes an entity when it is first detected."""
         if not self._mqtt.home_assistant:
             return []
@@ -92,7 +92,7 @@ class ClassTopics:
         # An entity that was announced for other classes cannot take its absence from the counts for a zero.
         classes_id = hashlib.sha256("/".join(targets.values()).encode()).hexdigest()[:8]
         counts = {"classes": classes_id, "detections": detections if window.listened_s else None}
-        self._counts = Parcel(_counts_topic(setup.sensor), msgspec.json.encode(counts))
+        self._counts = OutgoingMessage(_counts_topic(setup.sensor), msgspec.json.encode(counts))
         new = [
             entry
             for entry in setup.targets
@@ -104,7 +104,7 @@ class ClassTopics:
             self._counts_due_s = now_s + _SUBSCRIBING_S
         return [self._entity(setup, entry, targets[entry.name], classes_id) for entry in new]
 
-    def _entity(self, setup: Setup, entry: SetupClass, slug: str, classes_id: str) -> Parcel:
+    def _entity(self, setup: Setup, entry: SetupClass, slug: str, classes_id: str) -> OutgoingMessage:
         device = f"tinamou_{setup.sensor}"
         scored = f"value_json.classes == '{classes_id}' and value_json.detections is not none"
         entity = {
@@ -120,7 +120,7 @@ class ClassTopics:
             "availability_template": "{{ value_json.state }}",
             "device": {"identifiers": [device], "name": setup.sensor, "model": "Tinamou"},
         }
-        return Parcel(
+        return OutgoingMessage(
             f"homeassistant/sensor/{device}/{slug}/config", msgspec.json.encode(entity), retain=True
         )
 

@@ -11,10 +11,10 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import groupby
 
-from tinamou.link import parcels
+from tinamou.link import outgoing as parcels
 from tinamou.link.connection import Answer
-from tinamou.link.obstacles import Obstacles
-from tinamou.link.parcels import Parcel
+from tinamou.link.outgoing import OutgoingMessage
+from tinamou.link.refusals import BrokerRefusals
 from tinamou.link.resends import Resends
 from tinamou.link.saved_alerts import MOST_ALERTS
 from tinamou.link.settings import MqttSettings
@@ -37,14 +37,14 @@ class Outbox:
 
     def __init__(self, keeper: Keeper, mqtt: MqttSettings, metered: bool) -> None:
         self._keeper, self._mqtt, self._metered = keeper, mqtt, metered
-        self.obstacles = Obstacles()
+        self.obstacles = BrokerRefusals()
         self.resends = Resends(_METERED_RESENDS_PER_DAY if metered else _RESENDS_PER_DAY)
-        self.flying: dict[int, Parcel] = {}
+        self.in_flight: dict[int, OutgoingMessage] = {}
         self.progress = 0
-        self._urgent: dict[object, Parcel] = {}
-        self._notices: dict[object, Parcel] = {}
-        self._parked: dict[object, Parcel] = {}  # until the next retry
-        self._ready: deque[Parcel] = deque()
+        self._urgent: dict[object, OutgoingMessage] = {}
+        self._notices: dict[object, OutgoingMessage] = {}
+        self._parked: dict[object, OutgoingMessage] = {}  # until the next retry
+        self._ready: deque[OutgoingMessage] = deque()
         self.delivered_alerts: set[Alert] = set()  # until the publisher takes them
         self._setups_offered: set[str] = set()  # on this connection
         self._setups_saved_as = f"setups at {mqtt.url}/{mqtt.prefix}"
@@ -60,7 +60,7 @@ class Outbox:
         self._generation: object = None  # the store's at the start of this pass; None calls for a new pass
         self._caught_up = False
 
-    def post(self, parcel: Parcel) -> None:
+    def post(self, parcel: OutgoingMessage) -> None:
         self._parked.pop(parcel.key, None)
         (self._urgent if parcel.urgent else self._notices)[parcel.key] = parcel
         if len(self._urgent) > MOST_ALERTS:
@@ -77,7 +77,7 @@ class Outbox:
 
     def save_requests(self) -> None:
         """Keep for a later run what has been asked for and not yet acknowledged."""
-        under_way = [parcel.windows for parcel in (*self._ready, *self.flying.values()) if parcel.resent]
+        under_way = [parcel.windows for parcel in (*self._ready, *self.in_flight.values()) if parcel.resent]
         ranges = sorted(self.resends.ranges + [(one[0].stream, one[0].seq, one[-1].seq) for one in under_way])
         if ranges != self._saved_requests:
             self._saved_requests = ranges
@@ -88,23 +88,23 @@ class Outbox:
 
     @property
     def has_urgent(self) -> bool:
-        return bool(self._urgent) or any(parcel.urgent for parcel in self.flying.values())
+        return bool(self._urgent) or any(parcel.urgent for parcel in self.in_flight.values())
 
     @property
     def has_notices(self) -> bool:
         """Whether a retained message waits or is unanswered."""
-        unsent = (*self._notices.values(), *self._parked.values(), *self.flying.values())
+        unsent = (*self._notices.values(), *self._parked.values(), *self.in_flight.values())
         return any(parcel.retain and not parcel.urgent for parcel in unsent)
 
     @property
     def searching(self) -> bool:
         """Whether `next` may find more at once, though it has just given nothing."""
-        return not (self._caught_up or self.flying)
+        return not (self._caught_up or self.in_flight)
 
     @property
     def idle(self) -> bool:
         """Whether all that can be sent for now has been answered."""
-        waiting = self.flying or self._urgent or self._notices or self._ready or self.resends.pending
+        waiting = self.in_flight or self._urgent or self._notices or self._ready or self.resends.pending
         return self._caught_up and not waiting
 
     def connected(self, most_in_flight: int, most_bytes: int | None, broker_forgot: bool = False) -> None:
@@ -117,24 +117,24 @@ class Outbox:
     def disconnected(self, now_s: float, lost: bool) -> None:
         self.obstacles.suspecting = False
         if lost:
-            self.obstacles.lost(list(self.flying.values()), now_s)
-        unanswered, self.flying = self.flying.values(), {}
+            self.obstacles.lost(list(self.in_flight.values()), now_s)
+        unanswered, self.in_flight = self.in_flight.values(), {}
         for parcel in unanswered:
             self._put_back(parcel)
         self._unpark()
 
-    def next(self, now_s: float) -> Parcel | None:
-        """Publish it, and put it in `flying` under its `mid`."""
+    def next(self, now_s: float) -> OutgoingMessage | None:
+        """Publish it, and put it in `in_flight` under its `mid`."""
         if self.obstacles.retry_due(now_s):
             self._generation = None
-        if len(self.flying) >= (1 if self.obstacles.singly else self._most_in_flight):
+        if len(self.in_flight) >= (1 if self.obstacles.singly else self._most_in_flight):
             return None
         if self._generation is not self._keeper.generation and not self._bulk_in_flight():
             self._start_pass()
         if parcel := self._next_of(self._urgent, now_s):
             return parcel
-        flight_bytes = sum(len(parcel.payload) for parcel in self.flying.values())
-        if len(self.flying) >= FLIGHT or flight_bytes >= _FLIGHT_BYTES:
+        flight_bytes = sum(len(parcel.payload) for parcel in self.in_flight.values())
+        if len(self.in_flight) >= FLIGHT or flight_bytes >= _FLIGHT_BYTES:
             return None
         # The old pass lands first, or it would be doubled.
         if self._generation is not self._keeper.generation:
@@ -143,7 +143,7 @@ class Outbox:
         return self._next_of(self._notices, now_s) or self._next_windows(now_s)
 
     def answered(self, answer: Answer, now_s: float) -> None:
-        if (parcel := self.flying.pop(answer.mid, None)) is None:
+        if (parcel := self.in_flight.pop(answer.mid, None)) is None:
             return
         if answer.refused:
             self.obstacles.refused(parcel, answer.code, answer.reason, now_s)
@@ -164,9 +164,9 @@ class Outbox:
         self.progress += bool(parcel.setup or parcel.windows)
 
     def _bulk_in_flight(self) -> bool:
-        return any(parcel.windows or parcel.setup for parcel in self.flying.values())
+        return any(parcel.windows or parcel.setup for parcel in self.in_flight.values())
 
-    def _put_back(self, parcel: Parcel) -> None:
+    def _put_back(self, parcel: OutgoingMessage) -> None:
         """Setups and waiting windows need nothing, because the store has them."""
         if parcel.resent:
             self.resends.ask(parcel.windows[0].stream, [(parcel.windows[0].seq, parcel.windows[-1].seq)])
@@ -191,7 +191,7 @@ class Outbox:
     def _offer_setup(self, setup_id: str) -> None:
         self._setups_offered.add(setup_id)
         if setup := self._keeper.use(Store.offer_setup, setup_id):
-            self.post(parcels.setup_parcel(self._mqtt, setup, self._metered))
+            self.post(parcels.setup_message(self._mqtt, setup, self._metered))
 
     def _needs_setup(self, window: Scores) -> bool:
         """A small model's setup costs little, and its subscribers may have no way to ask for it."""
@@ -199,7 +199,7 @@ class Outbox:
             return False
         return window.setup not in self._setups_delivered or (self._broker_forgot and window.v == 1)
 
-    def _next_of(self, queue: dict[object, Parcel], now_s: float) -> Parcel | None:
+    def _next_of(self, queue: dict[object, OutgoingMessage], now_s: float) -> OutgoingMessage | None:
         while queue:
             parcel = queue.pop(next(iter(queue)))
             if parcel.expires_s and parcel.expires_s <= now_s:
@@ -209,7 +209,7 @@ class Outbox:
             self._put_back(parcel)
         return None
 
-    def _next_windows(self, now_s: float) -> Parcel | None:
+    def _next_windows(self, now_s: float) -> OutgoingMessage | None:
         if not self._ready:
             self._read_more(now_s)
         while self._ready:
@@ -219,7 +219,7 @@ class Outbox:
             if setup := self._next_of(self._notices, now_s):
                 return setup
             on_trial = parcel.topic in self.obstacles.refusals
-            if on_trial and any(other.topic == parcel.topic for other in self.flying.values()):
+            if on_trial and any(other.topic == parcel.topic for other in self.in_flight.values()):
                 return None
             if self.obstacles.admits(self._ready.popleft()):
                 return parcel
@@ -243,7 +243,7 @@ class Outbox:
 
     def _prepare(self, windows: Sequence[Scores], resent: bool) -> None:
         if not self._metered:
-            self._ready += (parcels.scores_parcel(self._mqtt, window, resent) for window in windows)
+            self._ready += (parcels.scores_message(self._mqtt, window, resent) for window in windows)
             return
         for _, group in groupby(windows, lambda window: window.sensor):
-            self._ready += parcels.batch_parcels(self._mqtt, list(group), resent, self.obstacles.most_bytes)
+            self._ready += parcels.batch_messages(self._mqtt, list(group), resent, self.obstacles.most_bytes)

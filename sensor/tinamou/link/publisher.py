@@ -13,11 +13,11 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from tinamou.link import parcels
+from tinamou.link import outgoing as parcels
 from tinamou.link.class_topics import ClassTopics
 from tinamou.link.connection import SESSION_S, Broker, Connection, LinkError
 from tinamou.link.outbox import Outbox
-from tinamou.link.parcels import Parcel
+from tinamou.link.outgoing import OutgoingMessage
 from tinamou.link.resends import MOST_REQUEST_BYTES, parse_request
 from tinamou.link.saved_alerts import MOST_ALERTS, SavedAlerts
 from tinamou.report.messages import Alert, Scores, Setup, State, Status, encode
@@ -55,12 +55,12 @@ class Publisher:
         self._outbox = Outbox(keeper, self._mqtt, metered=bool(every_s))
         self._thread = threading.Thread(target=self._run, name="publisher", daemon=True)
         self._wake, self._stopping = threading.Event(), threading.Event()
-        self._alerts: deque[Parcel] = deque(maxlen=MOST_ALERTS)
+        self._alerts: deque[OutgoingMessage] = deque(maxlen=MOST_ALERTS)
         self._newest: deque[tuple[Scores, Setup]] = deque(maxlen=1)
         self._class_topics = ClassTopics(keeper, self._mqtt)
         self._saved_alerts = SavedAlerts(keeper)
         for alert, expires_s in self._saved_alerts.restore(lambda: status("online", None), now_s()).items():
-            self._alerts.append(parcels.alert_parcel(self._mqtt, alert, expires_s))
+            self._alerts.append(parcels.alert_message(self._mqtt, alert, expires_s))
         self._failure: str | None = None
         self._status_stale = self._draining = self._slept = self._resend_refused = False
         self._answered_s = self._requests_saved_s = 0.0
@@ -78,7 +78,7 @@ class Publisher:
     def alert(self, alert: Alert) -> None:
         expires_s = self._now_s() + parcels.ALERT_LIFE_S
         self._saved_alerts.add(alert, expires_s)
-        self._alerts.append(parcels.alert_parcel(self._mqtt, alert, expires_s))
+        self._alerts.append(parcels.alert_message(self._mqtt, alert, expires_s))
         self._wake.set()
 
     def window_closed(self, window: Scores, setup: Setup) -> None:
@@ -207,11 +207,13 @@ class Publisher:
         outbox, now_s = self._outbox, self._now_s()
         self._collect()
         self._post_class_topics(now_s)
-        if not outbox.flying:
+        if not outbox.in_flight:
             self._answered_s = now_s
         while parcel := outbox.next(now_s):
             expiry_s = math.ceil(parcel.expires_s - now_s) if parcel.expires_s else None
-            outbox.flying[connection.publish(parcel.topic, parcel.payload, parcel.retain, expiry_s)] = parcel
+            outbox.in_flight[connection.publish(parcel.topic, parcel.payload, parcel.retain, expiry_s)] = (
+                parcel
+            )
         idle = outbox.idle
         try:
             connection.poll(0 if outbox.searching or (idle and not wait) else _POLL_S)
@@ -226,12 +228,12 @@ class Publisher:
                     outbox.request(request, now_s)
             if asked or outbox.delivered_alerts or now_s - self._requests_saved_s >= _SAVE_REQUESTS_S:
                 self._save_progress()
-        if outbox.flying and self._now_s() - self._answered_s > _ANSWER_S:
+        if outbox.in_flight and self._now_s() - self._answered_s > _ANSWER_S:
             raise LinkError(f"The broker {self._mqtt.url} stopped answering.")
         return idle and outbox.idle
 
     def _post_status(self, state: State, next_s: int | None) -> None:
-        self._outbox.post(parcels.status_parcel(self._mqtt, self._status(state, next_s)))
+        self._outbox.post(parcels.status_message(self._mqtt, self._status(state, next_s)))
 
     def _collect(self) -> None:
         """Take over what the worker's thread has left."""

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from tinamou.link.parcels import ALERT_LIFE_S
+from tinamou.link.outgoing import ALERT_LIFE_S
 from tinamou.report.messages import Alert, Status
 from tinamou.store.keeper import Keeper
 from tinamou.store.store import Store

@@ -5,17 +5,17 @@ from collections.abc import Collection
 import numpy as np
 
 from tinamou.report.messages import Alert, Setup
-from tinamou.report.windows import SCALE, Epoch, Heard, limits_of
+from tinamou.report.windows import SCALE, ScoredSegment, TimeOrigin, limits_of
 
 
-class Watch:
+class WatchList:
     def __init__(self, names: Collection[str], cooldown_s: float) -> None:
         self._names, self._cooldown_s = frozenset(names), cooldown_s
         self._last_s: dict[str, float] = {}
 
-    def alerts(self, segment: Heard, setup: Setup, epoch: Epoch) -> list[Alert]:
+    def alerts(self, segment: ScoredSegment, setup: Setup, origin: TimeOrigin) -> list[Alert]:
         # Recordings are apart by their own times. A live clock can step, so there only uptime counts.
-        at_s = segment.start_s + (epoch.utc_s if epoch.clock == "file" else 0)
+        at_s = segment.start_s + (origin.utc_s if origin.clock == "file" else 0)
         alerts = []
         scores = segment.scores
         for column in np.flatnonzero(scores >= limits_of(setup).thresholds).tolist():
@@ -31,9 +31,9 @@ class Watch:
                     label=entry.name,
                     score=round(score / SCALE, 2),
                     threshold=entry.threshold,
-                    time=epoch.time(segment.start_s),
-                    clock=epoch.clock,
-                    boot=epoch.boot,
+                    time=origin.time(segment.start_s),
+                    clock=origin.clock,
+                    boot=origin.boot,
                     uptime_s=round(segment.start_s),
                 )
             )

@@ -35,7 +35,7 @@ _SLACK_S = 0.001
 _WINDOW_BYTES, _CLASS_BYTES, _SEGMENT_BYTES, _RECORDING_BYTES = 2000, 100, 13, 100
 
 
-class Epoch(Struct, frozen=True, array_like=True):
+class TimeOrigin(Struct, frozen=True, array_like=True):
     """When a time line began: a boot, or the first of a run of recordings."""
 
     boot: str
@@ -52,14 +52,14 @@ class Epoch(Struct, frozen=True, array_like=True):
     def time(self, uptime_s: float) -> datetime:
         return datetime.fromtimestamp(self.utc_s + round(uptime_s), UTC)
 
-    def improves_on(self, known: "Epoch") -> bool:
+    def improves_on(self, known: "TimeOrigin") -> bool:
         """The newest word counts, but a guess never replaces a sync."""
         if self.clock != known.clock:
             return self.clock == "synced"
         return self.utc_s != known.utc_s
 
 
-class Heard(Struct, frozen=True, array_like=True):
+class ScoredSegment(Struct, frozen=True, array_like=True):
     """A scored segment. `packed` holds a little-endian 16-bit score per class of the setup.
 
     For a sparse setup it holds only the scores that windows list. `columns` then has their places among the
@@ -89,7 +89,7 @@ class Heard(Struct, frozen=True, array_like=True):
         scores[np.frombuffer(self.columns, "<u2")] = np.frombuffer(self.packed, "<u2")
         return scores
 
-    def kept_for(self, setup: Setup) -> "Heard":
+    def kept_for(self, setup: Setup) -> "ScoredSegment":
         """Without the scores that a sparse setup does not keep."""
         if setup.v == 1:
             return self
@@ -99,7 +99,7 @@ class Heard(Struct, frozen=True, array_like=True):
         return replace(self, packed=packed, columns=columns.tobytes(), class_count=len(scores))
 
 
-Entry = Heard | Missed
+Entry = ScoredSegment | Missed
 
 
 def pack(scores: Floats) -> bytes:
@@ -145,27 +145,27 @@ class _MessageSize:
         self._present = np.full(len(setup.classes), setup.v == 1)
         self._other_bytes = _WINDOW_BYTES
 
-    def add(self, segment: Heard) -> int:
+    def add(self, segment: ScoredSegment) -> int:
         listed = segment.scores >= self._limits.listed
         self._present |= listed
         self._other_bytes += _SEGMENT_BYTES * int(listed.sum()) + _RECORDING_BYTES * bool(segment.source)
         return self._other_bytes + int((self._limits.name_bytes[self._present] + _CLASS_BYTES).sum())
 
 
-class Draft(Struct, frozen=True):
+class OpenWindow(Struct, frozen=True):
     """A window that has no number yet. While it is open, `end_s` is where it would end."""
 
     setup: Setup
-    epoch: Epoch
+    origin: TimeOrigin
     start_s: int
     end_s: int
     entries: tuple[Entry, ...] = ()
 
     @property
-    def heard(self) -> list[Heard]:
-        return [entry for entry in self.entries if isinstance(entry, Heard)]
+    def heard(self) -> list[ScoredSegment]:
+        return [entry for entry in self.entries if isinstance(entry, ScoredSegment)]
 
-    def cut_short(self) -> list["Draft"]:
+    def cut_short(self) -> list["OpenWindow"]:
         """This window ended at its last entry, unless it holds only a sliver of missed time."""
         if not self.heard and sum(entry.end_s - entry.start_s for entry in self.entries) < 0.5:
             return []
@@ -176,48 +176,48 @@ class Aggregator:
     """Takes entries in order, gapless within a boot. `edge` is a boot and where its last window ended."""
 
     def __init__(self, edge: tuple[str, int] | None = None) -> None:
-        self.open: Draft | None = None
+        self.open: OpenWindow | None = None
         self._edge = edge
         self._size: _MessageSize | None = None  # of the open window, once it has a scored segment
 
-    def add(self, entry: Entry, setup: Setup, epoch: Epoch) -> list[Draft]:
+    def add(self, entry: Entry, setup: Setup, origin: TimeOrigin) -> list[OpenWindow]:
         """The windows that this entry completes."""
         done = []
-        if self.open and (self.open.epoch.boot != epoch.boot or self.open.setup.id != setup.id):
-            if self.open.heard or self.open.epoch.boot != epoch.boot:
+        if self.open and (self.open.origin.boot != origin.boot or self.open.setup.id != setup.id):
+            if self.open.heard or self.open.origin.boot != origin.boot:
                 done = self.close()
             else:  # missed time is the same under any setup, such as before the microphone first opens
                 self.open = replace(self.open, setup=setup)
-        if isinstance(entry, Heard):
+        if isinstance(entry, ScoredSegment):
             if self._size and self._size.add(entry) > MAX_MESSAGE_BYTES:
                 done += self.close()
             if not self._size:
                 self._size = _MessageSize(setup)
                 self._size.add(entry)
         while True:
-            draft = self.open or self._begin(entry, setup, epoch)
+            draft = self.open or self._begin(entry, setup, origin)
             rest = None
             if isinstance(entry, Missed) and entry.end_s > draft.end_s + _SLACK_S:
                 rest = Missed(draft.end_s, entry.end_s, entry.reason)
                 entry = Missed(entry.start_s, draft.end_s, entry.reason)
-            self.open = replace(draft, epoch=epoch, entries=(*draft.entries, entry))
+            self.open = replace(draft, origin=origin, entries=(*draft.entries, entry))
             if entry.end_s >= draft.end_s - _SLACK_S:
                 done.append(self.open)
-                self.open, self._size, self._edge = None, None, (epoch.boot, draft.end_s)
+                self.open, self._size, self._edge = None, None, (origin.boot, draft.end_s)
             if rest is None:
                 return done
             entry = rest
 
-    def close(self) -> list[Draft]:
+    def close(self) -> list[OpenWindow]:
         done = self.open.cut_short() if self.open else []
         self.open = self._size = None
         if done:
-            self._edge = done[0].epoch.boot, done[0].end_s
+            self._edge = done[0].origin.boot, done[0].end_s
         return done
 
-    def _begin(self, entry: Entry, setup: Setup, epoch: Epoch) -> Draft:
-        start_s = self._edge[1] if self._edge and self._edge[0] == epoch.boot else round(entry.start_s)
-        phase_s = epoch.utc_s if epoch.aligned else 0
+    def _begin(self, entry: Entry, setup: Setup, origin: TimeOrigin) -> OpenWindow:
+        start_s = self._edge[1] if self._edge and self._edge[0] == origin.boot else round(entry.start_s)
+        phase_s = origin.utc_s if origin.aligned else 0
 
         def edge_at_or_before(moment_s: float) -> int:
             return math.floor(moment_s) - (math.floor(moment_s) + phase_s) % setup.window_s
@@ -225,17 +225,17 @@ class Aggregator:
         end_s = edge_at_or_before(max(start_s, entry.start_s)) + setup.window_s
         if isinstance(entry, Missed):  # days of downtime make one message, not thousands
             end_s = max(end_s, edge_at_or_before(entry.end_s))
-        return Draft(setup, epoch, start_s, end_s)
+        return OpenWindow(setup, origin, start_s, end_s)
 
 
-def repair(window: Scores, epoch: Epoch) -> Scores:
+def repair(window: Scores, origin: TimeOrigin) -> Scores:
     """The same window, timed by what is now known of its boot."""
-    start = epoch.time(window.uptime_s)
+    start = origin.time(window.uptime_s)
     end = start + (window.end - window.start)
-    return replace(window, start=start, end=end, clock=epoch.clock, clock_set_s=epoch.clock_set_s)
+    return replace(window, start=start, end=end, clock=origin.clock, clock_set_s=origin.clock_set_s)
 
 
-def summarise(draft: Draft, stream: str, seq: int) -> Scores:
+def summarise(draft: OpenWindow, stream: str, seq: int) -> Scores:
     heard = draft.heard
     missed_s: dict[str, float] = {}
     for entry in draft.entries:
@@ -250,10 +250,10 @@ def summarise(draft: Draft, stream: str, seq: int) -> Scores:
         stream=stream,
         seq=seq,
         setup=draft.setup.id,
-        start=draft.epoch.time(draft.start_s),
-        end=draft.epoch.time(draft.end_s),
-        clock=draft.epoch.clock,
-        boot=draft.epoch.boot,
+        start=draft.origin.time(draft.start_s),
+        end=draft.origin.time(draft.end_s),
+        clock=draft.origin.clock,
+        boot=draft.origin.boot,
         uptime_s=draft.start_s,
         listened_s=tenths(max(listened_s, 0.1)) if heard else 0,
         missed_s={reason: tenths(length_s) for reason, length_s in missed_s.items() if tenths(length_s)},
@@ -261,9 +261,9 @@ def summarise(draft: Draft, stream: str, seq: int) -> Scores:
         interference=_interference(draft, scores) if heard else {},
         classes=_class_scores(draft, scores) if heard else {},
         floor=draft.setup.floor,
-        clock_set_s=draft.epoch.clock_set_s,
+        clock_set_s=draft.origin.clock_set_s,
         recordings=_recording_parts(draft),
-        replayed_at=draft.epoch.replayed_at,
+        replayed_at=draft.origin.replayed_at,
     )
 
 
@@ -273,7 +273,7 @@ def tenths(length_s: float) -> float:
     return int(rounded) if rounded == int(rounded) else rounded
 
 
-def _class_scores(draft: Draft, scores: NDArray[np.uint16]) -> dict[str, ClassScores]:
+def _class_scores(draft: OpenWindow, scores: NDArray[np.uint16]) -> dict[str, ClassScores]:
     """`scores` is (segments, classes)."""
     setup, limits = draft.setup, limits_of(draft.setup)
     starts_s = [max(0, round(segment.start_s - draft.start_s)) for segment in draft.heard]
@@ -295,7 +295,7 @@ def _class_scores(draft: Draft, scores: NDArray[np.uint16]) -> dict[str, ClassSc
     return classes if setup.v == 1 else dict(sorted(classes.items()))
 
 
-def _interference(draft: Draft, scores: NDArray[np.uint16]) -> dict[str, int]:
+def _interference(draft: OpenWindow, scores: NDArray[np.uint16]) -> dict[str, int]:
     heard, limits = draft.heard, limits_of(draft.setup)
     # A set, so that a model's own 'wind' and the measured one count a segment once.
     disturbed = {("saturation", row) for row, segment in enumerate(heard) if segment.saturated}
@@ -305,7 +305,7 @@ def _interference(draft: Draft, scores: NDArray[np.uint16]) -> dict[str, int]:
     return dict(Counter(sorted(name for name, _ in disturbed)))
 
 
-def _recording_parts(draft: Draft) -> tuple[RecordingPart, ...]:
+def _recording_parts(draft: OpenWindow) -> tuple[RecordingPart, ...]:
     """Segments that follow each other in one recording make one part."""
     parts: list[RecordingPart] = []
     for segment in draft.heard:

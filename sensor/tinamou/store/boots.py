@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tinamou.audio.segments import SEGMENT_S
 from tinamou.report.messages import Scores
-from tinamou.report.windows import Epoch
+from tinamou.report.windows import TimeOrigin
 from tinamou.store.rows import newest_id, read_row
 from tinamou.store.schema import Boot, freeze
 
@@ -40,16 +40,16 @@ def all_boots(db: sqlite3.Connection) -> list[Boot]:
 
 
 def write_boot(db: sqlite3.Connection, boot: Boot) -> None:
-    db.execute("REPLACE INTO boots VALUES (?, ?)", (boot.epoch.boot, freeze(boot)))
+    db.execute("REPLACE INTO boots VALUES (?, ?)", (boot.origin.boot, freeze(boot)))
 
 
 def note_start(db: sqlite3.Connection, boot: Boot, uptime_s: float) -> Resumption:
     resumed = bool(boot.starts or boot.edge_s)
-    if boot.epoch.clock == "synced":  # a store that was put back does not know of later corrections
-        boot = replace(boot, epoch=replace(boot.epoch, set_at_s=max(boot.epoch.set_at_s, int(uptime_s))))
+    if boot.origin.clock == "synced":  # a store that was put back does not know of later corrections
+        boot = replace(boot, origin=replace(boot.origin, set_at_s=max(boot.origin.set_at_s, int(uptime_s))))
     # The first start is noted, so that a run killed before its first save is accounted for too.
     write_boot(db, replace(boot, starts=boot.starts + 1, until_s=boot.until_s if resumed else uptime_s))
-    edge = (boot.epoch.boot, boot.edge_s) if boot.edge_s else None
+    edge = (boot.origin.boot, boot.edge_s) if boot.edge_s else None
     return Resumption(boot.starts, edge, boot.until_s if resumed else None)
 
 
@@ -60,27 +60,27 @@ def note_window(db: sqlite3.Connection, window: Scores, until_s: float | None) -
         write_boot(db, replace(boot, edge_s=edge_s, until_s=until_s, setup=window.setup))
 
 
-def add_boot(db: sqlite3.Connection, epoch: Epoch) -> Boot:
-    write_boot(db, boot := Boot(epoch, newest_id(db)))
+def add_boot(db: sqlite3.Connection, origin: TimeOrigin) -> Boot:
+    write_boot(db, boot := Boot(origin, newest_id(db)))
     return boot
 
 
-def correct(db: sqlite3.Connection, boot: Boot, epoch: Epoch) -> bool:
+def correct(db: sqlite3.Connection, boot: Boot, origin: TimeOrigin) -> bool:
     """Give the boot a better start. Return whether windows were put back in the outbox to carry it."""
-    known = boot.epoch
+    known = boot.origin
     if known.clock == "synced":  # of two corrections within one second, the later must still win
-        epoch = replace(epoch, set_at_s=max(epoch.set_at_s, known.set_at_s + 1))
-    write_boot(db, replace(boot, epoch=epoch))
-    if epoch.clock != "synced":
+        origin = replace(origin, set_at_s=max(origin.set_at_s, known.set_at_s + 1))
+    write_boot(db, replace(boot, origin=origin))
+    if origin.clock != "synced":
         return False
     if known.clock != "synced":
         count = _ALL
     else:  # a link that is mostly down may step the clock by a second or two at every connection
-        count = _RESENT_AFTER_STEP if abs(epoch.utc_s - known.utc_s) >= SEGMENT_S else 1
+        count = _RESENT_AFTER_STEP if abs(origin.utc_s - known.utc_s) >= SEGMENT_S else 1
     newest = "SELECT id FROM windows WHERE id > ? AND boot = ? ORDER BY id DESC LIMIT ?"
-    db.execute(f"INSERT OR IGNORE INTO outbox {newest}", (boot.after, epoch.boot, count))
+    db.execute(f"INSERT OR IGNORE INTO outbox {newest}", (boot.after, origin.boot, count))
     return True
 
 
 def was_corrected_after_its_last_window(boot: Boot) -> bool:
-    return boot.epoch.clock == "synced" and 0 < boot.edge_s <= boot.epoch.set_at_s
+    return boot.origin.clock == "synced" and 0 < boot.edge_s <= boot.origin.set_at_s

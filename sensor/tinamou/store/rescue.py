@@ -142,14 +142,14 @@ def _copy_knowledge(source: Store, target: Store) -> None:
             boot = thaw(body, Boot)
         except DamageError:
             continue
-        if (known := boots.read_boot(target.db, boot.epoch.boot)) is None:
+        if (known := boots.read_boot(target.db, boot.origin.boot)) is None:
             boots.write_boot(target.db, replace(boot, after=target.newest_id()))
         elif _is_later(boot, known):
-            boots.correct(target.db, known, boot.epoch)
+            boots.correct(target.db, known, boot.origin)
 
 
 def _is_later(boot: Boot, known: Boot) -> bool:
-    first, second = ((one.epoch.clock == "synced", one.epoch.set_at_s) for one in (boot, known))
+    first, second = ((one.origin.clock == "synced", one.origin.set_at_s) for one in (boot, known))
     return first > second
 
 

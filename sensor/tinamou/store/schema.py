@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from tinamou.errors import TinamouError
-from tinamou.report.windows import Epoch
+from tinamou.report.windows import TimeOrigin
 from tinamou.system.files import write_whole
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Boot(msgspec.Struct, frozen=True, array_like=True):
     Its newest window used `setup`, and ended at `edge_s`. That window's last entry ended at `until_s`.
     """
 
-    epoch: Epoch
+    origin: TimeOrigin
     after: int
     starts: int = 0
     edge_s: int = 0
@@ -217,5 +217,5 @@ def _add_tables_of_version_2(db: sqlite3.Connection, place: str, old_boots: list
     for table in _TABLES_SINCE_VERSION_2:
         db.execute(f"CREATE TABLE {place}.{table}")
     for boot, utc_s, clock, *rest in old_boots:
-        body = freeze(Boot(Epoch(boot, utc_s, clock), *rest))
+        body = freeze(Boot(TimeOrigin(boot, utc_s, clock), *rest))
         db.execute(f"INSERT OR IGNORE INTO {place}.boots VALUES (?, ?)", (boot, body))

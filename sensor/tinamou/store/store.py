@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from tinamou.audio.segments import SEGMENT_S, Missed
 from tinamou.report.messages import HeldRange, Scores, Setup, Status
-from tinamou.report.windows import Draft, Entry, Epoch, repair, summarise
+from tinamou.report.windows import Entry, OpenWindow, TimeOrigin, repair, summarise
 from tinamou.store import boots, retention, rows, streams
 from tinamou.store.boots import Resumption
 from tinamou.store.rows import fact, note_damage, read_row, set_fact
@@ -34,7 +34,7 @@ _BY_KEY = "SELECT id FROM windows WHERE stream = ? AND seq = ?"
 class _Piece(NamedTuple):
     """Some entries of the open window, with its edges."""
 
-    epoch: Epoch
+    origin: TimeOrigin
     start_s: int
     end_s: int
     entries: tuple[Entry, ...]
@@ -58,22 +58,22 @@ class Store:
         self._loose_acks = 0
         self._expired_day: int | None = None
         # The start of the open window, if a failing disk had it and it has become a window of its own.
-        self.rescued_head: Draft | None = None
+        self.rescued_head: OpenWindow | None = None
         # Changes whenever windows that a reader has passed may be waiting again.
         self.generation = object()
 
-    def leftovers(self) -> list[Draft]:
+    def leftovers(self) -> list[OpenWindow]:
         """The open window as far as it was saved, ended there.
 
         A damaged minute counts as 'stopped' and begins another window, because a station takes such time to
         lie at a window's start when it compares windows that overlap.
         """
-        drafts: list[Draft] = []
+        drafts: list[OpenWindow] = []
         for setup_id, body in self.db.execute("SELECT setup, body FROM open ORDER BY id").fetchall():
             piece = read_row(self.db, body, _Piece, "a minute of the open window")
             if not piece or not (setup := self.setup(setup_id)):
                 continue
-            draft = drafts.pop() if drafts else Draft(setup, piece.epoch, piece.start_s, piece.end_s)
+            draft = drafts.pop() if drafts else OpenWindow(setup, piece.origin, piece.start_s, piece.end_s)
             from_s = draft.entries[-1].end_s if draft.entries else draft.start_s
             to_s = piece.entries[0].start_s
             if to_s - from_s > SEGMENT_S + 1:  # the window before may hold up to one segment of this one
@@ -81,7 +81,7 @@ class Store:
                 start_s = drafts[-1].end_s if drafts else draft.start_s
                 draft = replace(draft, start_s=start_s, entries=(Missed(from_s, to_s, "stopped"),))
             drafts.append(
-                replace(draft, setup=setup, epoch=piece.epoch, entries=draft.entries + piece.entries)
+                replace(draft, setup=setup, origin=piece.origin, entries=draft.entries + piece.entries)
             )
         return drafts[:-1] + drafts[-1].cut_short() if drafts else []
 
@@ -114,34 +114,37 @@ class Store:
         self.commit()
         return deployment
 
-    def resume(self, epoch: Epoch, uptime_s: float) -> Resumption:
+    def resume(self, origin: TimeOrigin, uptime_s: float) -> Resumption:
         """Call once at the start of a live run."""
         for boot in boots.all_boots(self.db):
             # A window that is sent again leaves no gap if it is lost. A new one does, and is then asked for.
-            needed = boot.epoch.boot != epoch.boot and boots.was_corrected_after_its_last_window(boot)
+            needed = boot.origin.boot != origin.boot and boots.was_corrected_after_its_last_window(boot)
             if needed and (setup := self.setup(boot.setup)):
-                end_s = max(boot.epoch.set_at_s, boot.edge_s) + 1
+                end_s = max(boot.origin.set_at_s, boot.edge_s) + 1
                 stopped = Missed(boot.edge_s, end_s, "stopped")
-                self.add_lone_window(Draft(setup, boot.epoch, boot.edge_s, end_s, (stopped,)))
-        self.set_clock(epoch, uptime_s)
-        boot = boots.read_boot(self.db, epoch.boot) or boots.add_boot(self.db, epoch)
+                self.add_lone_window(OpenWindow(setup, boot.origin, boot.edge_s, end_s, (stopped,)))
+        self.set_clock(origin, uptime_s)
+        boot = boots.read_boot(self.db, origin.boot) or boots.add_boot(self.db, origin)
         past = boots.note_start(self.db, boot, uptime_s)
         self.commit()
         return past
 
-    def set_clock(self, epoch: Epoch, uptime_s: float = 0) -> None:
+    def set_clock(self, origin: TimeOrigin, uptime_s: float = 0) -> None:
         """Time every window of a live boot by what the clock says at `uptime_s`, unless that is worse."""
-        epoch = replace(epoch, set_at_s=int(uptime_s))
-        if (boot := boots.read_boot(self.db, epoch.boot)) is None:
-            boots.add_boot(self.db, epoch)
-        elif not epoch.improves_on(boot.epoch):
+        origin = replace(origin, set_at_s=int(uptime_s))
+        if (boot := boots.read_boot(self.db, origin.boot)) is None:
+            boots.add_boot(self.db, origin)
+        elif not origin.improves_on(boot.origin):
             return
-        elif boots.correct(self.db, boot, epoch):
+        elif boots.correct(self.db, boot, origin):
             self.generation = object()
         self.commit()
 
     def save(
-        self, closed: Sequence[Draft], draft: Draft | None, replayed: Mapping[str, float] | None = None
+        self,
+        closed: Sequence[OpenWindow],
+        draft: OpenWindow | None,
+        replayed: Mapping[str, float] | None = None,
     ) -> list[Scores]:
         """Number the closed windows; keep the open one's new entries and a replay's progress. All or none."""
         windows, numbers, saved = [], dict(self._last_numbers), 0 if closed else self._open_saved
@@ -150,13 +153,13 @@ class Store:
             stream, seq = numbers.get(one.setup.sensor) or (streams.random_stream(), 0)
             numbers[one.setup.sensor] = stream, seq + 1
             self.add_setup(one.setup)
-            windows.append(summarise(replace(one, epoch=self._best_epoch(one.epoch)), stream, seq + 1))
+            windows.append(summarise(replace(one, origin=self._best_epoch(one.origin)), stream, seq + 1))
             self.add_window(windows[-1], one.entries)
         if closed:
             self.db.execute("DELETE FROM open")
         if draft and len(draft.entries) > saved:
             self.add_setup(draft.setup)
-            piece = _Piece(self._best_epoch(draft.epoch), draft.start_s, draft.end_s, draft.entries[saved:])
+            piece = _Piece(self._best_epoch(draft.origin), draft.start_s, draft.end_s, draft.entries[saved:])
             self.db.execute("INSERT INTO open (setup, body) VALUES (?, ?)", (draft.setup.id, freeze(piece)))
             saved = len(draft.entries)
         self.db.executemany("REPLACE INTO replayed VALUES (?, ?)", (replayed or {}).items())
@@ -178,13 +181,17 @@ class Store:
             self._expired_day = day
         retention.keep_within(self.db, self._cap_bytes)
 
-    def _best_epoch(self, epoch: Epoch) -> Epoch:
-        boot = boots.read_boot(self.db, epoch.boot)
-        return boot.epoch if boot else epoch
+    def _best_epoch(self, origin: TimeOrigin) -> TimeOrigin:
+        boot = boots.read_boot(self.db, origin.boot)
+        return boot.origin if boot else origin
 
-    def _uncounted(self, draft: Draft) -> list[Draft]:
+    def _uncounted(self, draft: OpenWindow) -> list[OpenWindow]:
         head = self.rescued_head
-        if not head or head.epoch.boot != draft.epoch.boot or not draft.start_s <= head.start_s < draft.end_s:
+        if (
+            not head
+            or head.origin.boot != draft.origin.boot
+            or not draft.start_s <= head.start_s < draft.end_s
+        ):
             return [draft]
         rest = tuple(entry for entry in draft.entries if entry.end_s > head.entries[-1].end_s)
         return [replace(draft, start_s=min(head.end_s, draft.end_s - 1), entries=rest)] if rest else []
@@ -195,7 +202,7 @@ class Store:
             upsert = "INSERT INTO setups VALUES (?, false, ?) ON CONFLICT DO UPDATE SET body = excluded.body"
             self.db.execute(upsert, (setup.id, freeze(setup)))
 
-    def add_lone_window(self, draft: Draft) -> None:
+    def add_lone_window(self, draft: OpenWindow) -> None:
         """Add a window that is made of stored state, which a copy of this store may make too."""
         window = summarise(draft, "", 1)
         self.add_setup(draft.setup)
@@ -225,7 +232,7 @@ class Store:
         read_boot = cache(partial(boots.read_boot, self.db))
         for window in windows:
             boot = read_boot(window.boot) if window.clock != "file" else None
-            if not boot or boot.epoch.clock_set_s == window.clock_set_s:
+            if not boot or boot.origin.clock_set_s == window.clock_set_s:
                 self.db.execute(f"DELETE FROM outbox WHERE id = ({_BY_KEY})", (window.stream, window.seq))
                 streams.note_delivery(self.db, window.stream)
                 self._loose_acks += 1
@@ -306,7 +313,7 @@ class Store:
                     damaged.append(row[:3])
                     continue
                 boot = read_boot(window.boot) if window.clock != "file" else None
-                found.append((row[0], repair(window, boot.epoch) if boot else window))
+                found.append((row[0], repair(window, boot.origin) if boot else window))
                 cells += sum(1 + len(cell.segments) // 4 for cell in window.classes.values())
         for row_id, stream, seq in damaged:
             # The row stays, because a deleted id would be used again, and readers have gone past it.

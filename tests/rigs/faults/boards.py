@@ -17,12 +17,12 @@ from rigs.faults.scheduler import Process
 from rigs.simulation import TokenSegment, write_settings
 from tinamou import daemon
 from tinamou.audio.segments import Missed
-from tinamou.config import Equipment, load_settings
+from tinamou.config import LoadedConfig, load_settings
 from tinamou.link.connection import Broker
 from tinamou.report.messages import SetupClass
 from tinamou.store.store import Store
 from tinamou.system.clock import ClockReading
-from tinamou.vitals import live_epoch
+from tinamou.vitals import live_origin
 
 _NOISE = np.random.default_rng(0).normal(0, 0.01, 240).astype(np.float32)
 _FULL = 2  # as `PRAGMA synchronous` gives it
@@ -48,7 +48,7 @@ class Board:
         )
         self._settings, self._class_count = load_settings(config), class_count
         self._scores = None
-        self._equipment = Equipment(
+        self._equipment = LoadedConfig(
             settings=self._settings,
             ensemble=SimpleNamespace(members=(), score=lambda _: self._scores),
             classes=tuple(
@@ -174,7 +174,7 @@ class Board:
         return TokenSegment(start_s, _NOISE, None, 10)
 
     def _take(self, item):
-        self.pipeline.keeper.use(Store.set_clock, epoch := live_epoch(self), self.uptime_s())
+        self.pipeline.keeper.use(Store.set_clock, origin := live_origin(self), self.uptime_s())
         if self.is_synced:
             self.holdings.add(self._boot.clock_settings[-1])
         if not isinstance(item, Missed):
@@ -182,7 +182,7 @@ class Board:
             self._scores = segment.scores(self._class_count)
             self._heard_in_this_run.append(segment)
             self.holdings.add(segment)
-        self.pipeline.worker.take(item, epoch)
+        self.pipeline.worker.take(item, origin)
         self.pipeline.vitals.tick()
 
     def _files(self):

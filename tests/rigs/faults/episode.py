@@ -22,9 +22,9 @@ from rigs.faults.scheduler import Process, Scheduler, current_process
 from rigs.simulation import NEW_YEAR_S
 from tinamou.store import schema
 from tinamou.system.health import Health
-from tinamou_tools.station.collector import Collector
-from tinamou_tools.station.database import Database
-from tinamou_tools.station.subscription import broker_at
+from tinamou_tools.station.collecting.collector import Collector
+from tinamou_tools.station.collecting.subscription import broker_at
+from tinamou_tools.station.database.connection import Database
 
 STATION = "station"
 _MEAN_GAP_S = 50
@@ -288,15 +288,15 @@ class Episode(logging.Handler):
             ),
             "tinamou.store.keeper.connect": connect,
             "tinamou.daemon.board_serial": serial,
-            "tinamou.daemon.Clips": lambda *_: SimpleNamespace(problem=None, offer=lambda *_: False),
+            "tinamou.daemon.ClipSaver": lambda *_: SimpleNamespace(problem=None, offer=lambda *_: False),
             "tinamou.worker.board_id": serial,
             "tinamou.worker.time": scheduler,
             "tinamou.vitals.board_id": serial,
             "tinamou.vitals.read_health": lambda _: Health(10_000, None, None),
             "tinamou.vitals.root_notes": list,
             "tinamou.vitals.write_snapshot": lambda *_: None,
-            "tinamou_tools.station.collector.threading": scheduler,
-            "tinamou_tools.station.collector.time": scheduler,
+            "tinamou_tools.station.collecting.collector.threading": scheduler,
+            "tinamou_tools.station.collecting.collector.time": scheduler,
         }
         for name, replacement in replacements.items():
             stack.enter_context(patch(name, replacement))

@@ -22,8 +22,8 @@ from sqlalchemy import text
 
 from tinamou.report.batch import decode_batch
 from tinamou.report.messages import encode
-from tinamou_tools.station.setups import read_setups
-from tinamou_tools.station.windows import WindowReader
+from tinamou_tools.station.database.setups import read_setups
+from tinamou_tools.station.database.windows import WindowReader
 
 UNSAVED_S = 70
 SEGMENT_S = 10

@@ -9,11 +9,11 @@ import soundfile
 
 from rigs.commands import tinamou
 from rigs.whistles import HIGH_HZ, LOW_HZ, STEP_S, recording, sound, whistle_bundle
-from tinamou.audio.recordings import read_segments
 from tinamou.cli.options import parse_zone
 from tinamou.errors import TinamouError, UsageError
 from tinamou.model.bundle import Pooling
 from tinamou.model.classifier import load_ensemble
+from tinamou.recordings.files import read_segments
 from tinamou_tools.labels.readers import read_table
 
 OUT = Path("out.txt")

@@ -3,8 +3,8 @@ import pytest
 import soxr
 
 from tinamou.audio.levels import measure
-from tinamou.audio.recordings import find_recordings, read_segments
 from tinamou.audio.segments import RATE_HZ, SEGMENT_SAMPLES
+from tinamou.recordings.files import find_recordings, read_segments
 
 TIME_S = np.arange(SEGMENT_SAMPLES) / RATE_HZ
 NOISE = np.random.default_rng(0).normal(size=SEGMENT_SAMPLES)

@@ -80,7 +80,7 @@ def test_requests_for_a_setup_are_met_once_a_connection_and_within_the_allowance
 
 
 def test_no_batch_is_over_the_size_limit_though_the_broker_states_none(tmp_path, monkeypatch):
-    monkeypatch.setattr("tinamou.link.parcels.MAX_MESSAGE_BYTES", 1000)  # the real one takes long to fill
+    monkeypatch.setattr("tinamou.link.outgoing.MAX_MESSAGE_BYTES", 1000)  # the real one takes long to fill
     with Simulation(tmp_path, SHORT) as sensor:
         sensor.hear(50)
         batches = [

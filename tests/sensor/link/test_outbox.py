@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from rigs.simulation import MQTT, PaperBroker, Simulation, seqs
 from tinamou.link.outbox import FLIGHT
-from tinamou.link.parcels import ALERT_LIFE_S, Parcel, status_parcel
+from tinamou.link.outgoing import ALERT_LIFE_S, OutgoingMessage, status_message
 from tinamou.link.resends import MOST_RANGES, WINDOWS_PER_S, Resends, parse_request
 from tinamou.link.saved_alerts import MOST_ALERTS
 from tinamou.report.batch import decode_batch
@@ -27,7 +27,9 @@ def kinds(parcels):
 
 
 def alert(sensor, text="owl"):
-    return Parcel("tinamou/s1/alert", text.encode(), urgent=True, expires_s=sensor.clock.at_s + ALERT_LIFE_S)
+    return OutgoingMessage(
+        "tinamou/s1/alert", text.encode(), urgent=True, expires_s=sensor.clock.at_s + ALERT_LIFE_S
+    )
 
 
 def test_a_backlog_goes_in_bounded_flights_behind_its_setup_and_alerts_overtake_it(sensor):
@@ -35,7 +37,7 @@ def test_a_backlog_goes_in_bounded_flights_behind_its_setup_and_alerts_overtake_
     first = broker.send()
     assert kinds(first) == ["setup"] + ["scores"] * (FLIGHT - 1)
     broker.outbox.post(alert(sensor))
-    broker.outbox.post(status_parcel(MQTT, sensor.status()))
+    broker.outbox.post(status_message(MQTT, sensor.status()))
     assert kinds(broker.send()) == ["alert", "status"]
     assert sensor.keeper.use(Store.backlog) == 50
     assert seqs(first + broker.exchange()) == ALL

@@ -10,7 +10,7 @@ from tinamou.model.bundle import BundleError, ModelClass, Outputs, Pooling, load
 from tinamou.model.classifier import Classifier, sigmoid
 from tinamou.model.frontends import Waveform
 from tinamou_tools.bundles.graph import Graph
-from tinamou_tools.packing import write_bundle
+from tinamou_tools.bundles.packing import write_bundle
 
 RELEASED = Path(__file__).parents[2] / "fixtures/release-1/bundles"
 FRONT_END = Waveform(length_s=1, rate_hz=8000)

@@ -7,9 +7,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from rigs.whistles import sound
-from tinamou.audio.recordings import read_segments
 from tinamou.model.bundle import load_bundle
 from tinamou.model.frontends import Mel, Mfcc, Waveform, median_over_time
+from tinamou.recordings.files import read_segments
 
 MELS = [
     Mel(),

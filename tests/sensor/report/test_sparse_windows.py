@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from tinamou.audio.segments import Missed
 from tinamou.model.bundle import ModelClass
-from tinamou.report.alerts import Watch
+from tinamou.report.alerts import WatchList
 from tinamou.report.batch import decode_batch, encode_batch
 from tinamou.report.messages import BIN_EDGES, MAX_CLASSES, MAX_MESSAGE_BYTES, Setup, encode
 from tinamou.report.setups import pack_setup, setup_classes, sparse_if_large, unpack_setup, with_id
-from tinamou.report.windows import Aggregator, Epoch, Heard, pack, summarise
+from tinamou.report.windows import Aggregator, ScoredSegment, TimeOrigin, pack, summarise
 
-EPOCH = Epoch("b1", 1_798_761_600, "synced")
+ORIGIN = TimeOrigin("b1", 1_798_761_600, "synced")
 
 
 def name(column):
@@ -57,8 +57,8 @@ def windows_of(setup, rows):
         if row is not None:
             if isinstance(row, dict):
                 row = [row.get(column, 0.02) for column in range(len(setup.classes))]
-            entry = Heard(10 * number, 10, -50, False, False, pack(np.array(row))).kept_for(setup)
-        drafts += aggregator.add(entry, setup, EPOCH)
+            entry = ScoredSegment(10 * number, 10, -50, False, False, pack(np.array(row))).kept_for(setup)
+        drafts += aggregator.add(entry, setup, ORIGIN)
     return [summarise(draft, "k", seq) for seq, draft in enumerate(drafts + aggregator.close(), 1)]
 
 
@@ -96,8 +96,10 @@ def test_a_threshold_below_the_floor_loses_no_detection_and_no_alert():
     (window,) = windows_of(setup, [{5: 0.06}])
     assert (window.classes[name(5)].detections, window.classes[name(5)].segments) == (1, ((0, 0.06),))
     scores = pack(np.array([0.06] * 61))
-    segment = Heard(0, 10, -50, False, False, scores).kept_for(setup)
-    assert [alert.label for alert in Watch([name(5), name(6)], 60).alerts(segment, setup, EPOCH)] == [name(5)]
+    segment = ScoredSegment(0, 10, -50, False, False, scores).kept_for(setup)
+    assert [alert.label for alert in WatchList([name(5), name(6)], 60).alerts(segment, setup, ORIGIN)] == [
+        name(5)
+    ]
 
 
 @given(st.sampled_from([8, 60]), st.integers(0, 2**32 - 1), st.integers(100, 1000))
@@ -121,7 +123,9 @@ def test_dense_sparse_and_replayed_windows_share_a_batch(data):
     windows = windows_of(make_setup(60), [*scores, *[None] * 50, *[{}] * 30])
     windows += windows_of(make_setup(3), scores[:, :4])
     aggregator = Aggregator()
-    aggregator.add(Heard(0.25, 3, -50, False, False, bytes(8), source=("a1", 7)), make_setup(3), EPOCH)
+    aggregator.add(
+        ScoredSegment(0.25, 3, -50, False, False, bytes(8), source=("a1", 7)), make_setup(3), ORIGIN
+    )
     windows += [summarise(draft, "k", 9) for draft in aggregator.close()]
     chosen = data.draw(st.lists(st.sampled_from(windows), max_size=12) | st.just(windows))
     assert list(map(encode, decode_batch(encode_batch(chosen)))) == list(map(encode, chosen))
@@ -157,7 +161,7 @@ def test_a_damaged_packed_setup_is_refused(payload):
 
 def test_a_replayed_window_says_which_parts_of_which_recordings_it_holds():
     setup, aggregator = make_setup(1), Aggregator()
-    heard = Heard(0, 10, -50, False, False, bytes(4))
+    heard = ScoredSegment(0, 10, -50, False, False, bytes(4))
     for entry in (
         replace(heard, source=("a", 20)),
         replace(heard, start_s=10, source=("a", 30)),
@@ -165,7 +169,7 @@ def test_a_replayed_window_says_which_parts_of_which_recordings_it_holds():
         replace(heard, start_s=30, length_s=2.5, source=("a", 50)),
         replace(heard, start_s=32.5, source=("b", 0)),
     ):
-        aggregator.add(entry, setup, EPOCH)
+        aggregator.add(entry, setup, ORIGIN)
     parts = summarise(aggregator.close()[0], "k", 1).recordings
     assert list(map(msgspec.structs.astuple, parts)) == [
         ("a", 20, 0, 20),

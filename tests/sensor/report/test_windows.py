@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from tinamou.audio.segments import Missed
-from tinamou.report.alerts import Watch
+from tinamou.report.alerts import WatchList
 from tinamou.report.messages import BIN_EDGES, Setup, SetupClass, encode
 from tinamou.report.setups import with_id
-from tinamou.report.windows import Aggregator, Epoch, Heard, pack, repair, summarise
+from tinamou.report.windows import Aggregator, ScoredSegment, TimeOrigin, pack, repair, summarise
 
-EPOCH = Epoch("b1", 1_798_761_600 + 120, "synced")  # booted at 00:02:00
+ORIGIN = TimeOrigin("b1", 1_798_761_600 + 120, "synced")  # booted at 00:02:00
 
 
 def make_setup(threshold=0.5):
@@ -32,12 +32,12 @@ SETUP = make_setup()
 
 
 def heard(start_s, scores=(0, 0, 0, 0), length_s=10, level_dbfs=-50, saturated=False, wind=False):
-    return Heard(start_s, length_s, level_dbfs, saturated, wind, pack(np.array(scores, np.float64)))
+    return ScoredSegment(start_s, length_s, level_dbfs, saturated, wind, pack(np.array(scores, np.float64)))
 
 
-def windows_of(entries, epoch=EPOCH):
+def windows_of(entries, origin=ORIGIN):
     aggregator = Aggregator()
-    drafts = [draft for entry in entries for draft in aggregator.add(entry, SETUP, epoch)]
+    drafts = [draft for entry in entries for draft in aggregator.add(entry, SETUP, origin)]
     return [summarise(draft, "k", seq) for seq, draft in enumerate(drafts + aggregator.close(), 1)]
 
 
@@ -54,8 +54,8 @@ def test_windows_end_on_multiples_of_their_length_in_utc():
 
 def test_a_window_closes_with_the_segment_that_reaches_its_end():
     aggregator = Aggregator()
-    assert not aggregator.add(heard(160), SETUP, EPOCH)
-    assert len(aggregator.add(heard(170), SETUP, EPOCH)) == 1
+    assert not aggregator.add(heard(160), SETUP, ORIGIN)
+    assert len(aggregator.add(heard(170), SETUP, ORIGIN)) == 1
 
 
 def test_scores_are_summed_up_with_lower_edges_and_thresholds_included():
@@ -97,16 +97,16 @@ def test_days_of_downtime_are_one_message():
 
 def test_a_new_setup_cuts_the_window_short_unless_nothing_was_heard_yet():
     aggregator, other = Aggregator(), make_setup(threshold=0.7)
-    aggregator.add(Missed(0, 3, "microphone"), other, EPOCH)
-    assert not aggregator.add(heard(3), SETUP, EPOCH)
-    (first,), (second,) = aggregator.add(heard(13), other, EPOCH), aggregator.close()
+    aggregator.add(Missed(0, 3, "microphone"), other, ORIGIN)
+    assert not aggregator.add(heard(3), SETUP, ORIGIN)
+    (first,), (second,) = aggregator.add(heard(13), other, ORIGIN), aggregator.close()
     assert (first.setup, first.start_s, first.end_s) == (SETUP, 0, 13)
     assert (second.setup, second.start_s, second.end_s) == (other, 13, 23)
 
 
 def test_a_repair_moves_only_the_time():
-    (window,) = windows_of([heard(30)], Epoch("b1", 1000, "unsynced"))
-    assert repair(window, EPOCH) == windows_of([heard(30)])[0]
+    (window,) = windows_of([heard(30)], TimeOrigin("b1", 1000, "unsynced"))
+    assert repair(window, ORIGIN) == windows_of([heard(30)])[0]
 
 
 @pytest.mark.parametrize(
@@ -114,14 +114,14 @@ def test_a_repair_moves_only_the_time():
     [("unsynced", "synced", True), ("synced", "synced", True), ("synced", "unsynced", False)],
 )
 def test_a_guess_never_replaces_a_sync(known, new, better):
-    assert Epoch("b1", 500, new).improves_on(Epoch("b1", 900, known)) == better
+    assert TimeOrigin("b1", 500, new).improves_on(TimeOrigin("b1", 900, known)) == better
 
 
 def test_a_watched_class_alerts_once_per_cool_down_whatever_the_clock_does():
-    watch, alerts = Watch(["owl"], cooldown_s=60), []
+    watch, alerts = WatchList(["owl"], cooldown_s=60), []
     for n in range(13):
-        epoch = Epoch("b1", 100_000 * n, "synced")
-        alerts += watch.alerts(heard(10 * n, (0.8 * bool(n), 0.9, 0, 0)), SETUP, epoch)
+        origin = TimeOrigin("b1", 100_000 * n, "synced")
+        alerts += watch.alerts(heard(10 * n, (0.8 * bool(n), 0.9, 0, 0)), SETUP, origin)
     assert [(alert.label, alert.score, alert.uptime_s) for alert in alerts] == [
         ("owl", 0.8, 10),
         ("owl", 0.8, 70),

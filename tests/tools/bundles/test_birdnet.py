@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from rigs.birdnet import LABELS, birdnet_model, tone
 from rigs.commands import tinamou, tools
 from rigs.whistles import dense_network
-from tinamou.audio.recordings import read_segments
 from tinamou.errors import TinamouError, UsageError
 from tinamou.model.bundle import load_bundle
 from tinamou.model.classifier import Classifier
-from tinamou_tools.bundles.birdnet import import_birdnet
-from tinamou_tools.bundles.classes import listed_classes
+from tinamou.recordings.files import read_segments
+from tinamou_tools.bundles.birdnet.classes import listed_classes
+from tinamou_tools.bundles.birdnet.importing import import_birdnet
 
 SOME_LABELS = [
     "Curruca melanocephala_Sardinian Warbler",

@@ -14,7 +14,7 @@ from rigs.birdnet import LABELS, RANGE_MODEL, birdnet_model
 from rigs.commands import tools
 from tinamou.errors import TinamouError
 from tinamou.model.bundle import load_bundle
-from tinamou_tools.bundles import download
+from tinamou_tools.bundles.birdnet import download
 
 
 @pytest.fixture(scope="module")

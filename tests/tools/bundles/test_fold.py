@@ -11,9 +11,9 @@ from rigs.whistles import HIGH_HZ, LOW_HZ, dense_network, recording, sound
 from tinamou.model.bundle import ModelClass, Pooling
 from tinamou.model.classifier import Classifier, run_network
 from tinamou.model.network import Network
-from tinamou_tools.bundles.fold import FRONT_END, fold_birdnet
+from tinamou_tools.bundles.birdnet.fold import FRONT_END, fold_birdnet
 from tinamou_tools.bundles.graph import Graph
-from tinamou_tools.packing import write_bundle
+from tinamou_tools.bundles.packing import write_bundle
 
 ROWS = [6521, 0, *range(3000, 7, -11)]
 SONG = sound(10, (1, 1.3, LOW_HZ), (2, 2.1, HIGH_HZ), (8, 9, 400))

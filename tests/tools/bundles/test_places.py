@@ -15,10 +15,10 @@ from rigs.whistles import dense_network
 from tinamou import config
 from tinamou.errors import UsageError
 from tinamou.model.network import Network
-from tinamou_tools.bundles.birdnet import import_birdnet
-from tinamou_tools.bundles.classes import all_classes
-from tinamou_tools.bundles.local_species import local_classes
-from tinamou_tools.bundles.places import Site, read_sites, region_around
+from tinamou_tools.bundles.birdnet.classes import all_classes
+from tinamou_tools.bundles.birdnet.importing import import_birdnet
+from tinamou_tools.bundles.birdnet.local_species import local_classes
+from tinamou_tools.bundles.birdnet.places import Site, read_sites, region_around
 
 JURA, AMAZON = Site(46.55, 6.08), Site(-12.6, -69.2)
 

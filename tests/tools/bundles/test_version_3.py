@@ -7,8 +7,8 @@ from rigs.birdnet import RANGE_MODEL, birdnet_model, generated_version_3, tone
 from rigs.whistles import dense_network
 from tinamou.errors import UsageError
 from tinamou.model.classifier import Classifier
-from tinamou_tools.bundles.birdnet import import_birdnet
-from tinamou_tools.bundles.places import Site
+from tinamou_tools.bundles.birdnet.importing import import_birdnet
+from tinamou_tools.bundles.birdnet.places import Site
 
 STEM = "BirdNET+_V3.0-preview3.1_Global_11K"
 TONES_HZ = [1000, 2000, 3000, 4000, 5000]

@@ -7,7 +7,7 @@ import pytest
 from rigs.imager import CONFIG, FILES, flashed
 from rigs.mosquitto import Certificates
 from tinamou.boot.card import ACCEPTED, remove_secrets
-from tinamou.config import load_equipment, load_settings
+from tinamou.config import load_config, load_settings
 from tinamou.errors import TinamouError
 from tinamou.model.bundle import SHIPPED
 
@@ -43,7 +43,7 @@ def test_trixie_keeps_cloud_init_and_boots_as_usual_with_one_more_service(card, 
     )
     assert {"systemd.run_failure_action=none", "systemd.unit=multi-user.target"} <= set(line.split())
     assert "tinamou/first-boot.sh" in after
-    assert load_equipment(boot / "tinamou.yaml").ensemble.members[0].bundle.folder.is_relative_to(boot)
+    assert load_config(boot / "tinamou.yaml").ensemble.members[0].bundle.folder.is_relative_to(boot)
 
 
 def test_bookworm_keeps_imagers_script_and_gets_one_line_in_it(card, tmp_path):
@@ -153,7 +153,7 @@ def test_own_bundles_and_keys_travel_and_a_used_card_takes_an_update(card, boot,
     (tmp_path / "word").write_text("from a file\n")
     card("--boot", boot, settings=f"models: [mine]\nmqtt: {{url: host, password_file: word, {files}}}")
     shutil.rmtree(tmp_path / "mine")
-    assert load_equipment(boot / "tinamou.yaml").broker.login[1] == "from a file"
+    assert load_config(boot / "tinamou.yaml").broker.login[1] == "from a file"
 
     remove_secrets(boot / "tinamou.yaml")
     (boot / "tinamou-status.txt").write_text("Ready.")
@@ -200,7 +200,7 @@ def test_secret_files_put_on_the_card_by_hand_do_not_stay_behind(card, boot, cer
     (boot / "tinamou.yaml").write_text(f"models: europe20\nmqtt: {{url: host, {files}}}")
     card("--boot", boot)
     card("--boot", boot)
-    assert load_equipment(boot / "tinamou.yaml").broker.login[1] == "from a file on the card"
+    assert load_config(boot / "tinamou.yaml").broker.login[1] == "from a file on the card"
     remove_secrets(boot / "tinamou.yaml")
     assert not [name for name, data in contents(boot).items() if b"a file on" in data or b"N PRIVATE" in data]
 
@@ -217,11 +217,11 @@ def test_the_fleet_gives_the_name_the_whole_site_and_the_login(card, boot, tmp_p
         "# shared\n" + ONLINE.replace("url:", "username: oak, url:") + MANAUS + "window: 1min # short\n"
     )
     card("--boot", boot, "--fleet", fleet, "--sensor", "ASH-2", settings=template)
-    equipment = load_equipment(boot / "tinamou.yaml")
-    site = equipment.settings.site
+    loaded = load_config(boot / "tinamou.yaml")
+    site = loaded.settings.site
     assert (site.name, site.latitude, site.longitude) == ("Étang: #2 'nord'", 43.5, 4.5)
-    assert equipment.broker.login == ("ash-2", "*no: {x}")
-    assert equipment.settings.mqtt.ca_file.is_relative_to(boot)
+    assert loaded.broker.login == ("ash-2", "*no: {x}")
+    assert loaded.settings.mqtt.ca_file.is_relative_to(boot)
     assert "window: 1min # short\n" in (boot / "tinamou.yaml").read_text("utf-8")
 
     with pytest.raises(TinamouError, match="elm-3 would log in as ash-2"):

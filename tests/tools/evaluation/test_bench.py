@@ -6,7 +6,7 @@ from rigs.birdnet import birdnet_model
 from rigs.commands import tools
 from rigs.whistles import whistle_bundle
 from tinamou.model.bundle import BundleError
-from tinamou_tools.bundles.birdnet import import_birdnet
+from tinamou_tools.bundles.birdnet.importing import import_birdnet
 from tinamou_tools.evaluation.bench import Result, as_table, bench
 
 

@@ -9,8 +9,9 @@ from tinamou_tools.labels.dataset import survey
 from tinamou_tools.labels.inspection import inspect_dataset
 from tinamou_tools.labels.model import Event
 from tinamou_tools.labels.readers import read_table
-from tinamou_tools.labels.sheets import decimal_marks, parse_number
-from tinamou_tools.labels.table import LabelError, Says
+from tinamou_tools.labels.table import Says
+from tinamou_tools.tables.errors import TableError
+from tinamou_tools.tables.sheets import decimal_marks, parse_number
 
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)"
 REAL_FILES = {
@@ -85,13 +86,13 @@ def test_a_stray_quote_in_raven_does_not_swallow_the_next_selection(read):
 
 def test_an_unclear_label_column_is_asked_for(read):
     text = f"{RAVEN}\tEspecie\tObservador\n1\tS\t1\t1\t2\t0\t9\towl\tAna\n"
-    with pytest.raises(LabelError, match=r"Especie, Observador.*--label-column"):
+    with pytest.raises(TableError, match=r"Especie, Observador.*--label-column"):
         read(text)
     assert events(read(text, label_column="especie"))[0].label == "owl"
 
 
 def test_times_along_several_files_are_refused_without_offsets(read):
-    with pytest.raises(LabelError, match="File Offset"):
+    with pytest.raises(TableError, match="File Offset"):
         read(f"{RAVEN}\tBegin File\n1\tS\t1\t1\t2\t0\t9\ta.wav\n2\tS\t1\t31\t32\t0\t9\tb.wav\n")
 
 
@@ -108,7 +109,7 @@ def test_a_bad_row_is_named_with_its_cause(read, start, why):
     "text", ["file,start_ms,end_ms,label\na.wav,1,2,owl\n", "id\tfrom\tto\n1\t2.5\t3\n2\t4\t5\n", "a\0b"]
 )
 def test_columns_that_may_mean_anything_are_refused(read, text):
-    with pytest.raises(LabelError):
+    with pytest.raises(TableError):
         read(text)
 
 
@@ -153,7 +154,7 @@ def test_a_blank_or_a_doubt_among_zeros_and_ones_is_not_absence(read):
 
 
 def test_a_models_list_is_not_read_as_labels(read):
-    with pytest.raises(LabelError, match="model's scores"):
+    with pytest.raises(TableError, match="model's scores"):
         read("file,species,confidence\na.wav,owl,0.31\n")
 
 
@@ -170,5 +171,5 @@ def test_numbers_read_with_either_decimal_mark(value, mark):
 def test_any_text_is_read_or_refused_clearly(tmp_path_factory, header, body):
     path = tmp_path_factory.getbasetemp() / "any.txt"
     path.write_text(header + body)
-    with contextlib.suppress(LabelError):
+    with contextlib.suppress(TableError):
         assert all(0 <= row.event.start_s < row.event.end_s for row in read_table(path).rows if row.event)

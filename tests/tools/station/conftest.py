@@ -1,7 +1,7 @@
 import pytest
 
 from rigs.needs import missing
-from tinamou_tools.station.database import Database
+from tinamou_tools.station.database.connection import Database
 
 
 @pytest.fixture(scope="session")

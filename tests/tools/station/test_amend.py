@@ -11,9 +11,9 @@ from rigs.station import collecting, effort_s, exported, faults, rows, setup, st
 from tinamou.errors import UsageError
 from tinamou.report.messages import encode
 from tinamou_tools.fleet import read_fleet
-from tinamou_tools.station import schema, totals
 from tinamou_tools.station.amend import Request, amend, listing, undo
-from tinamou_tools.station.damage_scan import DamageScan
+from tinamou_tools.station.database import schema, totals
+from tinamou_tools.station.database.damage_scan import DamageScan
 from tinamou_tools.station.export.selection import Wishes
 
 MAY_S = 1_714_521_600  # 2024-05-01T00:00:00Z, which is 02:00 in Paris

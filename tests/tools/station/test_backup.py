@@ -18,12 +18,12 @@ from rigs.station import collecting, rows, setup, status, store, stored, window
 from tinamou.errors import TinamouError, UsageError
 from tinamou_tools.cli.station.export import Format
 from tinamou_tools.fleet import read_fleet
-from tinamou_tools.station import schema
+from tinamou_tools.station.access.broker import write_setup
 from tinamou_tools.station.backup import tables
 from tinamou_tools.station.backup.restore import Destinations, restore_backup
 from tinamou_tools.station.backup.save import save_backup
-from tinamou_tools.station.broker import write_setup
-from tinamou_tools.station.database import Database, revision_of
+from tinamou_tools.station.database import schema
+from tinamou_tools.station.database.connection import Database, revision_of
 from tinamou_tools.station.export.run import Layout, export
 from tinamou_tools.station.export.selection import Wishes
 

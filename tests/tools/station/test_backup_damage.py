@@ -13,11 +13,11 @@ from rigs.broker_setup import PLAN
 from rigs.station import setup, store, window
 from tinamou.errors import TinamouError
 from tinamou_tools.fleet import read_fleet
+from tinamou_tools.station.access.broker import write_setup
 from tinamou_tools.station.backup import archive
 from tinamou_tools.station.backup.restore import Destinations, restore_backup
 from tinamou_tools.station.backup.save import save_backup
-from tinamou_tools.station.broker import write_setup
-from tinamou_tools.station.database import Database
+from tinamou_tools.station.database.connection import Database
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from rigs.station import collecting, stored, window
 from tinamou.errors import TinamouError
 from tinamou.report.messages import encode
 from tinamou_tools.fleet import read_fleet
-from tinamou_tools.station.broker import write_setup
+from tinamou_tools.station.access.broker import write_setup
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,8 @@ from rigs.station import in_key_order, rows, store, stored, total
 from tinamou.errors import UsageError
 from tinamou.report.results import FOLDER, carry, result_files, uncollected
 from tinamou.store.export import SPOOL
-from tinamou_tools.station import schema
-from tinamou_tools.station.cards import find_boot, import_card
+from tinamou_tools.station.collecting.cards import find_boot, import_card
+from tinamou_tools.station.database import schema
 
 DAYS, NEVER_SET, SET_LATE = 90, 20, 40
 

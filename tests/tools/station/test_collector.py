@@ -16,10 +16,10 @@ from tinamou.report.batch import encode_batch
 from tinamou.report.messages import encode
 from tinamou.report.setups import pack_setup
 from tinamou_tools.cli.station.collect import collect
-from tinamou_tools.station import gaps, ledger, schema, totals
-from tinamou_tools.station.database import Database
+from tinamou_tools.station.collecting.subscription import Subscription, broker_at
+from tinamou_tools.station.database import gaps, ledger, schema, totals
+from tinamou_tools.station.database.connection import Database
 from tinamou_tools.station.intake import Delivery
-from tinamou_tools.station.subscription import Subscription, broker_at
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ def test_a_message_that_breaks_the_storing_does_not_block_the_others(broker, dat
 
 
 @pytest.mark.parametrize(
-    ("owner", "job"), [(totals, "refresh"), (gaps.Asker, "requests"), (Delivery, "take")]
+    ("owner", "job"), [(totals, "refresh"), (gaps.ResendScheduler, "requests"), (Delivery, "take")]
 )
 def test_a_fault_that_nobody_foresaw_does_not_stop_the_collector(broker, database, monkeypatch, owner, job):
     faults, sound = [], getattr(owner, job)

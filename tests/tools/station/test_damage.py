@@ -6,9 +6,9 @@ from sqlalchemy import select, text, update
 from rigs.browser import fetch, serving
 from rigs.simulation import NEW_YEAR_S
 from rigs.station import detections_by_hour, effort_s, exported, rows, setup, status, store, stored, window
-from tinamou_tools.station import gaps, schema, totals
-from tinamou_tools.station.damage_scan import DamageScan
-from tinamou_tools.station.database import DatabaseError
+from tinamou_tools.station.database import gaps, schema, totals
+from tinamou_tools.station.database.connection import DatabaseError
+from tinamou_tools.station.database.damage_scan import DamageScan
 
 WINDOWS = [window(seq, {"owl": 1}) for seq in (1, 2, 3)]
 
@@ -30,7 +30,7 @@ def scan(database):
 
 def asked(database):
     with database.writing() as db:
-        return [request.ranges for _, request in gaps.Asker().requests(db, 0)]
+        return [request.ranges for _, request in gaps.ResendScheduler().requests(db, 0)]
 
 
 def reasons(database):

@@ -15,11 +15,11 @@ from rigs.simulation import NEW_YEAR_S
 from rigs.station import setup, status, store, window
 from tinamou.errors import UsageError
 from tinamou.report.messages import HeldRange, Status
-from tinamou_tools.station import schema
 from tinamou_tools.station.dashboard import server
 from tinamou_tools.station.dashboard.charts import Grid, Period
 from tinamou_tools.station.dashboard.views import Views
-from tinamou_tools.station.database import Database, upsert
+from tinamou_tools.station.database import schema
+from tinamou_tools.station.database.connection import Database, upsert
 from tinamou_tools.station.intake import Refusal
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&/../?#" + "w" * 100

@@ -11,7 +11,7 @@ import pytest
 
 from rigs.commands import TOOLS
 from tinamou.errors import UsageError
-from tinamou_tools.station import certificates
+from tinamou_tools.station.access import certificates
 from tinamou_tools.station.dashboard import server
 
 PASSWORD = "open sesame"

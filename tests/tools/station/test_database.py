@@ -10,8 +10,8 @@ from sqlalchemy import delete, event, text
 from rigs.mosquitto import free_port
 from rigs.station import store, stored, window
 from tinamou.errors import TinamouError
-from tinamou_tools.station import schema
-from tinamou_tools.station.database import Database, DatabaseError
+from tinamou_tools.station.database import schema
+from tinamou_tools.station.database.connection import Database, DatabaseError
 
 
 def test_migrations_make_the_schema_and_a_reader_cannot_write_or_open_a_newer_one(address, either):

@@ -5,14 +5,22 @@ import pytest
 from rigs.simulation import NEW_YEAR_S
 from rigs.station import rows, status, store, window
 from tinamou.report.messages import HeldRange
-from tinamou_tools.station import schema
-from tinamou_tools.station.accounts import Stream
-from tinamou_tools.station.gaps import MOST_FUTILE, MOST_RANGES, Asker, ask_again, shortfall
+from tinamou_tools.station.database import schema
+from tinamou_tools.station.database.gaps import (
+    MOST_FUTILE,
+    MOST_RANGES,
+    ResendScheduler,
+    ask_again,
+    shortfall,
+)
+from tinamou_tools.station.database.sensor_state import Stream
 
 
 def asked(database, asker=None, now_s=0):
     with database.writing() as db:
-        return {sensor: request.ranges for sensor, request in (asker or Asker()).requests(db, now_s)}
+        return {
+            sensor: request.ranges for sensor, request in (asker or ResendScheduler()).requests(db, now_s)
+        }
 
 
 def short(database):
@@ -50,7 +58,7 @@ def test_a_request_fits_the_sensors_limit(database):
 
 def test_an_absent_sensor_is_asked_once_and_one_that_does_not_answer_ever_more_seldom(database):
     store(database, window(2))
-    asker = Asker()
+    asker = ResendScheduler()
     assert [now_s for now_s in (0, 10, 86_400) if asked(database, asker, now_s)] == [0]
     times_s = []
     for now_s in range(100_000, 120_000, 300):
@@ -64,7 +72,7 @@ def test_an_absent_sensor_is_asked_once_and_one_that_does_not_answer_ever_more_s
 @pytest.mark.parametrize("every_s", [600, 3600, 6 * 3600])
 def test_a_metered_sensor_is_asked_while_it_is_connected_at_least_every_other_hour(database, every_s):
     store(database, window(2))
-    asker, times_s = Asker(), []
+    asker, times_s = ResendScheduler(), []
     for now_s in range(0, 40 * every_s, every_s):
         asker.note([window(2)], now_s)
         times_s += [now_s] * bool(asked(database, asker, now_s + 0.2))
@@ -76,7 +84,7 @@ def test_a_metered_sensor_is_asked_while_it_is_connected_at_least_every_other_ho
 
 def test_a_sensor_that_left_before_it_could_be_asked_is_asked_for_its_next_connection(database):
     store(database, window(2))
-    asker = Asker()
+    asker = ResendScheduler()
     assert asked(database, asker, 0)
     asker.note([window(2), status(NEW_YEAR_S, state="offline")], 100)
     assert [now_s for now_s in (101, 104, 200) if asked(database, asker, now_s)] == [104]
@@ -84,7 +92,7 @@ def test_a_sensor_that_left_before_it_could_be_asked_is_asked_for_its_next_conne
 
 def test_many_streams_are_all_asked_for_and_take_turns_once_that_is_futile(database):
     store(database, *(window(2, stream=f"k{number}") for number in range(60)))
-    asker, rounds = Asker(), []
+    asker, rounds = ResendScheduler(), []
     for now_s in range(0, 24 * 21_600, 21_600):
         asker.heard(["s1"], now_s)
         with database.writing() as db:

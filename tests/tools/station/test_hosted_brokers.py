@@ -10,7 +10,7 @@ from rigs.station import collecting, rows, setup, status, stored, window
 from tinamou.link import publisher
 from tinamou.report.batch import encode_batch
 from tinamou.report.messages import encode
-from tinamou_tools.station import schema
+from tinamou_tools.station.database import schema
 
 METERED = "link: metered\nwindow: 10s"
 

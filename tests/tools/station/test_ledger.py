@@ -5,10 +5,10 @@ import random
 from rigs.simulation import NEW_YEAR_S
 from rigs.station import at, effort_s, rows, setup, status, store, stored, total, window
 from rigs.station import detections_by_hour as owls
-from tinamou_tools.station import schema
-from tinamou_tools.station.database import read_facts
+from tinamou_tools.station.database import schema
+from tinamou_tools.station.database.connection import read_facts
+from tinamou_tools.station.database.set_aside import KEPT_ASIDE
 from tinamou_tools.station.intake import Refusal
-from tinamou_tools.station.set_aside import KEPT_ASIDE
 
 GUESS = {"clock": "unsynced", "boot_s": NEW_YEAR_S - 9 * 86_400}
 REPLAY = {"clock": "file"}

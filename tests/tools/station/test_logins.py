@@ -12,7 +12,7 @@ from rigs.mosquitto import free_port
 from tinamou.errors import TinamouError
 from tinamou_tools import fleet as fleet_module
 from tinamou_tools.fleet import read_fleet
-from tinamou_tools.station.broker import write_setup
+from tinamou_tools.station.access.broker import write_setup
 
 OWN_PASSWORD = "chosen-by-the-operator"
 

@@ -10,9 +10,9 @@ from sqlalchemy import MetaData, create_engine, insert, select, text
 from rigs.simulation import NEW_YEAR_S
 from rigs.station import detections_by_hour, rows, store, stored, window
 from tinamou_tools.fleet import read_fleet
-from tinamou_tools.station import schema, totals
-from tinamou_tools.station.damage_scan import DamageScan
-from tinamou_tools.station.database import Database, upgrade
+from tinamou_tools.station.database import schema, totals
+from tinamou_tools.station.database.connection import Database, upgrade
+from tinamou_tools.station.database.damage_scan import DamageScan
 from tinamou_tools.station.export.run import Layout, export
 from tinamou_tools.station.export.selection import Wishes
 

@@ -20,10 +20,10 @@ from rigs.station import (
     window,
 )
 from tinamou.report.messages import ClassScores, RecordingPart
-from tinamou_tools.station import schema
 from tinamou_tools.station.dashboard.views import Views
+from tinamou_tools.station.database import schema
+from tinamou_tools.station.database.overlaps import Counted, count_once
 from tinamou_tools.station.export.selection import Wishes
-from tinamou_tools.station.overlaps import Counted, count_once
 
 OWL = Wishes(labels=["owl"])
 

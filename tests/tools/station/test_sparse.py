@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from rigs.browser import fetch, serving
 from rigs.station import detections_by_hour, effort_s, exported, rows, setup, store, stored, window
 from tinamou.report.messages import ClassScores
-from tinamou_tools.station import schema
+from tinamou_tools.station.database import schema
 from tinamou_tools.station.export.selection import Wishes
 
 LABELS = ["owl", "wren", *(f"bird {number}" for number in range(1198))]

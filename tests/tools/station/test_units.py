@@ -8,7 +8,7 @@ import pytest
 from rigs.needs import program
 from rigs.station import setup, store, window
 from rigs.systemd import CHECKOUT, LAUNCHER, Systemd
-from tinamou_tools.station import certificates
+from tinamou_tools.station.access import certificates
 from tinamou_tools.station.backup.save import save_backup
 
 UNITS = [CHECKOUT / f"systemd/tinamou-{name}.service" for name in ("collect", "dashboard")]

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tinamou.audio.recordings import read_segments
 from tinamou.model.frontends import FRAME_S, Mel
+from tinamou.recordings.files import read_segments
 from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.labels.model import IGNORED
 from tinamou_tools.training.corpus import Corpus

@@ -13,10 +13,10 @@ from tinamou.model.timing import noise_segment
 from tinamou_tools.bundles.folders import keep_earlier
 from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.training import checkpoint, fitting
-from tinamou_tools.training.account import caveats
 from tinamou_tools.training.corpus import Corpus
 from tinamou_tools.training.job import prepare
 from tinamou_tools.training.plan import make_plan
+from tinamou_tools.training.provenance import caveats
 from tinamou_tools.training.recipe import Band, Recipe
 from tinamou_tools.training.sweep import sweep
 from tinamou_tools.training.train import convert, train

@@ -1,1 +1,1 @@
-"""Making bundles from other makers' models."""
+"""Making bundles."""

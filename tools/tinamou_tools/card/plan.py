@@ -11,7 +11,7 @@ import yaml
 from tinamou import yamlfile
 from tinamou.boot import typed
 from tinamou.boot.card import SETTINGS, Intake, placeholders, take_in
-from tinamou.config import Settings, load_equipment, load_settings
+from tinamou.config import Settings, load_config, load_settings
 from tinamou.errors import SettingsError, how_to_make_a_model
 from tinamou.model.bundle import load_bundle
 from tinamou.report.results import uncollected
@@ -158,7 +158,7 @@ def _without_hidden_keys(intake: Intake) -> Intake:
 
 
 def _check(request: Request, settings: Settings, trial: Path) -> None:
-    problem = settings.site.region_problem(load_equipment(trial).manifests)
+    problem = settings.site.region_problem(load_config(trial).manifests)
     if problem and not request.any_region:
         raise SettingsError(f"{problem} To use it all the same, give --any-region.")
     if settings.mqtt is None and settings.rtc == "none" and not request.no_clock:

@@ -64,7 +64,8 @@ def import_birdnet(
       tinamou-tools import-birdnet --latitude 46.55 --longitude 6.08 --output jura
       tinamou-tools import-birdnet audio-model.tflite --fleet fleet.csv --output reserve
     """
-    from tinamou_tools.bundles import birdnet, places
+    from tinamou_tools.bundles.birdnet import importing as birdnet
+    from tinamou_tools.bundles.birdnet import places
 
     if not 0 < threshold <= 1:
         raise UsageError(f"--threshold is {threshold:g}. Give a score above 0 and up to 1, such as 0.25.")

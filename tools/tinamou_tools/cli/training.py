@@ -65,8 +65,8 @@ def train(
     _require_extra()
     from tinamou_tools.evaluation.text import summary_lines
     from tinamou_tools.training import checkpoint
-    from tinamou_tools.training.account import describe
     from tinamou_tools.training.job import prepare
+    from tinamou_tools.training.provenance import describe
     from tinamou_tools.training.recipe import load_recipe
 
     start = checkpoint.load(start_from) if start_from else None

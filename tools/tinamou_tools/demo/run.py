@@ -12,17 +12,17 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from tinamou import yamlfile
-from tinamou.audio.recordings import find_recordings
 from tinamou.errors import TinamouError, how_to_make_a_model
 from tinamou.link.connection import Connection, LinkError
 from tinamou.model.bundle import load_bundle
+from tinamou.recordings.files import find_recordings
 from tinamou_tools.demo import soundscape
 from tinamou_tools.demo.broker import HOST, embedded_broker
 from tinamou_tools.demo.display import Display
-from tinamou_tools.station.collector import Collector
+from tinamou_tools.station.collecting.collector import Collector
+from tinamou_tools.station.collecting.subscription import broker_at
 from tinamou_tools.station.dashboard.server import serving
-from tinamou_tools.station.database import Database
-from tinamou_tools.station.subscription import broker_at
+from tinamou_tools.station.database.connection import Database
 
 EXAMPLE_MODEL = "europe20"
 _STRAGGLERS_S = 20  # for what the broker still holds when the sensor has gone

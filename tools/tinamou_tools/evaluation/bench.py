@@ -22,7 +22,7 @@ from tinamou.model.classifier import Ensemble, load_ensemble
 from tinamou.model.frontends import Waveform
 from tinamou.model.timing import Timing, noise_segment, time_stages
 from tinamou.progress import progress
-from tinamou_tools.labels.text import aligned
+from tinamou_tools.tables.terminal import aligned
 
 TURN_S = 0.3  # long enough to outweigh a coarse clock
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from tinamou.analyze.regions import Region, find_regions, merge_regions
 from tinamou.analyze.tables import write_audacity, write_raven
-from tinamou.audio.decoder import read_header
 from tinamou.audio.levels import is_flat
-from tinamou.audio.listening import describe_gaps
-from tinamou.audio.recordings import RecordingError, duration_s, find_recordings, read_segments
 from tinamou.audio.segments import Gap
 from tinamou.errors import UsageError
 from tinamou.model.classifier import Ensemble
 from tinamou.progress import progress
+from tinamou.recordings.decoder import read_header
+from tinamou.recordings.files import RecordingError, duration_s, find_recordings, read_segments
+from tinamou.recordings.true_time import describe_gaps
 from tinamou_tools.labels.table import CANDIDATES_IN_NAME, UNREVIEWED_MARK, WHOLE_RECORDING
 
 log = logging.getLogger(__name__)

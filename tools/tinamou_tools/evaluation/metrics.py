@@ -13,7 +13,7 @@ from tinamou.progress import progress
 from tinamou_tools.evaluation.ranking import Ranking
 from tinamou_tools.evaluation.scoring import Scored, class_columns
 from tinamou_tools.labels.model import IGNORED
-from tinamou_tools.labels.sheets import name_key
+from tinamou_tools.tables.sheets import name_key
 
 RESAMPLES = 1000
 FEWEST_GROUPS = 3  # with a class in fewer, resampling them would show a certainty that is not there

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from tinamou.audio.recordings import read_excerpt
 from tinamou.audio.segments import SEGMENT_S, Floats
+from tinamou.recordings.files import read_excerpt
 from tinamou_tools.evaluation.metrics import ClassSummary
 from tinamou_tools.evaluation.ranking import Ranking
 from tinamou_tools.labels.model import Event, LabelledRecording

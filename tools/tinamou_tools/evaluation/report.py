@@ -18,7 +18,7 @@ from tinamou_tools.evaluation.metrics import FEWEST_GROUPS, RESAMPLES, Summary, 
 from tinamou_tools.evaluation.ranking import Ranking
 from tinamou_tools.evaluation.scoring import Scored, class_columns
 from tinamou_tools.labels.model import IGNORED
-from tinamou_tools.labels.sheets import name_key
+from tinamou_tools.tables.sheets import name_key
 
 MISTAKES_SHOWN = 6
 FEW_POSITIVES = 10

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tinamou_tools.evaluation.metrics import ClassSummary, Interval, Summary
-from tinamou_tools.labels.text import aligned, some_names
+from tinamou_tools.tables.terminal import aligned, some_names
 
 
 def summary_lines(summary: Summary) -> Iterator[str]:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tinamou_tools.labels.classes import split_birdnet_label
 from tinamou_tools.labels.events import VERDICT, Columns, read_rows
-from tinamou_tools.labels.sheets import Sheet, is_remark, tidy
 from tinamou_tools.labels.table import BIRDNET_IN_NAME, UNREVIEWED_MARK, WHOLE_RECORDING, Table
+from tinamou_tools.tables.sheets import Sheet, is_remark, tidy
 
 _NUMBER = r'"?(-?\d[\d.,:]*(?:[eE][-+]?\d+)?)"?'
 _GAP = r"[;\s]+"

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tinamou.model.bundle import Kind
 from tinamou_tools.labels.model import IGNORED
-from tinamou_tools.labels.sheets import (
+from tinamou_tools.tables.errors import TableError
+from tinamou_tools.tables.sheets import (
     Sheet,
     cell,
     decimal_marks,
@@ -18,7 +19,6 @@ from tinamou_tools.labels.sheets import (
     read_text,
     tidy,
 )
-from tinamou_tools.labels.table import LabelError
 
 _NAME_COLUMNS = ("label", "labels", "class", "classes", "scientificname", "species", "name")
 _COLUMNS = {
@@ -90,11 +90,11 @@ def read_classes(path: Path) -> Classes:
     for number, cells in sheet.rows:
         name, kind, into = cell(cells, name_at), name_key(cell(cells, at["kind"])), cell(cells, at["into"])
         if not name or any(cells[len(sheet.titles) :]):
-            raise LabelError(path, number, "its cells do not fit the header. Give each row one class name.")
+            raise TableError(path, number, "its cells do not fit the header. Give each row one class name.")
         if kind in _IGNORE or name_key(IGNORED) in (name_key(name), name_key(into)):
             meaning = IGNORED
         elif kind not in _KINDS:
-            raise LabelError(path, number, f"the kind '{kind}' is not target, interference or ignored.")
+            raise TableError(path, number, f"the kind '{kind}' is not target, interference or ignored.")
         elif into and name_key(into) != name_key(name):
             meaning = into
             entries.setdefault(name_key(into), ClassEntry(into, _KINDS[kind] or usual_kind(into)))
@@ -104,14 +104,14 @@ def read_classes(path: Path) -> Classes:
             common_name = cell(cells, at["common"]) or None
             entry = ClassEntry(meaning, _KINDS[kind] or usual_kind(name), common_name, rate)
             if key in meanings and entries.get(key) != entry:
-                raise LabelError(path, number, f"'{name}' is also in row {meanings[key][0]}. Keep one.")
+                raise TableError(path, number, f"'{name}' is also in row {meanings[key][0]}. Keep one.")
             entries[key] = entry
         for alias in filter(None, map(name_key, [name, *re.split("[;,|]", cell(cells, at["aliases"]))])):
             row, earlier = meanings.setdefault(alias, (number, meaning))
             if name_key(earlier) != name_key(meaning):
-                raise LabelError(path, number, f"'{alias}' has another meaning in row {row}. Keep one.")
+                raise TableError(path, number, f"'{alias}' has another meaning in row {row}. Keep one.")
     if not entries:
-        raise LabelError(path, None, "it names no class. Write one name on each line.")
+        raise TableError(path, None, "it names no class. Write one name on each line.")
     return Classes(tuple(entries.values()), _known_names(path, entries, meanings))
 
 
@@ -120,7 +120,7 @@ def _known_names(
 ) -> dict[str, str]:
     for key, entry in entries.items():
         if key in meanings and name_key(meanings[key][1]) != key:
-            raise LabelError(
+            raise TableError(
                 path,
                 meanings[key][0],
                 f"'{entry.name}' is merged or ignored, and others merge into it. Name their final class.",
@@ -141,7 +141,7 @@ def _sheet(path: Path) -> Sheet:
     rows = [(number, cells) for number, cells in rows if cells[0] and not cells[0].startswith("#")]
     for number, line in enumerate(text.split("\n"), 1):
         if re.search("[,;|\t]", line.strip('",; \t')) and not line.startswith("#"):
-            raise LabelError(
+            raise TableError(
                 path, number, "it has several cells. Add a header, with the class under 'label'."
             )
     return replace(sheet, rows=tuple(rows))
@@ -153,7 +153,7 @@ def _rate(path: Path, row: int, text: str, marks: set[str]) -> float | None:
     try:
         rate = parse_number(text, marks)
     except ValueError as fault:
-        raise LabelError(path, row, f"calls_per_hour '{text}' {fault}.") from None
+        raise TableError(path, row, f"calls_per_hour '{text}' {fault}.") from None
     if rate <= 0:
-        raise LabelError(path, row, "calls_per_hour must be over 0. Leave it blank if it is not known.")
+        raise TableError(path, row, "calls_per_hour must be over 0. Leave it blank if it is not known.")
     return rate

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tinamou.audio.decoder import read_blocks, read_header
-from tinamou.audio.listening import CAUSES
 from tinamou.audio.segments import Gap
+from tinamou.recordings.decoder import read_blocks, read_header
+from tinamou.recordings.true_time import CAUSES
 from tinamou_tools.labels.model import IGNORED, Event, LabelledRecording
-from tinamou_tools.labels.table import Problem
+from tinamou_tools.tables.errors import Problem
 
 
 def find_damage(path: Path) -> tuple[float, list[Gap]]:

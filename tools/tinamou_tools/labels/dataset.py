@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
-from tinamou.audio.decoder import read_header
-from tinamou.audio.recordings import RecordingError
-from tinamou.audio.triggered import is_triggered
 from tinamou.errors import TinamouError, UsageError
 from tinamou.progress import progress
+from tinamou.recordings.decoder import read_header
+from tinamou.recordings.files import RecordingError
+from tinamou.recordings.triggered import is_triggered
 from tinamou_tools.labels.classes import ClassEntry, Classes, class_names, read_classes
 from tinamou_tools.labels.damage import damage_problem, find_damage, without_damage
 from tinamou_tools.labels.duplicates import find_duplicates, glimpse
@@ -18,11 +18,12 @@ from tinamou_tools.labels.folders import Sources, read_sources
 from tinamou_tools.labels.groups import assign_groups, join_groups
 from tinamou_tools.labels.model import IGNORED, Event, LabelledRecording
 from tinamou_tools.labels.options import LabelOptions, Unlabelled
-from tinamou_tools.labels.sheets import name_key, tidy
-from tinamou_tools.labels.table import Problem, Row, Says, Table
-from tinamou_tools.labels.text import some_names
+from tinamou_tools.labels.table import Row, Says, Table
 from tinamou_tools.labels.truth import Claim, settle
 from tinamou_tools.labels.unlabelled import Outcome, folder_labels, is_unreviewed_clip, without_labels
+from tinamou_tools.tables.errors import Problem
+from tinamou_tools.tables.sheets import name_key, tidy
+from tinamou_tools.tables.terminal import some_names
 
 _DEFAULTS = LabelOptions()
 

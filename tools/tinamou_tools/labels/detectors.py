@@ -10,8 +10,8 @@ from pathlib import PureWindowsPath
 
 from tinamou_tools.labels.events import REVIEW_COLUMNS, Columns, read_rows
 from tinamou_tools.labels.model import IGNORED
-from tinamou_tools.labels.sheets import Sheet, cell, parse_number
 from tinamou_tools.labels.table import NotLabelsError, Table
+from tinamou_tools.tables.sheets import Sheet, cell, parse_number
 
 _AT = Columns(file=0, start=1, length=2, label=3, review=4, channel=5)
 _CLOCK = re.compile(r"\d?\d:[0-5]\d:[0-5]\d([.,]\d+)?")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from tinamou.audio.decoder import Block, read_blocks, read_header
+from tinamou.recordings.decoder import Block, read_blocks, read_header
 
 
 def fingerprint(path: Path) -> str:

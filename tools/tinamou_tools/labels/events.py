@@ -5,7 +5,18 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from tinamou_tools.labels.model import Event
-from tinamou_tools.labels.sheets import (
+from tinamou_tools.labels.table import (
+    BIRDNET_IN_NAME,
+    CANDIDATES_IN_NAME,
+    NAMED_AS_LABELS,
+    WHOLE_RECORDING,
+    NotLabelsError,
+    Row,
+    Says,
+    Table,
+)
+from tinamou_tools.tables.errors import Problem, TableError
+from tinamou_tools.tables.sheets import (
     FILE_COLUMNS,
     Sheet,
     cell,
@@ -13,18 +24,6 @@ from tinamou_tools.labels.sheets import (
     decimal_marks,
     name_key,
     parse_number,
-)
-from tinamou_tools.labels.table import (
-    BIRDNET_IN_NAME,
-    CANDIDATES_IN_NAME,
-    NAMED_AS_LABELS,
-    WHOLE_RECORDING,
-    LabelError,
-    NotLabelsError,
-    Problem,
-    Row,
-    Says,
-    Table,
 )
 
 
@@ -126,7 +125,7 @@ def read_events(sheet: Sheet, label_column: str | None) -> Table:
         detected=sheet.column(["detected"]),
     )
     if raven and at.offset is None and len(set(sheet.cells(at.file)) - {""}) > 1:
-        raise LabelError(
+        raise TableError(
             sheet.path,
             sheet.header_row,
             "its times run over several files. In Raven, add the measurement 'File Offset' and save it.",
@@ -170,7 +169,7 @@ def named_column(sheet: Sheet, title: str) -> int:
     column = sheet.column([column_key(title)])
     if column is None:
         titles = ", ".join(filter(None, sheet.titles))
-        raise LabelError(sheet.path, sheet.header_row, f"no column is named '{title}'. It has: {titles}.")
+        raise TableError(sheet.path, sheet.header_row, f"no column is named '{title}'. It has: {titles}.")
     return column
 
 
@@ -198,7 +197,7 @@ def _label_column(sheet: Sheet, title: str | None) -> int | None:
     ]
     if len(worded) > 1:
         titles = ", ".join(sheet.titles[index] for index in worded)
-        raise LabelError(
+        raise TableError(
             sheet.path, sheet.header_row, f"which holds the class: {titles}? Use --label-column."
         )
     return next(iter(worded), None)
@@ -231,7 +230,7 @@ def read_rows(sheet: Sheet, at: Columns, guesses: bool) -> Table:
     for number, cells in sheet.rows:
         file = cell(cells, at.file)
         if several_files and not file:
-            raise LabelError(sheet.path, number, "it names no recording. Fill that in, or delete the row.")
+            raise TableError(sheet.path, number, "it names no recording. Fill that in, or delete the row.")
         try:
             if any(cells[len(sheet.titles) :]):
                 raise ValueError("it has more cells than the header")

@@ -7,23 +7,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 
 from tinamou.analyze.output import NOT_LISTENED
-from tinamou.audio.recordings import RecordingError, duration_s, is_recording, may_be_sound, walk
 from tinamou.errors import UsageError
+from tinamou.recordings.files import RecordingError, duration_s, is_recording, may_be_sound, walk
 from tinamou_tools.labels.groups import GROUPS_FILE, read_groups
 from tinamou_tools.labels.options import LabelOptions
 from tinamou_tools.labels.pairing import Recordings
 from tinamou_tools.labels.readers import SUFFIXES, read_table
-from tinamou_tools.labels.table import (
-    NAMED_AS_LABELS,
-    LabelError,
-    NotLabelsError,
-    Problem,
-    Row,
-    Says,
-    ScoresError,
-    Table,
-)
+from tinamou_tools.labels.table import NAMED_AS_LABELS, NotLabelsError, Row, Says, ScoresError, Table
 from tinamou_tools.labels.truth import Claim
+from tinamou_tools.tables.errors import Problem, TableError
 
 _NAMED_AS_OTHER = re.compile(
     r"(classes|metadata|deployments?|readme|config|licen[cs]e|birdnet_(analysis_params|selectiontable\.list))\b",
@@ -132,7 +124,7 @@ def _read(sources: Sources, file: Path, index: Recordings, options: LabelOptions
             sources.problems.append(fault.problem)
         elif namesakes or file.suffix.lower() != ".txt":
             sources.problems.append(Problem(file, None, f"skipped, as {fault.problem.text}"))
-    except LabelError as fault:
+    except TableError as fault:
         sources.problems.append(fault.problem)
     return None
 

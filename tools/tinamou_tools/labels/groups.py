@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 
-from tinamou.audio.start_time import start_time
 from tinamou.errors import UsageError
+from tinamou.recordings.start_time import start_time
 from tinamou_tools.labels.options import GroupBy, LabelOptions
 from tinamou_tools.labels.pairing import Recordings
-from tinamou_tools.labels.sheets import FILE_COLUMNS, cell, find_sheet, name_key, read_text
-from tinamou_tools.labels.table import LabelError
+from tinamou_tools.tables.errors import TableError
+from tinamou_tools.tables.sheets import FILE_COLUMNS, cell, find_sheet, name_key, read_text
 
 GROUPS_FILE = "groups.csv"
 _GROUP_COLUMNS = ("group", "site")
@@ -23,7 +23,7 @@ def read_groups(path: Path, recordings: Recordings) -> tuple[dict[Path, str], se
         path, read_text(path), lambda keys: bool(keys & {*FILE_COLUMNS} and keys & {*_GROUP_COLUMNS})
     )
     if sheet is None:
-        raise LabelError(path, None, "it needs a header with the columns file and group.")
+        raise TableError(path, None, "it needs a header with the columns file and group.")
     file_at, group_at = sheet.column(FILE_COLUMNS), sheet.column(_GROUP_COLUMNS)
     groups: dict[Path, str] = {}
     absent = set()
@@ -33,10 +33,10 @@ def read_groups(path: Path, recordings: Recordings) -> tuple[dict[Path, str], se
         if not found:
             absent.add(PureWindowsPath(name).name)
         elif not group:
-            raise LabelError(path, number, f"{name} has no group. Fill it in.")
+            raise TableError(path, number, f"{name} has no group. Fill it in.")
         for recording in found:
             if groups.setdefault(recording, group) != group:
-                raise LabelError(path, number, f"{name} is in two groups. Keep one.")
+                raise TableError(path, number, f"{name} is in two groups. Keep one.")
     return groups, absent
 
 

@@ -9,7 +9,7 @@ import msgspec
 from tinamou_tools.labels.dataset import Dataset
 from tinamou_tools.labels.model import IGNORED, Event
 from tinamou_tools.labels.table import Says
-from tinamou_tools.labels.text import aligned, some_names
+from tinamou_tools.tables.terminal import aligned, some_names
 
 
 class ClassCounts(msgspec.Struct, frozen=True, kw_only=True):

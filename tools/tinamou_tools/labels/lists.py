@@ -15,8 +15,9 @@ from tinamou_tools.labels.events import (
     named_column,
 )
 from tinamou_tools.labels.model import Event
-from tinamou_tools.labels.sheets import FILE_COLUMNS, Sheet, column_key
-from tinamou_tools.labels.table import LabelError, NotLabelsError, Problem, Row, Says, ScoresError, Table
+from tinamou_tools.labels.table import NotLabelsError, Row, Says, ScoresError, Table
+from tinamou_tools.tables.errors import Problem, TableError
+from tinamou_tools.tables.sheets import FILE_COLUMNS, Sheet, column_key
 
 _DONE_COLUMNS = (*REVIEW_COLUMNS, "checked", "done", "listened", "verified")
 _NEVER_CLASSES = (
@@ -44,7 +45,7 @@ def read_list(sheet: Sheet, label_column: str | None) -> Table | None:
         return None
     if has_scores(sheet):
         raise ScoresError(sheet.path, None, "it holds a model's scores. If a person checked it, delete them.")
-    _refuse_times(sheet, NotLabelsError if chosen is None else LabelError)
+    _refuse_times(sheet, NotLabelsError if chosen is None else TableError)
     flags = _is_flags(sheet, used[0])
     # Where absence is spelled out, a blank is a cell that nobody has filled in yet.
     spelled = {i for i in used if any(text.lower() in NO | NO_CLASS for text in sheet.cells(i))}
@@ -53,7 +54,7 @@ def read_list(sheet: Sheet, label_column: str | None) -> Table | None:
     rows, problems = [], []
     for number, cells in sheet.rows:
         if not cells[file]:
-            raise LabelError(sheet.path, number, "it names no recording. Fill that in, or delete the row.")
+            raise TableError(sheet.path, number, "it names no recording. Fill that in, or delete the row.")
         try:
             if done is not None and cells[done].lower() in NO | {""}:
                 raise ValueError(f"it is not marked as '{sheet.titles[done]}'")
@@ -76,7 +77,7 @@ def read_list(sheet: Sheet, label_column: str | None) -> Table | None:
     return Table(sheet.path, "row per recording", tuple(rows), tuple(problems), timed=False, note=f"{note}.")
 
 
-def _refuse_times(sheet: Sheet, error: type[LabelError]) -> None:
+def _refuse_times(sheet: Sheet, error: type[TableError]) -> None:
     """A table of events with a misnamed column must not pass for a list."""
     for title in sheet.titles:
         if re.match(

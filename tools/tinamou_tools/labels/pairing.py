@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
-from tinamou.audio.recordings import SUFFIXES
+from tinamou.recordings.files import SUFFIXES
 
 
 def _key(name: str) -> str:

@@ -6,8 +6,9 @@ from tinamou_tools.labels.audacity import read_audacity
 from tinamou_tools.labels.detectors import is_detector_header, read_detections
 from tinamou_tools.labels.events import is_event_header, read_events, refuse_measurements
 from tinamou_tools.labels.lists import read_list
-from tinamou_tools.labels.sheets import FILE_COLUMNS, find_sheet, read_text
-from tinamou_tools.labels.table import LabelError, NotLabelsError, Table
+from tinamou_tools.labels.table import NotLabelsError, Table
+from tinamou_tools.tables.errors import TableError
+from tinamou_tools.tables.sheets import FILE_COLUMNS, find_sheet, read_text
 
 SUFFIXES = frozenset({".txt", ".csv", ".tsv"})
 
@@ -15,7 +16,7 @@ SUFFIXES = frozenset({".txt", ".csv", ".tsv"})
 def read_table(path: Path, label_column: str | None = None) -> Table:
     try:
         text = read_text(path)
-    except LabelError as fault:
+    except TableError as fault:
         raise NotLabelsError(path, None, fault.problem.text) from None
     if sheet := find_sheet(path, text, is_detector_header):
         return read_detections(sheet)

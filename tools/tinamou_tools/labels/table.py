@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
-from tinamou.errors import TinamouError
 from tinamou_tools.labels.model import Event
+from tinamou_tools.tables.errors import Problem, TableError
 
 WHOLE_RECORDING = "(whole recording)"
 """The label of the row by which a person says that a table of candidates now holds every call."""
@@ -15,26 +15,7 @@ NAMED_AS_LABELS = re.compile(r"label|annotation|selection", re.IGNORECASE)
 UNREVIEWED_MARK = "?"  # Audacity has no column for a review, so this starts the label
 
 
-@dataclass(frozen=True)
-class Problem:
-    """A `fatal` one stops training and evaluation, since going on would give wrong labels."""
-
-    path: Path
-    row: int | None
-    text: str
-    fatal: bool = False
-
-    def __str__(self) -> str:
-        return f"{self.path}{f', row {self.row}' if self.row else ''}: {self.text}"
-
-
-class LabelError(TinamouError):
-    def __init__(self, path: Path, row: int | None, text: str) -> None:
-        self.problem = Problem(path, row, text, fatal=True)
-        super().__init__(str(self.problem))
-
-
-class NotLabelsError(LabelError):
+class NotLabelsError(TableError):
     """The file is in no label format. In a folder, that may be as it should."""
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tinamou_tools.labels.model import IGNORED, Event, LabelledRecording
-from tinamou_tools.labels.table import Problem, Row, Says, Table
+from tinamou_tools.labels.table import Row, Says, Table
+from tinamou_tools.tables.errors import Problem
 
 Span = tuple[float, float]
 Claim = tuple[Table, Row]

@@ -10,7 +10,7 @@ from tinamou_tools.labels.classes import split_birdnet_label
 from tinamou_tools.labels.folders import Sources
 from tinamou_tools.labels.groups import GROUPS_FILE
 from tinamou_tools.labels.options import Unlabelled
-from tinamou_tools.labels.sheets import name_key, tidy
+from tinamou_tools.tables.sheets import name_key, tidy
 
 _EMPTY_FOLDER = re.compile(r"no[ -]?(call|bird)s?|backgrounds?|noise|negatives?|absent|empty|none|silence")
 _NON_EVENTS = ("noise", "other", "background", "silence")  # BirdNET-Analyzer's, among folders of classes

@@ -16,10 +16,8 @@ from tinamou.errors import UsageError
 from tinamou.report.messages import SENSOR_PATTERN
 from tinamou.system.times import length_s
 from tinamou_tools.fleet import Fleet
-from tinamou_tools.labels.sheets import name_key
-from tinamou_tools.station import schema
-from tinamou_tools.station.accounts import Sensor
-from tinamou_tools.station.amendments import (
+from tinamou_tools.station.database import schema
+from tinamou_tools.station.database.amendments import (
     Amendment,
     Position,
     position_of,
@@ -27,11 +25,13 @@ from tinamou_tools.station.amendments import (
     reassigned_setup,
     reported_boot_s,
 )
+from tinamou_tools.station.database.sensor_state import Sensor
+from tinamou_tools.station.database.set_aside import plain
+from tinamou_tools.station.database.setups import read_setups
+from tinamou_tools.station.database.times import WITHOUT_BODY, reposition
 from tinamou_tools.station.export.selection import find_name
-from tinamou_tools.station.set_aside import plain
-from tinamou_tools.station.setups import read_setups
 from tinamou_tools.station.sites import Sites
-from tinamou_tools.station.times import WITHOUT_BODY, reposition
+from tinamou_tools.tables.sheets import name_key
 
 _YEARS = range(1971, 2200)
 _LONGEST_SITE = 200

@@ -25,7 +25,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from tinamou.report.messages import Setup
 from tinamou_tools.fleet import Fleet, Placement
-from tinamou_tools.labels.sheets import name_key
+from tinamou_tools.tables.sheets import name_key
 
 _zone_names = cache(available_timezones)
 

@@ -42,7 +42,7 @@ class Instances:
         return inputs
 
 
-class BagLessons:
+class BagBatches:
     """Every bag once in each epoch, in a new order, and as it was recorded."""
 
     def __init__(
@@ -67,7 +67,7 @@ class BagLessons:
         bags = [self._bags[index] for index in rng.permutation(len(self._bags))[:_SAMPLES]]
         return [one.values for bag in bags for one in self._store.inputs(bag[:1])[::4]]
 
-    def reconsider(self) -> None:
+    def on_epoch_end(self) -> None:
         """Nothing is carried from one step to the next: each finds its bags' best instances anew."""
 
     def loss(self, logits: Tensor, *labels: Tensor) -> Tensor:

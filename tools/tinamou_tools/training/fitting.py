@@ -23,13 +23,13 @@ _WARM_UP = 0.05
 _MEMORY = 0.15  # the share of a training that the averaged weights remember
 
 
-class Lessons(Protocol):
+class BatchSource(Protocol):
     def batch(self, step: int) -> tuple[Floats, ...]:
         """The network's inputs, then the labels that `loss` takes."""
 
     def loss(self, logits: Tensor, *labels: Tensor) -> Tensor: ...
 
-    def reconsider(self) -> None:
+    def on_epoch_end(self) -> None:
         """Called after each epoch."""
 
     def samples(self) -> list[Floats]:
@@ -37,7 +37,7 @@ class Lessons(Protocol):
 
 
 @dataclass
-class Course:
+class FitState:
     """How far a training has come. `done` runs from 0 to 1, and `kept` holds the best epoch's weights."""
 
     steps: int = 0
@@ -49,7 +49,7 @@ class Course:
 
 def fit(
     model: Model,
-    lessons: Lessons,
+    lessons: BatchSource,
     recipe: Recipe,
     state: Path,
     title: str,
@@ -58,7 +58,7 @@ def fit(
     validation: Validation | None = None,
     until: float = 1,
     averaged: bool = False,
-) -> Course:
+) -> FitState:
     """Train to the recipe's last step or the budget's end, or only `until` that share of the way.
 
     The schedule follows whichever is further along, so a training that the budget cuts short still settles.
@@ -71,7 +71,7 @@ def fit(
     variables = [*model.variables, *optimiser.variables]
     course = _restore(state, variables)
     if 1 / recipe.epochs <= course.done < until:
-        lessons.reconsider()
+        lessons.on_epoch_end()
 
     train_step = _train_step(model, optimiser, lessons)
     started = saved = time.monotonic()
@@ -87,7 +87,7 @@ def fit(
             course.done = min(1, max(before, course.steps / recipe.steps, by_time))
             advance(course.done - before)
             if (epoch := int(course.done * recipe.epochs)) > int(before * recipe.epochs):
-                lessons.reconsider()
+                lessons.on_epoch_end()
                 _end_epoch(
                     model, course, epoch, validation, math.exp(-1 / recipe.epochs / _MEMORY) * averaged
                 )
@@ -99,7 +99,9 @@ def fit(
     return course
 
 
-def _end_epoch(model: Model, course: Course, epoch: int, validation: Validation | None, decay: float) -> None:
+def _end_epoch(
+    model: Model, course: FitState, epoch: int, validation: Validation | None, decay: float
+) -> None:
     weights = model.get_weights()
     if decay:
         before = course.average or weights
@@ -120,7 +122,7 @@ def learning_rate(recipe: Recipe, step: int, done: float) -> float:
     return recipe.learning_rate * min(1, 0.1 + done / _WARM_UP) * (1 + math.cos(math.pi * done)) / 2
 
 
-def _train_step(model: Model, optimiser: Any, lessons: Lessons) -> Callable[..., float]:
+def _train_step(model: Model, optimiser: Any, lessons: BatchSource) -> Callable[..., float]:
     def train_step(values: Tensor, *labels: Tensor) -> Tensor:
         with tf.GradientTape() as tape:
             value = lessons.loss(model(values, training=True)[:, :, 0], *labels)
@@ -131,7 +133,7 @@ def _train_step(model: Model, optimiser: Any, lessons: Lessons) -> Callable[...,
     return lambda *batch: float(traced(*batch))
 
 
-def _save(path: Path, variables: list[Any], course: Course) -> None:
+def _save(path: Path, variables: list[Any], course: FitState) -> None:
     draft = path.with_suffix(".part.npz")
     arrays = [*(variable.numpy() for variable in variables), *course.kept, *course.average]
     place = [course.steps, course.done, len(variables) + len(course.kept)]
@@ -139,13 +141,13 @@ def _save(path: Path, variables: list[Any], course: Course) -> None:
     draft.replace(path)
 
 
-def _restore(path: Path, variables: list[Any]) -> Course:
+def _restore(path: Path, variables: list[Any]) -> FitState:
     if not path.exists():
-        return Course()
+        return FitState()
     with np.load(path) as state:
         arrays = [state[f"arr_{index}"] for index in range(len(state) - 2)]
         for variable, array in zip(variables, arrays, strict=False):
             variable.assign(array)
         epochs = [Epoch(int(number), *figures) for number, *figures in state["epochs"].tolist()]
         steps, done, end = state["place"].tolist()
-        return Course(int(steps), done, epochs, arrays[len(variables) : int(end)], arrays[int(end) :])
+        return FitState(int(steps), done, epochs, arrays[len(variables) : int(end)], arrays[int(end) :])

@@ -8,9 +8,9 @@ import msgspec
 from tinamou.errors import UsageError
 from tinamou.progress import progress
 from tinamou_tools.bundles.folders import float_folder, training_report
+from tinamou_tools.bundles.packing import check_destination
 from tinamou_tools.labels.dataset import Dataset
 from tinamou_tools.labels.duplicates import fingerprint
-from tinamou_tools.packing import check_destination
 from tinamou_tools.training.checkpoint import Checkpoint
 from tinamou_tools.training.plan import Plan, make_plan
 from tinamou_tools.training.recipe import Recipe

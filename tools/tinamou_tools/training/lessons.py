@@ -21,7 +21,7 @@ _SAMPLES = 48
 _OUT_OF_REACH = 1e4  # taken off a logit, so that no pooling picks it
 
 
-class SceneLessons:
+class SceneBatches:
     def __init__(
         self, model: Model, corpus: Corpus, pieces: Sequence[Piece], outputs: Sequence[str], recipe: Recipe
     ) -> None:
@@ -50,7 +50,7 @@ class SceneLessons:
         rng = np.random.default_rng(self._recipe.seed)
         return [self._scenes.draw(rng, FRAMES).input.values for _ in range(_SAMPLES)]
 
-    def reconsider(self) -> None:
+    def on_epoch_end(self) -> None:
         """Ask the network where in each long recording without times its labels belong."""
         if pieces := self._of_long_recordings:
             self._scenes.focus(pieces, pooled_logits(self._model, self._corpus, pieces, self._pooling))

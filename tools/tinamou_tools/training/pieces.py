@@ -9,10 +9,10 @@ from typing import BinaryIO, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from tinamou.audio.recordings import read_segments
 from tinamou.audio.segments import Floats, Segment
 from tinamou.model.frontends import FRAME_S, FRAMES, HOP, Input
 from tinamou.progress import progress
+from tinamou.recordings.files import read_segments
 from tinamou_tools.evaluation.scoring import SHORTEST_TAIL_S
 from tinamou_tools.labels.model import IGNORED, LabelledRecording
 

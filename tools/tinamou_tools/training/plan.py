@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from tinamou.audio.decoder import read_header
 from tinamou.audio.segments import SEGMENT_S
 from tinamou.errors import TinamouError, UsageError
 from tinamou.model.bundle import Pooling
 from tinamou.model.frontends import Mel, Mfcc
+from tinamou.recordings.decoder import read_header
 from tinamou_tools.labels.classes import ClassEntry, usual_kind
 from tinamou_tools.labels.model import IGNORED, LabelledRecording
 from tinamou_tools.labels.splits import assign_folds

@@ -15,20 +15,20 @@ from tinamou.model.bundle import Bundle, ModelClass
 from tinamou.model.classifier import Ensemble
 from tinamou.model.frontends import Waveform
 from tinamou_tools.bundles.folders import float_folder, keep_earlier, training_report
+from tinamou_tools.bundles.packing import check_destination, write_bundle
 from tinamou_tools.evaluation.metrics import RESAMPLES, Summary, summarise
 from tinamou_tools.evaluation.pictures import f1_by_epoch
 from tinamou_tools.evaluation.report import write_report
 from tinamou_tools.evaluation.scoring import Scored, join, score_recordings
 from tinamou_tools.labels.model import LabelledRecording
-from tinamou_tools.packing import check_destination, write_bundle
 from tinamou_tools.training import checkpoint
-from tinamou_tools.training.account import caveats, provenance_of
 from tinamou_tools.training.architectures import build, load_weights
 from tinamou_tools.training.calibration import HeldOut, calibrate
 from tinamou_tools.training.conversion import to_tflite
 from tinamou_tools.training.epochs import best_epoch
 from tinamou_tools.training.job import Job
 from tinamou_tools.training.plan import for_training
+from tinamou_tools.training.provenance import caveats, provenance_of
 from tinamou_tools.training.trainer import Trainer, lessons_for, open_store
 
 _FITTING_SHARE = 0.85  # of a time budget; converting and scoring take the rest

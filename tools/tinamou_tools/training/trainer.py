@@ -13,19 +13,19 @@ from tinamou.model.bundle import Bundle, ModelClass
 from tinamou.model.classifier import pool, run_network
 from tinamou.model.frontends import FRAMES, Mel, Mfcc
 from tinamou.model.network import Network
+from tinamou_tools.bundles.packing import write_bundle
 from tinamou_tools.labels.model import LabelledRecording
-from tinamou_tools.packing import write_bundle
-from tinamou_tools.training.account import judges_of
 from tinamou_tools.training.architectures import Model, build, load_weights
-from tinamou_tools.training.bags import BagLessons, Instances
+from tinamou_tools.training.bags import BagBatches, Instances
 from tinamou_tools.training.checkpoint import Checkpoint
 from tinamou_tools.training.conversion import to_tflite
 from tinamou_tools.training.corpus import Corpus
 from tinamou_tools.training.epochs import Validation
-from tinamou_tools.training.fitting import Course, Lessons, fit
-from tinamou_tools.training.lessons import SceneLessons
+from tinamou_tools.training.fitting import BatchSource, FitState, fit
+from tinamou_tools.training.lessons import SceneBatches
 from tinamou_tools.training.pieces import Piece, bag_labels, bags_of
 from tinamou_tools.training.plan import Plan, for_training
+from tinamou_tools.training.provenance import evaluation_recordings
 from tinamou_tools.training.recipe import Recipe
 
 _BACKGROUND_DRAWS = 3
@@ -36,8 +36,8 @@ class Fitted:
     """A network, the lessons that it was allowed to see, and how its training went."""
 
     model: Model
-    lessons: Lessons
-    course: Course
+    lessons: BatchSource
+    course: FitState
 
 
 def open_store(
@@ -52,10 +52,10 @@ def open_store(
 
 def lessons_for(
     model: Model, store: Corpus | Instances, pieces: Sequence[Piece], outputs: Sequence[str], recipe: Recipe
-) -> Lessons:
+) -> BatchSource:
     if isinstance(store, Corpus):
-        return SceneLessons(model, store, pieces, outputs, recipe)
-    return BagLessons(model, store, pieces, outputs, recipe)
+        return SceneBatches(model, store, pieces, outputs, recipe)
+    return BagBatches(model, store, pieces, outputs, recipe)
 
 
 class Trainer:
@@ -70,7 +70,7 @@ class Trainer:
 
     def held_out(self, fold: int) -> list[LabelledRecording]:
         """The fold's recordings that a network may be judged on."""
-        plan, judges = self.plan, set(judges_of(self.plan))
+        plan, judges = self.plan, set(evaluation_recordings(self.plan))
         return [r for r, own in zip(plan.recordings, plan.folds, strict=True) if own == fold and r in judges]
 
     def fit(

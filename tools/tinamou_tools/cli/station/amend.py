@@ -55,8 +55,8 @@ def amend(
     require_extra("station", "sqlalchemy", "alembic")
     from tinamou_tools.fleet import read_fleet
     from tinamou_tools.station import amend as amending
-    from tinamou_tools.station import totals
-    from tinamou_tools.station.database import Database
+    from tinamou_tools.station.database import totals
+    from tinamou_tools.station.database.connection import Database
 
     request = amending.Request(
         sensor or "",

@@ -54,7 +54,7 @@ def broker(
     """
     require_extra("station", "cryptography", "jinja2")
     from tinamou_tools.fleet import read_fleet
-    from tinamou_tools.station.broker import Plan, write_setup
+    from tinamou_tools.station.access.broker import Plan, write_setup
 
     own_prefix = topic_prefix("--prefix", prefix)
     plan = Plan(

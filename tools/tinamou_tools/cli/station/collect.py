@@ -12,7 +12,7 @@ from tinamou.errors import TinamouError, UsageError, require_extra
 from tinamou_tools.cli.station.options import DATABASE, DatabaseOption, PrefixOption, topic_prefix
 
 if TYPE_CHECKING:
-    from tinamou_tools.station.database import Database
+    from tinamou_tools.station.database.connection import Database
 
 
 class Version(StrEnum):
@@ -63,8 +63,8 @@ def collect(
     if not broker:
         raise UsageError("Give --broker URL, or --import FOLDER for a card.")
     from tinamou.system.service import set_up_logging
-    from tinamou_tools.station.collector import Collector
-    from tinamou_tools.station.subscription import broker_at
+    from tinamou_tools.station.collecting.collector import Collector
+    from tinamou_tools.station.collecting.subscription import broker_at
 
     own, again = topic_prefix("--prefix", prefix), republish and topic_prefix("--republish", republish)
     if again and (f"{again}/".startswith(f"{own}/") or own.startswith(f"{again}/")):
@@ -82,7 +82,7 @@ def collect(
 
 def _writable(address: str) -> "Database":
     """A new one is announced, since a typing error or another working folder makes one too."""
-    from tinamou_tools.station.database import Database
+    from tinamou_tools.station.database.connection import Database
 
     if (database := Database(address, writable=True)).is_new:
         place = database.file.absolute() if database.file else database.name
@@ -91,7 +91,7 @@ def _writable(address: str) -> "Database":
 
 
 def _import(folders: list[Path], address: str) -> None:
-    from tinamou_tools.station import cards
+    from tinamou_tools.station.collecting import cards
 
     boots, faults = [cards.find_boot(folder) for folder in folders], 0
     with _writable(address) as database:

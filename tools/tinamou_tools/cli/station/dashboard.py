@@ -42,7 +42,7 @@ def dashboard(
     """
     require_extra("station", "sqlalchemy", "starlette", "uvicorn", "jinja2")
     from tinamou_tools.station.dashboard import server
-    from tinamou_tools.station.database import Database
+    from tinamou_tools.station.database.connection import Database
 
     password, tls = server.read_password(password_file), server.read_tls(cert_file, key_file)
     with server.listening(listen, port, password, tls) as socket, Database(database) as opened:

@@ -60,7 +60,7 @@ def export(
     """
     require_extra("station", "sqlalchemy", "jinja2")
     from tinamou_tools.fleet import read_fleet
-    from tinamou_tools.station.database import Database
+    from tinamou_tools.station.database.connection import Database
     from tinamou_tools.station.export import run, selection
 
     if untimed and form != Format.csv:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tinamou.errors import TinamouError
-from tinamou_tools.station import broker, certificates, logins
+from tinamou_tools.station.access import broker, certificates, logins
 from tinamou_tools.station.backup.archive import BROKER_FOLDERS, BROKER_QUEUES, MAX_BYTES, is_broker_file
 
 _SETTINGS = "mosquitto/mosquitto.conf"

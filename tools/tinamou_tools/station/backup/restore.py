@@ -14,10 +14,10 @@ from pathlib import Path
 from sqlalchemy import inspect
 
 from tinamou.errors import UsageError
-from tinamou_tools.station import broker
+from tinamou_tools.station.access import broker
 from tinamou_tools.station.backup import broker_files, tables
 from tinamou_tools.station.backup.archive import BROKER, FLEET, Backup, BackupError, Manifest, open_backup
-from tinamou_tools.station.database import Database
+from tinamou_tools.station.database.connection import Database
 
 
 @dataclass(frozen=True)

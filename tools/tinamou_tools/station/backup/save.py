@@ -14,7 +14,7 @@ from tinamou.errors import TinamouError, UsageError
 from tinamou_tools.fleet import read_fleet
 from tinamou_tools.station.backup import archive, broker_files, tables
 from tinamou_tools.station.backup.restore import check_backup, describe, move_into_place
-from tinamou_tools.station.database import Database, revision_of
+from tinamou_tools.station.database.connection import Database, revision_of
 
 
 def save_backup(address: str, broker_folder: Path | None, fleet_file: Path | None, output: Path) -> list[str]:

@@ -11,9 +11,9 @@ from sqlalchemy import Connection, MetaData, Table, TableClause, column, create_
 
 from tinamou.errors import TinamouError
 from tinamou.progress import progress
-from tinamou_tools.station import schema
 from tinamou_tools.station.backup.archive import TABLES, Backup, BackupError, RowDigest, TableEntry, pack_row
-from tinamou_tools.station.database import upgrade
+from tinamou_tools.station.database import schema
+from tinamou_tools.station.database.connection import upgrade
 
 ALEMBIC_TABLE = "alembic_version"
 _ROWS_PER_FETCH = 200

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tinamou.report.messages import Status
-from tinamou_tools.station.accounts import Sensor
+from tinamou_tools.station.database.sensor_state import Sensor
 
 WORST_FIRST = ("offline", "deaf", "cloned", "never heard", "site ended", "behind", "wrong clock", "problem")
 _URGENT = WORST_FIRST[:3]

@@ -21,7 +21,7 @@ from tinamou_tools.fleet import Fleet, read_fleet
 from tinamou_tools.station.dashboard.attention import in_words
 from tinamou_tools.station.dashboard.charts import RATE_STEPS
 from tinamou_tools.station.dashboard.views import Page, Views
-from tinamou_tools.station.database import Database, DatabaseError
+from tinamou_tools.station.database.connection import Database, DatabaseError
 
 log = logging.getLogger(__name__)
 

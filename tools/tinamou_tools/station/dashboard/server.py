@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tinamou.errors import TinamouError, UsageError
 from tinamou_tools.station.dashboard.pages import new_app
-from tinamou_tools.station.database import Database
+from tinamou_tools.station.database.connection import Database
 
 _SHORTEST_PASSWORD = 8
 

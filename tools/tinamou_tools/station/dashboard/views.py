@@ -10,17 +10,17 @@ from sqlalchemy import Column, ColumnElement, Connection, case, func, select
 
 from tinamou.report.messages import Scores
 from tinamou_tools.fleet import Fleet
-from tinamou_tools.labels.text import some_names
-from tinamou_tools.station import damage, gaps, schema
-from tinamou_tools.station.accounts import Sensor, Stream
 from tinamou_tools.station.dashboard.attention import Condition
 from tinamou_tools.station.dashboard.charts import Cell, Grid, Period, rate_levels, share_levels
-from tinamou_tools.station.database import read_facts
+from tinamou_tools.station.database import damage, gaps, schema
+from tinamou_tools.station.database.connection import read_facts
+from tinamou_tools.station.database.overlaps import ANY
+from tinamou_tools.station.database.sensor_state import Sensor, Stream
+from tinamou_tools.station.database.setups import SetupKey, read_setups
+from tinamou_tools.station.database.windows import STORED, WindowReader, readable
 from tinamou_tools.station.intake import FAULTS
-from tinamou_tools.station.overlaps import ANY
-from tinamou_tools.station.setups import SetupKey, read_setups
 from tinamou_tools.station.sites import Site, Sites
-from tinamou_tools.station.windows import STORED, WindowReader, readable
+from tinamou_tools.tables.terminal import some_names
 
 MOST_MAPS = 24
 _NEWEST_WINDOWS = 12

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from tinamou.errors import TinamouError, UsageError
 from tinamou_tools.fleet import Fleet
-from tinamou_tools.labels.text import some_names
-from tinamou_tools.station import damage
-from tinamou_tools.station.database import Database
+from tinamou_tools.station.database import damage
+from tinamou_tools.station.database.connection import Database
+from tinamou_tools.station.database.set_aside import plain
 from tinamou_tools.station.export import darwin, occupancy, tidy
 from tinamou_tools.station.export.selection import Selection, Wishes
-from tinamou_tools.station.set_aside import plain
+from tinamou_tools.tables.terminal import some_names
 
 
 @dataclass(frozen=True)

@@ -17,13 +17,13 @@ from tinamou.errors import UsageError
 from tinamou.progress import progress
 from tinamou.report.messages import Scores
 from tinamou_tools.fleet import Fleet
-from tinamou_tools.labels.sheets import name_key
-from tinamou_tools.station import schema
-from tinamou_tools.station.amendments import read_amendments
-from tinamou_tools.station.overlaps import ANY, Counted, Share
-from tinamou_tools.station.setups import SetupKey, read_setups
+from tinamou_tools.station.database import schema
+from tinamou_tools.station.database.amendments import read_amendments
+from tinamou_tools.station.database.overlaps import ANY, Counted, Share
+from tinamou_tools.station.database.setups import SetupKey, read_setups
+from tinamou_tools.station.database.windows import STORED, WindowReader, readable
 from tinamou_tools.station.sites import Site, Sites
-from tinamou_tools.station.windows import STORED, WindowReader, readable
+from tinamou_tools.tables.sheets import name_key
 
 _DAY_S = 86_400
 _AFTER_SEMICOLON = re.compile(r';(?=[\s"]*[-=+@])')  # a spreadsheet set to semicolons starts a cell there

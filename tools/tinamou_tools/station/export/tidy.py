@@ -12,8 +12,8 @@ from itertools import chain
 from typing import TextIO
 
 from tinamou.report.messages import Scores
+from tinamou_tools.station.database.overlaps import ANY, Share
 from tinamou_tools.station.export.selection import Record, Selection, Table
-from tinamou_tools.station.overlaps import ANY, Share
 
 TITLES = (
     "sensor", "site", "latitude", "longitude", "deployment", "stream", "seq", "setup", "start", "end",

@@ -1,0 +1,1 @@
+"""Evidence clips: which segments are kept as sound, and the check for speech that guards them."""

@@ -1,0 +1,1 @@
+"""Sound files: finding them, decoding them, and reading their start times."""

@@ -1,0 +1,101 @@
+"""`status.json` in the state folder: what the daemon last knew, for programs on the same machine."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tinamou.report.messages import Scores, Status
+from tinamou.report.windows import TimeOrigin, repair, tenths
+from tinamou.store.keeper import STATUS_FILE, Keeper
+from tinamou.store.store import Store
+
+FILE = STATUS_FILE
+_DAY_S = 86_400
+_MOST_READS = 100
+
+
+class Detected(Struct, frozen=True, kw_only=True):
+    """`last` is the start of the newest window with a detection."""
+
+    detections: int
+    max: float
+    last: datetime
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    windows: int
+    listened_s: float
+    missed_s: dict[str, float]
+    classes: dict[str, Detected]
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    v: Literal[1]
+    status: Status
+    link: str
+    last_day: Summary
+
+
+class LastDay:
+    """The newest windows that add up to 24 hours, with only their detected classes."""
+
+    def __init__(self, keeper: Keeper) -> None:
+        self._windows: deque[Scores] = deque()
+        self._length_s = 0
+        before = None
+        for _ in range(_MOST_READS):
+            if self._length_s >= _DAY_S or not (found := keeper.use(Store.newest, before, 300)):
+                break
+            before = found[-1][0]
+            self._windows.extendleft(self._lean(window) for _, window in found)
+        self.add(())
+
+    def add(self, windows: Iterable[Scores]) -> None:
+        self._windows.extend(map(self._lean, windows))
+        while self._windows and self._length_s - self._windows[0].length_s >= _DAY_S:
+            self._length_s -= self._windows.popleft().length_s
+
+    def summary(self, origin: TimeOrigin) -> Summary:
+        missed_s: Counter[str] = Counter()
+        classes: dict[str, Detected] = {}
+        for window in self._windows:
+            missed_s.update(window.missed_s)
+            start = (repair(window, origin) if window.boot == origin.boot else window).start
+            for name, scores in window.classes.items():
+                known = classes.get(name, Detected(detections=0, max=0, last=start))
+                detections, most = known.detections + scores.detections, max(known.max, scores.max)
+                classes[name] = Detected(detections=detections, max=most, last=start)
+        return Summary(
+            windows=len(self._windows),
+            listened_s=tenths(sum(window.listened_s for window in self._windows)),
+            missed_s={reason: tenths(length_s) for reason, length_s in missed_s.items()},
+            classes=dict(sorted(classes.items(), key=lambda pair: -pair[1].detections)),
+        )
+
+    def _lean(self, window: Scores) -> Scores:
+        self._length_s += window.length_s
+        classes = {name: replace(one, segments=()) for name, one in window.classes.items() if one.detections}
+        return replace(window, classes=classes, recordings=())
+
+
+def write_snapshot(folder: Path, snapshot: Snapshot) -> None:
+    """A disk that fails here fails the store too, which reports it."""
+    with suppress(OSError):
+        part = folder / f"{FILE}.part"
+        part.write_bytes(msgspec.json.encode(snapshot))
+        part.replace(folder / FILE)
+
+
+def read_snapshot(folder: Path) -> Snapshot | None:
+    """None too for a file that a power cut tore, since it is never synced."""
+    try:
+        return msgspec.json.decode((folder / FILE).read_bytes(), type=Snapshot)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None

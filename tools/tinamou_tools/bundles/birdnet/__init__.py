@@ -1,0 +1,1 @@
+"""BirdNET as a bundle. `importing.py` shows the whole of it."""

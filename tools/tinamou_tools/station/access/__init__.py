@@ -1,0 +1,1 @@
+"""Who may use the broker: its set-up, logins and certificates."""

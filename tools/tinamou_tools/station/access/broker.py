@@ -1,0 +1,246 @@
+"""A Mosquitto set-up for a fleet. Written again, it keeps the authority and passwords that are on cards."""
+
+import base64
+import getpass
+import hashlib
+import ipaddress
+import os
+import re
+import secrets
+import shutil
+import stat
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib.resources import files
+from pathlib import Path
+
+import msgspec
+from jinja2 import Template
+
+from tinamou.errors import TinamouError, UsageError
+from tinamou.link.settings import BrokerUrl
+from tinamou.system.files import write_whole
+from tinamou_tools.fleet import Fleet, FleetError
+from tinamou_tools.station.access import certificates, logins
+from tinamou_tools.station.intake import MAX_BYTES
+
+LIMITS = {
+    "queued_messages": 100_000,
+    "queued_bytes": 100_000_000,
+    "packet_bytes": MAX_BYTES,
+    "memory_bytes": 800_000_000,
+}
+_FOLDER_MODES = {
+    ".": 0o755,
+    "mosquitto": 0o755,
+    "mosquitto/conf.d": 0o755,
+    "mosquitto/data": 0o700,
+    "cards": 0o700,
+    "private": 0o700,
+}
+MOSQUITTO_SECRETS = (
+    "broker.crt", "broker.key", "sensors.passwords", "sensors.acl", "staff.passwords", "staff.acl",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The first of the `hosts` goes on the cards. `user` is the account that Mosquitto runs as.
+
+    `revoke` and `renew` name the sensors that are to lose their login, and those that get a new password.
+    """
+
+    hosts: Sequence[str]
+    port: int = 8883
+    staff_port: int = 8884
+    prefix: str = "tinamou"
+    listen: str | None = None
+    user: str | None = None
+    home_assistant: bool = False
+    revoke: Sequence[str] = ()
+    renew: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class WrittenSetup:
+    """The collector's URL has no password. `report` says who gained and lost access."""
+
+    collector_url: str
+    sensor_count: int
+    report: list[str]
+
+
+def write_setup(fleet: Fleet, plan: Plan, out: Path) -> WrittenSetup:
+    out = out.absolute()
+    plan = replace(plan, hosts=[_host(text) for text in plan.hosts], user=plan.user or _default_user())
+    _check(fleet, plan, out)
+    cards, own, private = out / "cards", out / "mosquitto", out / "private"
+    decided = logins.decide_logins(fleet, out, plan.revoke, plan.renew)
+    make_folders(out)
+    authority = _authority(out)
+    try:
+        certificate = certificates.broker_certificate(authority, [*plan.hosts, "localhost", "127.0.0.1"])
+    except ValueError:
+        raise TinamouError(f"{out / 'ca.crt'} or {private / 'ca.key'} is damaged. Restore both.") from None
+    staff = {name: _kept_password(private / f"{name}.password") for name in ("collector", "staff")}
+
+    # The revoked passwords are saved first, so that a run that is cut short cannot forget one.
+    _write(out / logins.REVOKED_FILE, msgspec.json.encode(decided.revoked, order="sorted").decode())
+    table = fleet.as_csv(_card_cells(fleet, decided, plan))
+    _write(out / logins.CARDS_FILE, "\ufeff" + table)  # the mark tells Excel that it is UTF-8
+    _write(cards / "ca.crt", authority.certificate)
+    local = plan.listen if plan.listen in plan.hosts else None
+    collector = _url(local or "localhost", plan.staff_port).replace("//", "//collector@")
+    login = collector.replace("@", f":{staff['collector']}@")
+    _write(
+        private / "collect.env",
+        f"TINAMOU_BROKER={login}\nTINAMOU_CA_FILE='{out / 'ca.crt'}'\nTINAMOU_PREFIX={plan.prefix}\n",
+    )
+    template = Template(
+        (files("tinamou_tools.station.access") / "mosquitto.conf").read_text(), keep_trailing_newline=True
+    )
+    _write(own / "mosquitto.conf", template.render(plan=plan, folder=own, **LIMITS), 0o644)
+    secret = {
+        "broker.crt": certificate.certificate,
+        "broker.key": certificate.key,
+        "sensors.passwords": _hashed(decided.passwords),
+        "sensors.acl": _sensor_rules(list(decided.passwords), plan),
+        "staff.passwords": _hashed(staff),
+        "staff.acl": _staff_rules(plan),
+    }
+    for name, text in secret.items():
+        _write(own / name, text)
+    give_to_mosquitto(out, plan.user or "root")
+    return WrittenSetup(collector, len(decided.passwords), decided.report)
+
+
+def make_folders(out: Path) -> None:
+    for name, mode in _FOLDER_MODES.items():
+        if not (folder := out / name).exists():
+            folder.mkdir(parents=True)
+            folder.chmod(mode)
+
+
+def give_to_mosquitto(out: Path, user: str) -> None:
+    """The folder and the settings stay root's, since Mosquitto starts as root."""
+    if _is_root():
+        for name in "data", *MOSQUITTO_SECRETS:
+            shutil.chown(out / "mosquitto" / name, user)
+
+
+def _card_cells(fleet: Fleet, decided: logins.Logins, plan: Plan) -> dict[int, dict[str, str]]:
+    """The cells to fill in, by row. No row keeps a password that a card must not be given."""
+    shared = {"url": _url(plan.hosts[0], plan.port), "prefix": plan.prefix, "ca_file": "ca.crt"}
+    cells = {}
+    for row in fleet.placements:
+        password = decided.passwords.get(row.sensor)
+        if password and not row.has_ended():
+            cells[row.row] = {"username": row.sensor, "password": password, **shared}
+        elif row.password and (password or decided.revoked.includes(row.password)):
+            cells[row.row] = {"password": ""}
+    return cells
+
+
+def _sensor_rules(names: Sequence[str], plan: Plan) -> str:
+    lines = []
+    for name in names:
+        lines += [
+            f"user {name}",
+            f"topic write {plan.prefix}/{name}/#",
+            f"topic read {plan.prefix}/{name}/resend",
+        ]
+        lines += [f"topic write homeassistant/sensor/tinamou_{name}/#"] * plan.home_assistant
+    return "\n".join([*lines, ""])
+
+
+def _staff_rules(plan: Plan) -> str:
+    decoded = f"{plan.prefix}-decoded/#"
+    collector = f"topic read {plan.prefix}/#", f"topic write {plan.prefix}/+/resend", f"topic write {decoded}"
+    staff = [
+        f"topic read {plan.prefix}/#",
+        f"topic read {decoded}",
+        *["topic readwrite homeassistant/#"] * plan.home_assistant,  # it deletes a device by publishing
+    ]
+    return "\n".join(["user collector", *collector, "user staff", *staff, ""])
+
+
+def _kept_password(path: Path) -> str:
+    if not path.exists():
+        _write(path, logins.new_password() + "\n")
+    return path.read_text("utf-8").strip()
+
+
+def _hashed(passwords: Mapping[str, str]) -> str:
+    """As `mosquitto_passwd` of Mosquitto 2.0 writes them."""
+    lines = []
+    for name, password in passwords.items():
+        digest = hashlib.pbkdf2_hmac("sha512", password.encode(), salt := secrets.token_bytes(12), 101)
+        lines.append(f"{name}:$7$101${base64.b64encode(salt).decode()}${base64.b64encode(digest).decode()}\n")
+    return "".join(lines)
+
+
+def _authority(out: Path) -> certificates.Pair:
+    certificate, key = out / "ca.crt", out / "private/ca.key"
+    if not certificate.exists() and not (out / "cards/ca.crt").exists():
+        authority = certificates.new_authority()
+        _write(key, authority.key)
+        _write(certificate, authority.certificate, 0o644)
+    return certificates.Pair(certificate.read_text("utf-8"), key.read_text("utf-8"))
+
+
+def _write(path: Path, text: str, mode: int = 0o600) -> None:
+    write_whole(path, text.encode(), mode)
+    path.chmod(mode)  # whatever the umask
+
+
+def _host(text: str) -> str:
+    try:
+        return str(ipaddress.ip_address(text))
+    except ValueError:
+        if re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*", text):
+            return text.lower()
+    raise UsageError(f"--host {text!r} must be a bare name or address, such as broker.example.org.")
+
+
+def _url(host: str, port: int) -> str:
+    return str(BrokerUrl(f"[{host}]:{port}" if ":" in host else f"{host}:{port}"))
+
+
+def _is_root() -> bool:
+    return sys.platform != "win32" and os.geteuid() == 0
+
+
+def _default_user() -> str:
+    return "mosquitto" if _is_root() else getpass.getuser()
+
+
+def _check(fleet: Fleet, plan: Plan, out: Path) -> None:
+    if not fleet.active and not (out / logins.CARDS_FILE).exists():  # a fleet's last sensor can be stolen
+        raise FleetError(fleet.path, None, "every row has ended. Add one for each sensor in use.")
+    if plan.port == plan.staff_port:
+        raise UsageError("--port and --staff-port are the same. Change one.")
+    if plan.listen and _host(plan.listen) not in (*plan.hosts, "0.0.0.0", "::", "127.0.0.1", "localhost"):
+        raise UsageError(f"The collector would reach the broker at {plan.listen}. Add it as another --host.")
+    if out.exists() and not (out / "private").is_dir() and set(out.iterdir()) - {fleet.path.absolute()}:
+        raise UsageError(f"{out} holds other files. Give --output a new folder, or one that 'broker' wrote.")
+    check_folder_and_user(out, plan.user or "root")
+
+
+def check_folder_and_user(out: Path, user: str) -> None:
+    """Refuses unless the account that Mosquitto runs as exists, and can reach the folder."""
+    if not str(out).isprintable() or "'" in str(out) or not re.fullmatch(r"[\w.@-]+", user):
+        raise UsageError(
+            "The folder or --user holds a character that a settings file cannot. Choose another."
+        )
+    if _is_root() and user != "root":
+        import pwd
+
+        if user not in {entry.pw_name for entry in pwd.getpwall()}:
+            raise UsageError(f"There is no user '{user}'. Install Mosquitto first, or set --user.")
+        for folder in out, *out.parents:
+            if folder.exists() and not folder.stat().st_mode & stat.S_IXOTH:
+                raise UsageError(
+                    f"Mosquitto runs as '{user}', who cannot enter {folder}. "
+                    "Try the folder /srv/tinamou, or set --user."
+                )

@@ -1,0 +1,162 @@
+"""Which sensors may log in to the broker, and with which passwords.
+
+A sensor keeps its password from run to run, also when it moves, because a new one costs a visit. A password
+is revoked by `--revoke`, by `--new-password`, or by the word `stolen` in the fleet CSV. The set-up remembers
+each revoked password, so that an old copy of the CSV cannot bring it back.
+"""
+
+import hashlib
+import secrets
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from tinamou.errors import TinamouError, UsageError
+from tinamou_tools.fleet import Fleet, FleetError, Placement, read_fleet
+from tinamou_tools.tables.terminal import some_names
+
+CARDS_FILE = "cards/fleet.csv"
+REVOKED_FILE = "private/revoked.json"
+ACCOUNTS_FILE = "mosquitto/sensors.passwords"
+_SHORTEST_PASSWORD = 12
+
+
+class Revoked(msgspec.Struct, frozen=True):
+    """`sensors` have no login until they are given a new password. `digests` are SHA-256 of passwords."""
+
+    version: Literal[1] = 1
+    sensors: frozenset[str] = frozenset()
+    digests: frozenset[str] = frozenset()
+
+    def includes(self, password: str | None) -> bool:
+        return password is not None and _digest(password) in self.digests
+
+
+@dataclass(frozen=True)
+class Logins:
+    """`passwords` is by sensor. `report` has a sentence for each kind of change since the last run."""
+
+    passwords: dict[str, str]
+    revoked: Revoked
+    report: list[str]
+
+
+@dataclass(frozen=True)
+class _LastRun:
+    rows: Sequence[Placement]
+    passwords: dict[str, str]
+    revoked: Revoked
+
+
+def decide_logins(fleet: Fleet, folder: Path, revoke: Iterable[str], renew: Iterable[str]) -> Logins:
+    """Reads what the last run left in `folder`, and writes nothing."""
+    last, active = _read_last_run(folder), fleet.active
+    known = {row.sensor for row in fleet.placements}
+    if absent := sorted(last.passwords.keys() - known):
+        remedy = "Give the whole fleet, and mark as ended a sensor that is to lose its account."
+        raise FleetError(fleet.path, None, f"it has no row for {some_names(absent)}. {remedy}")
+    revoking = {name.strip().lower() for name in revoke}
+    if unknown := sorted(revoking - known):
+        raise UsageError(f"--revoke: {fleet.path} has no row for {some_names(unknown)}. Check the name.")
+    renewing = {fleet.current(name).sensor for name in renew}
+    if both := sorted(revoking & renewing):
+        raise UsageError(f"Give {some_names(both)} only --new-password, which also revokes the old one.")
+
+    revoked = _revoke(fleet, last, revoking, renewing)
+    passwords: dict[str, str] = {}
+    taken: set[str] = set()
+    for name, row in active.items():
+        if name in revoked.sensors:
+            continue
+        usable = (one for one in (row.password, last.passwords.get(name)) if not revoked.includes(one))
+        password = next(filter(None, usable), None) or new_password()
+        if password in taken or len(password) < _SHORTEST_PASSWORD:
+            fault = f"the password is another sensor's too, or under {_SHORTEST_PASSWORD} characters."
+            raise FleetError(fleet.path, row.row, f"{fault} Empty the cell, and one is made.")
+        passwords[name] = password
+        taken.add(password)
+    return Logins(passwords, revoked, _report(fleet, last, passwords, revoked))
+
+
+def new_password() -> str:
+    """Over 100 bits. It has no digits or signs, which a spreadsheet might take for a number or a formula."""
+    return "".join(secrets.choice("abcdefghijkmnpqrstuvwxyz") for _ in range(24))
+
+
+def _revoke(fleet: Fleet, last: _LastRun, revoking: set[str], renewing: set[str]) -> Revoked:
+    # A row stays marked as stolen for good, so only a new mark may revoke the password that is in use.
+    newly_stolen = _count(fleet.placements, "stolen") - _count(last.rows, "stolen")
+    named = revoking | renewing
+    passwords = [last.passwords.get(name) for name in (*named, *newly_stolen)]
+    passwords += [row.password for row in fleet.placements if row.stolen or row.sensor in named]
+    return Revoked(
+        sensors=(last.revoked.sensors | revoking) - renewing,
+        digests=last.revoked.digests | {_digest(password) for password in passwords if password},
+    )
+
+
+def _report(fleet: Fleet, last: _LastRun, passwords: dict[str, str], revoked: Revoked) -> list[str]:
+    before, active = last.passwords, fleet.active
+    staying = before.keys() & passwords.keys()
+    changed = {name for name in staying if before[name] != passwords[name]}
+    moved = _count(fleet.placements, "ended") - _count(last.rows, "ended")
+    open_ended = {row.sensor for row in fleet.placements if not row.ended}
+    last_days = {
+        row.sensor: f"{row.sensor} on {row.ended_on}"
+        for row in sorted(fleet.placements, key=lambda row: str(row.ended_on))
+        if row.sensor in passwords and row.sensor not in open_ended and not row.has_ended()
+    }
+    groups: dict[str, Iterable[str]] = {
+        "Gained access: {}.": passwords.keys() - before.keys(),
+        "Lost access: {}.": before.keys() - passwords.keys(),
+        "New password: {}. The old one is refused, so write each a new card.": changed,
+        "Moved, and kept its password: {}. If one was stolen, give it --new-password.": (
+            (staying - changed) & moved.keys()
+        ),
+        "Revoked until it is given --new-password: {}.": revoked.sensors & active.keys(),
+        "The fleet CSV holds a revoked password, which is not used, for: {}. Empty the cell.": [
+            name for name, row in active.items() if revoked.includes(row.password)
+        ],
+        "Due to lose access: {}. Run this command again then.": last_days.values(),
+    }
+    report = [text.format(", ".join(sorted(names))) for text, names in groups.items() if names]
+    if before.keys() == passwords.keys() and not changed:
+        report.insert(0, "No sensor gained or lost access.")
+    if before.keys() - passwords.keys() or changed:
+        report.append(
+            "The old passwords work until you restart Mosquitto. "
+            "Then make a backup, since restoring an older one would bring them back."
+        )
+    return report
+
+
+def _read_last_run(folder: Path) -> _LastRun:
+    cards, accounts, record = folder / CARDS_FILE, folder / ACCOUNTS_FILE, folder / REVOKED_FILE
+    try:
+        revoked = msgspec.json.decode(record.read_bytes(), type=Revoked) if record.exists() else Revoked()
+    except msgspec.DecodeError:
+        raise TinamouError(
+            f"{record} is damaged, or from a newer release. Put back a copy from a backup, or upgrade."
+        ) from None
+    rows = read_fleet(cards, read_dates=False).placements if cards.exists() else ()
+    # A row with a date may or may not have ended by the last run. The broker's accounts tell which.
+    lines = accounts.read_text("utf-8").splitlines() if accounts.exists() else []
+    names = {line.partition(":")[0] for line in lines} | {row.sensor for row in rows if not row.ended}
+    passwords = {
+        row.sensor: row.password
+        for row in sorted(rows, key=lambda row: not row.ended)
+        if row.sensor in names and row.password
+    }
+    return _LastRun(rows, passwords, revoked)
+
+
+def _count(rows: Iterable[Placement], mark: Literal["ended", "stolen"]) -> Counter[str]:
+    return Counter(row.sensor for row in rows if getattr(row, mark))
+
+
+def _digest(password: str) -> str:
+    return hashlib.sha256(password.encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Getting windows to the station, from a broker or from a card."""

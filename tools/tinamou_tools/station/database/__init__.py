@@ -1,0 +1,1 @@
+"""The station's database: its tables, and the rules by which windows are stored, dated and counted."""

@@ -1,0 +1,65 @@
+"""A slow pass over the database, which finds damaged rows while the sensors still hold their windows."""
+
+import math
+from typing import Any
+
+from sqlalchemy import Connection, tuple_
+
+from tinamou.report.messages import Scores
+from tinamou_tools.station.database import damage, ledger, schema
+from tinamou_tools.station.database.amendments import position_of, read_amendments
+from tinamou_tools.station.database.setups import SetupKey, stored_setups
+from tinamou_tools.station.database.windows import STORED, DamagedWindowError, WindowRow, as_sent
+from tinamou_tools.station.intake import Delivery
+
+_ROWS_AT_ONCE = 200
+_REST_S = 3600
+_KEY = list(schema.windows.primary_key)
+
+
+class DamageScan:
+    """A pass begins at once, and again an hour after the last one ended."""
+
+    def __init__(self) -> None:
+        self._after: tuple[Any, ...] | None = None
+        self._stepped_s = -math.inf
+
+    def step(self, db: Connection, now_s: float) -> list[SetupKey]:
+        """Checks the next few windows. Returns the setups that were damaged, and so are missing."""
+        if self._after is None and now_s - self._stepped_s < _REST_S:
+            return []
+        # A step that fails, as on a page that the database cannot read, ends the pass. Trying it again at
+        # once would keep the collector from its other work.
+        after, self._after, self._stepped_s = self._after, None, now_s
+        query, setups = STORED.order_by(*_KEY).limit(_ROWS_AT_ONCE), list[SetupKey]()
+        if after:
+            query = query.where(tuple_(*_KEY) > after)
+        else:
+            stored_setups(db, None, setups)
+            damage.discard_setups(db, setups)
+            damage.discard_statuses(db)
+        rows = db.execute(query).all()
+        _check_windows(db, list(rows))
+        self._after = tuple(rows[-1][: len(_KEY)]) if len(rows) == _ROWS_AT_ONCE else None
+        return setups
+
+
+def _check_windows(db: Connection, rows: list[WindowRow]) -> None:
+    """Only the message has a checksum. A row whose other columns disagree is stored anew from its message."""
+    damaged_amendments: list[str] = []
+    amendments = read_amendments(db, damaged_amendments)
+    unreadable: list[WindowRow] = []
+    inconsistent: list[tuple[WindowRow, Scores]] = []
+    for row in rows:
+        try:
+            window = as_sent(row)
+        except DamagedWindowError:
+            unreadable.append(row)
+            continue
+        copied = all(getattr(row, name) == getattr(window, name) for name in ("setup", "boot", "uptime_s"))
+        position = row.owner, row.start_s, row.reassigned_by
+        if not copied or not (damaged_amendments or position == position_of(row._mapping, amendments)):
+            inconsistent.append((row, window))
+    damage.discard_windows(db, [*unreadable, *(row for row, _ in inconsistent)])
+    for row, window in inconsistent:
+        ledger.record(db, Delivery([window], by_card=True), row.received_s)

@@ -1,0 +1,220 @@
+"""A delivery, written to the database: each window once, with the best time that is known for it."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+from sqlalchemy import Connection, bindparam, select
+
+from tinamou.report.messages import Scores, Setup, Status, encode
+from tinamou_tools.station.database import damage, schema, times
+from tinamou_tools.station.database.amendments import position_of, read_amendments
+from tinamou_tools.station.database.connection import upsert
+from tinamou_tools.station.database.sensor_state import Sensor, Stream
+from tinamou_tools.station.database.set_aside import plain as plain
+from tinamou_tools.station.database.set_aside import set_aside
+from tinamou_tools.station.database.setups import stored_setups, write_setup
+from tinamou_tools.station.database.stale import mark_stale
+from tinamou_tools.station.database.windows import STORED, DamagedWindowError, WindowRow, as_sent, pack
+from tinamou_tools.station.intake import Delivery, Refusal
+
+_windows = schema.windows
+_OF_STREAM = _windows.c.sensor == bindparam("name"), _windows.c.stream == bindparam("of")
+_COPIES = STORED.where(*_OF_STREAM, _windows.c.seq.in_(bindparam("seqs", expanding=True)))
+
+_Number = tuple[str, str, int]  # sensor, stream and seq
+
+
+@dataclass
+class Receipt:
+    """In windows, but for the refusals."""
+
+    new: int = 0
+    repeated: int = 0
+    repaired: int = 0
+    refusals: tuple[Refusal, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Copy:
+    window: Scores
+    reuse: int
+    received_s: float
+
+
+def record(db: Connection, delivery: Delivery, now_s: float) -> Receipt:
+    """Within one transaction. Recording the same windows and setups again changes nothing."""
+    return _Entry(db, delivery, now_s).write()
+
+
+class _Entry:
+    def __init__(self, db: Connection, delivery: Delivery, now_s: float) -> None:
+        self._db, self._delivery, self._now_s = db, delivery, now_s
+        self._receipt, self._refusals = Receipt(), list(delivery.refusals)
+        self._amendments = read_amendments(db)
+        names = {item.sensor for item in delivery.items}
+        self._sensors = {name: Sensor(name) for name in names}
+        for row in db.execute(select(schema.sensors).where(schema.sensors.c.sensor.in_(names))):
+            self._sensors[row.sensor] = Sensor(**row._mapping)
+        self._streams = self._read_streams()
+        self._streams_as_read = {tuple(vars(one).values()) for one in self._streams.values()}
+        self._copies, damaged = self._read_copies()
+        if damaged:
+            damage.discard_windows(db, damaged)
+            self._streams, self._streams_as_read = self._read_streams(), set()
+
+    def write(self) -> Receipt:
+        db, items = self._db, self._delivery.items
+        boots, self._receipt.repaired = times.learn_boots(db, self._delivery)
+        self._add_setups([item for item in items if isinstance(item, Setup)])
+        written: dict[tuple[_Number, int], _Copy] = {}
+        for item in items:  # in order, since a status speaks of the windows before it
+            if isinstance(item, Status):
+                self._note_status(item)
+            elif isinstance(item, Scores) and (copy := self._admit(item, _reported_s(item, boots))):
+                written[(item.sensor, item.stream, item.seq), copy.reuse] = copy
+        rows = [self._row(copy, _reported_s(copy.window, boots)) for copy in written.values()]
+        upsert(db, _windows, rows)
+        mark_stale(db, ((row["owner"], row["start_s"]) for row in rows))
+        windows = [copy.window for copy in written.values()]
+        self._receipt.repaired += times.learn_recordings(db, windows, self._now_s)
+        streams = [vars(one) for one in self._streams.values()]
+        upsert(
+            db, schema.streams, [one for one in streams if tuple(one.values()) not in self._streams_as_read]
+        )
+        upsert(db, schema.sensors, [vars(one) for one in self._sensors.values()])
+        set_aside(db, self._refusals, self._now_s)
+        self._receipt.refusals = tuple(self._refusals)
+        return self._receipt
+
+    def _read_copies(self) -> tuple[dict[_Number, list[_Copy]], list[WindowRow]]:
+        """The stored windows with the same number as one in the delivery: the readable, and the damaged."""
+        seqs, copies, damaged = defaultdict(list), defaultdict(list), []
+        for item in self._delivery.items:
+            if isinstance(item, Scores) and item.seq <= self._stream(item.sensor, item.stream).top:
+                seqs[item.sensor, item.stream].append(item.seq)
+        for (sensor, stream), own in seqs.items():
+            for row in self._db.execute(_COPIES, {"name": sensor, "of": stream, "seqs": own}).all():
+                try:
+                    copies[sensor, stream, row.seq].append(_Copy(as_sent(row), row.reuse, row.received_s))
+                except DamagedWindowError:
+                    damaged.append(row)
+        return copies, damaged
+
+    def _read_streams(self) -> dict[tuple[str, str], Stream]:
+        """Those that the delivery names, and those with gaps, which a status gives up by omitting them."""
+        table, ids, reporting = schema.streams, set(), set()
+        senders = set(self._sensors)
+        for item in self._delivery.items:
+            if isinstance(item, Scores):
+                ids.add(item.stream)
+            elif isinstance(item, Status) and item.streams is not None:
+                ids |= item.streams.keys()
+                senders |= {held.sensor for held in item.streams.values() if held.sensor}
+                reporting.add(item.sensor)
+        wanted = table.c.sensor.in_(senders) & table.c.stream.in_(ids)
+        if reporting:
+            wanted |= (
+                table.c.holder.in_(reporting)
+                & (table.c.stored < table.c.made)
+                & (table.c.first <= table.c.made)
+            )
+        rows = self._db.execute(select(table).where(wanted))
+        return {(row.sensor, row.stream): Stream(**row._mapping) for row in rows}
+
+    def _admit(self, window: Scores, reported_s: int | None) -> _Copy | None:
+        """Returns what to write, or None for a duplicate or a conflict."""
+        copies = self._copies[window.sensor, window.stream, window.seq]
+        stored = next((copy for copy in copies if _same_measurement(copy.window, window)), None)
+        if stored is None:
+            self._note_new(window, reported_s, seq_is_new=not copies)
+            copies.append(_Copy(window, max((copy.reuse + 1 for copy in copies), default=0), self._now_s))
+            return copies[-1]
+        # A station of the first release dropped the fields that it did not know.
+        first_release = None in (stored.window.floor, window.floor)
+        if _content(stored.window, first_release) != _content(window, first_release):
+            reason = f"Window {window.seq} of stream {window.stream} is stored with other content."
+            self._refusals.append(Refusal("conflicting", f"{window.sensor}/scores", reason, encode(window)))
+            return None
+        self._receipt.repeated += 1
+        if _completeness(window) > _completeness(stored.window):
+            copies[copies.index(stored)] = better = _Copy(window, stored.reuse, stored.received_s)
+            return better
+        return None
+
+    def _note_new(self, window: Scores, reported_s: int | None, seq_is_new: bool) -> None:
+        sensor, stream = self._sensors[window.sensor], self._stream(window.sensor, window.stream)
+        if window.seq >= stream.made or sensor.setup is None or not seq_is_new:
+            sensor.note_newest(window, reported_s and min(reported_s, int(self._now_s)))
+        sensor.replays |= window.clock == "file"
+        if seq_is_new:
+            stream.add(window.seq)
+        self._receipt.new += 1
+
+    def _row(self, copy: _Copy, reported_s: int | None) -> dict[str, Any]:
+        window = copy.window
+        row = {
+            name: getattr(window, name) for name in ("sensor", "stream", "seq", "setup", "boot", "uptime_s")
+        }
+        row |= {
+            "reuse": copy.reuse,
+            "reported_s": reported_s,
+            "clock": "synced" if window.clock == "unsynced" and reported_s is not None else window.clock,
+            "received_s": copy.received_s,
+            "body": pack(window),
+        }
+        return row | position_of(row, self._amendments)._asdict()
+
+    def _stream(self, sensor: str, stream: str) -> Stream:
+        if (sensor, stream) not in self._streams:
+            self._streams[sensor, stream] = Stream(sensor, stream, holder=sensor)
+        return self._streams[sensor, stream]
+
+    def _note_status(self, status: Status) -> None:
+        news = self._sensors[status.sensor].note_status(status, int(self._now_s), self._delivery.prompt)
+        if not news or status.streams is None:
+            return
+        backlog = status.health.backlog if status.health else 0
+        for name, held in status.streams.items():
+            self._stream(held.sensor or status.sensor, name).note_held(held, status.sensor, backlog)
+        for stream in self._streams.values():
+            if stream.holder == status.sensor and stream.stream not in status.streams:
+                stream.note_unlisted(status)
+
+    def _add_setups(self, setups: list[Setup]) -> None:
+        known = stored_setups(self._db, {setup.sensor for setup in setups}) if setups else {}
+        for setup in setups:
+            if (setup.sensor, setup.id) in known:
+                continue
+            write_setup(self._db, known.setdefault((setup.sensor, setup.id), setup))
+            sensor = self._sensors[setup.sensor]
+            sensor.setup = sensor.setup or setup.id
+            # Windows that came before it get their zeros, their site and their board from it.
+            own = _windows.c.sensor == setup.sensor, _windows.c.setup == setup.id
+            starts = self._db.execute(select(_windows.c.owner, _windows.c.start_s).where(*own))
+            mark_stale(self._db, [(row.owner, row.start_s) for row in starts])
+
+
+def _reported_s(window: Scores, boots: dict[times.BootKey, int]) -> int | None:
+    if window.clock != "file" and (boot_s := boots.get((window.sensor, window.boot))) is not None:
+        return boot_s + window.uptime_s
+    return None if window.clock == "unsynced" else round(window.start.timestamp())
+
+
+def _same_measurement(stored: Scores, window: Scores) -> bool:
+    """A restored sensor of the first release uses its numbers again, for other stretches of time."""
+    names = "boot", "uptime_s", "length_s", "listened_s", "missed_s", "setup"
+    return all(getattr(stored, name) == getattr(window, name) for name in names)
+
+
+def _completeness(window: Scores) -> tuple[bool, bool, int]:
+    return window.floor is not None, window.clock == "synced", window.clock_set_s or 0
+
+
+def _content(window: Scores, first_release: bool) -> object:
+    """What copies of one measurement have in common. With `first_release`, only that release's fields."""
+    if first_release:
+        classes = {label: replace(scores, segments=()) for label, scores in window.classes.items()}
+        return window.level_dbfs, window.interference, classes
+    return window.level_dbfs, window.interference, window.classes, window.floor, window.recordings

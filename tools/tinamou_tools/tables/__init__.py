@@ -1,0 +1,1 @@
+"""Tables that people type or save, and tables for a terminal."""
