@@ -16,7 +16,7 @@ from tinamou.audio.segments import Item, Segment
 from tinamou.clips.speech import SpeechDetector
 from tinamou.config import LoadedConfig, Settings, load_config, load_settings
 from tinamou.errors import SettingsError, TinamouError
-from tinamou.link.probe import probe
+from tinamou.link.probe import probe_broker
 from tinamou.model.bundle import BundleError
 from tinamou.model.timing import noise_segment, time_stages
 from tinamou.report.messages import Status
@@ -204,6 +204,6 @@ def _clock(settings: Settings, clock: Clock) -> str:
 def _broker(settings: Settings) -> str:
     if settings.mqtt is None:
         return "none is set, so scores stay in the store"
-    if problem := probe(settings.mqtt, str(settings.sensor)):
+    if problem := probe_broker(settings.mqtt, str(settings.sensor)):
         raise TinamouError(problem)
     return f"{settings.mqtt.url} acknowledged a message"

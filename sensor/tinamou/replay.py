@@ -125,12 +125,12 @@ class Replay:
 
     def _deliver(self, publisher: Publisher) -> Iterator[None]:
         publisher.drain()
-        taken, taken_s = publisher.progress, time.monotonic()
+        taken, taken_s = publisher.delivered_count, time.monotonic()
         while time.monotonic() - taken_s < _PATIENCE_S:
-            if publisher.settled and not self._keeper.use(Store.undelivered):
+            if publisher.drained and not self._keeper.use(Store.undelivered):
                 return
-            if publisher.progress > taken:
-                taken, taken_s = publisher.progress, time.monotonic()
+            if publisher.delivered_count > taken:
+                taken, taken_s = publisher.delivered_count, time.monotonic()
             time.sleep(0.05)
             yield
         if count := self._keeper.use(Store.undelivered):

@@ -12,7 +12,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tinamou.report.messages import Scores, Status
-from tinamou.report.windows import TimeOrigin, repair, tenths
+from tinamou.report.window_message import correct_times, round_to_tenths
+from tinamou.report.windows import TimeOrigin
 from tinamou.store.keeper import STATUS_FILE, Keeper
 from tinamou.store.store import Store
 
@@ -67,15 +68,15 @@ class LastDay:
         classes: dict[str, Detected] = {}
         for window in self._windows:
             missed_s.update(window.missed_s)
-            start = (repair(window, origin) if window.boot == origin.boot else window).start
+            start = (correct_times(window, origin) if window.boot == origin.boot else window).start
             for name, scores in window.classes.items():
                 known = classes.get(name, Detected(detections=0, max=0, last=start))
                 detections, most = known.detections + scores.detections, max(known.max, scores.max)
                 classes[name] = Detected(detections=detections, max=most, last=start)
         return Summary(
             windows=len(self._windows),
-            listened_s=tenths(sum(window.listened_s for window in self._windows)),
-            missed_s={reason: tenths(length_s) for reason, length_s in missed_s.items()},
+            listened_s=round_to_tenths(sum(window.listened_s for window in self._windows)),
+            missed_s={reason: round_to_tenths(length_s) for reason, length_s in missed_s.items()},
             classes=dict(sorted(classes.items(), key=lambda pair: -pair[1].detections)),
         )
 

@@ -16,7 +16,14 @@ from tinamou.recordings.identity import digest
 from tinamou.report.alerts import WatchList
 from tinamou.report.messages import BIN_EDGES, Setup, SetupMicrophone, SetupModel
 from tinamou.report.setups import sparse_if_large, with_id
-from tinamou.report.windows import Aggregator, Entry, OpenWindow, ScoredSegment, TimeOrigin, pack
+from tinamou.report.windows import (
+    OpenWindow,
+    ScoredSegment,
+    TimelineEntry,
+    TimeOrigin,
+    WindowBuilder,
+    pack_scores,
+)
 from tinamou.store.keeper import Keeper
 from tinamou.store.store import Store
 from tinamou.system.health import board_id
@@ -41,7 +48,7 @@ class Worker:
         self._ensemble, self._keeper = loaded.ensemble, keeper
         self._vitals, self._clips, self._publisher = vitals, clips, publisher
         self._watch = WatchList(loaded.watched, loaded.settings.alerts.cooldown)
-        self._aggregator = Aggregator(edge)
+        self._aggregator = WindowBuilder(edge)
         self._microphone: Format | None = None
         self._unsaved_s = self._since_retry_s = 0.0
         self.setup = _first_setup(loaded, keeper)
@@ -60,7 +67,7 @@ class Worker:
         origin: TimeOrigin,
         replayed: dict[str, float] | None = None,
         source: tuple[str, float] | None = None,
-    ) -> Entry:
+    ) -> TimelineEntry:
         """`source` is a replayed recording's id, and where in it the item starts."""
         entry = self._hear(item, origin) if isinstance(item, Segment) else item
         if isinstance(entry, Missed):
@@ -78,7 +85,7 @@ class Worker:
         """Store the open window as a short one."""
         self._save(self._aggregator.close())
 
-    def _hear(self, segment: Segment, origin: TimeOrigin) -> Entry:
+    def _hear(self, segment: Segment, origin: TimeOrigin) -> TimelineEntry:
         if segment.microphone and segment.microphone != self._microphone:
             self._microphone = segment.microphone
             described = SetupMicrophone(**asdict(segment.microphone))
@@ -88,7 +95,7 @@ class Worker:
         if levels.flat or not np.isfinite(scores := self._ensemble.score(segment.samples)).all():
             return Missed(segment.start_s, segment.end_s, "microphone")
         self._vitals.note_heard(levels, time.perf_counter() - began_s, segment.length_s)
-        level, packed = round(levels.level_dbfs), pack(scores)
+        level, packed = round(levels.level_dbfs), pack_scores(scores)
         heard = ScoredSegment(segment.start_s, segment.length_s, level, levels.saturated, levels.wind, packed)
         if self._publisher:
             for alert in self._watch.alerts(heard, self.setup, origin):

@@ -27,7 +27,7 @@ from tinamou.report.messages import (
 from tinamou.report.setups import setup_classes
 from tinamou_tools.fleet import read_fleet
 from tinamou_tools.station.collecting.collector import Collector
-from tinamou_tools.station.collecting.subscription import broker_at
+from tinamou_tools.station.collecting.subscription import broker_from_options
 from tinamou_tools.station.dashboard.views import Views
 from tinamou_tools.station.database import ledger, schema, totals
 from tinamou_tools.station.database.windows import STORED, unpack
@@ -212,4 +212,4 @@ def total(database, column):
 
 
 def collecting(database, url, republish=None, **settings):
-    return Collector(database, broker_at(url, **settings), republish).running()
+    return Collector(database, broker_from_options(url, **settings), republish).running()

@@ -5,7 +5,7 @@ from tinamou.link.settings import MqttSettings
 from tinamou.report.messages import Check, encode
 
 
-def probe(settings: MqttSettings, sensor: str) -> str | None:
+def probe_broker(settings: MqttSettings, sensor: str) -> str | None:
     """The problem in words, or None. It logs in, and publishes one small message on the topic `check`."""
     topic = settings.topic(sensor, "check")
     try:

@@ -65,10 +65,10 @@ class Publisher:
         self._status_stale = self._draining = self._slept = self._resend_refused = False
         self._answered_s = self._requests_saved_s = 0.0
         self.connected = False
-        self.settled = False  # since `drain`, all that could be sent has been
+        self.drained = False  # since `drain`, all that could be sent has been
 
     @property
-    def progress(self) -> int:
+    def delivered_count(self) -> int:
         return self._outbox.progress
 
     def __enter__(self) -> "Publisher":
@@ -113,7 +113,7 @@ class Publisher:
         while not self._stopping.is_set():
             self._wake.clear()
             self._collect()
-            began_s, progress = self._now_s(), self.progress
+            began_s, progress = self._now_s(), self.delivered_count
             due_s = retry_s if self._draining or self._outbox.has_alert(began_s) else max(retry_s, visit_s)
             if began_s < due_s:
                 self._wake.wait(min(due_s - began_s, 1))
@@ -122,7 +122,7 @@ class Publisher:
             if self._visit():
                 visit_s, wait_s = self._now_s() + (self._every_s or 0), _FIRST_WAIT_S
                 continue
-            if self.progress > progress or self._answered_s > began_s + _STEADY_S:
+            if self.delivered_count > progress or self._answered_s > began_s + _STEADY_S:
                 wait_s = _FIRST_WAIT_S
             # Finding a size limit takes a few connections, and everything else waits meanwhile.
             pause_s = _FIRST_WAIT_S if self._outbox.obstacles.suspecting else wait_s
@@ -150,7 +150,7 @@ class Publisher:
             connection.close(goodbye=planned)
         self._outbox.disconnected(self._now_s(), lost=connection is not None and not planned)
         self._collect()
-        self.settled = self._draining and not self._outbox.has_alert(self._now_s())
+        self.drained = self._draining and not self._outbox.has_alert(self._now_s())
         return planned
 
     def _connect(self) -> Connection:
@@ -166,7 +166,7 @@ class Publisher:
     def _serve(self, connection: Connection) -> None:
         if self._failure or not self._every_s:
             log.info("Connected to %s.", self._mqtt.url)
-        self.connected, self._failure, self.settled = True, None, False
+        self.connected, self._failure, self.drained = True, None, False
         forgot = not connection.session_resumed and connection.session_s >= SESSION_S
         self._outbox.connected(connection.most_in_flight, connection.most_bytes, forgot)
         self._class_topics.connected()
@@ -183,7 +183,7 @@ class Publisher:
                 self._status_stale, reported_s = False, now_s
                 self._post_status("online", STATUS_S)
             idle = self._exchange(connection)
-            self.settled = draining and idle
+            self.drained = draining and idle
             busy_s = busy_s if idle else now_s
             if self._every_s and not draining and now_s - busy_s >= linger_s:
                 self._post_status("sleeping", self._every_s)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from tinamou.report.messages import Alert, Setup
-from tinamou.report.windows import SCALE, ScoredSegment, TimeOrigin, limits_of
+from tinamou.report.windows import SCORE_SCALE, ScoredSegment, TimeOrigin, class_limits
 
 
 class WatchList:
@@ -18,7 +18,7 @@ class WatchList:
         at_s = segment.start_s + (origin.utc_s if origin.clock == "file" else 0)
         alerts = []
         scores = segment.scores
-        for column in np.flatnonzero(scores >= limits_of(setup).thresholds).tolist():
+        for column in np.flatnonzero(scores >= class_limits(setup).thresholds).tolist():
             entry, score = setup.classes[column], int(scores[column])
             if entry.name not in self._names:
                 continue
@@ -29,7 +29,7 @@ class WatchList:
                 Alert(
                     sensor=setup.sensor,
                     label=entry.name,
-                    score=round(score / SCALE, 2),
+                    score=round(score / SCORE_SCALE, 2),
                     threshold=entry.threshold,
                     time=origin.time(segment.start_s),
                     clock=origin.clock,

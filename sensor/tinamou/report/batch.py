@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from tinamou.errors import TinamouError
 from tinamou.report.messages import ClassScores, ClockState, Count, RecordingPart, Scores
-from tinamou.report.windows import tenths
+from tinamou.report.window_message import round_to_tenths
 
 MAX_UNPACKED_BYTES = 4_000_000
 MAX_WINDOWS = 1000
@@ -123,8 +123,11 @@ def _run(windows: list[Scores]) -> _Run:
         _steps([window.seq for window in windows]),
         _steps([window.uptime_s for window in windows]),
         [window.length_s for window in windows],
-        [tenths(window.listened_s) for window in windows],
-        [{reason: tenths(length_s) for reason, length_s in window.missed_s.items()} for window in windows],
+        [round_to_tenths(window.listened_s) for window in windows],
+        [
+            {reason: round_to_tenths(length_s) for reason, length_s in window.missed_s.items()}
+            for window in windows
+        ],
         [window.level_dbfs for window in windows],
         [window.interference for window in windows],
         [next((sum(cell.bins) for cell in window.classes.values()), 0) for window in windows],
@@ -180,8 +183,8 @@ def _windows(run: _Run) -> list[Scores]:
             clock=run.clock,
             boot=run.boot,
             uptime_s=uptime_s,
-            listened_s=tenths(listened_s),
-            missed_s={reason: tenths(part_s) for reason, part_s in missed_s.items()},
+            listened_s=round_to_tenths(listened_s),
+            missed_s={reason: round_to_tenths(part_s) for reason, part_s in missed_s.items()},
             level_dbfs=level_dbfs,
             interference=interference,
             classes=own,

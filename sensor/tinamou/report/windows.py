@@ -7,7 +7,6 @@ A window ends early if one more segment could make its message too large.
 """
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -21,15 +20,12 @@ from numpy.typing import NDArray
 from tinamou.audio.segments import Floats, Missed
 from tinamou.report.messages import (
     MAX_MESSAGE_BYTES,
-    ClassScores,
     ClockState,
-    RecordingPart,
-    Scores,
     Setup,
     SetupClass,
 )
 
-SCALE = 10_000  # scores are kept as whole ten-thousandths, so a rebuilt window equals the live one
+SCORE_SCALE = 10_000  # scores are kept as whole ten-thousandths, so a rebuilt window equals the live one
 _SLACK_S = 0.001
 # The most bytes of JSON for a window's own fields, a class beside its name, a listed segment and a recording.
 _WINDOW_BYTES, _CLASS_BYTES, _SEGMENT_BYTES, _RECORDING_BYTES = 2000, 100, 13, 100
@@ -94,26 +90,26 @@ class ScoredSegment(Struct, frozen=True, array_like=True):
         if setup.v == 1:
             return self
         scores = self.scores
-        columns = np.flatnonzero(scores >= limits_of(setup).listed).astype("<u2")
+        columns = np.flatnonzero(scores >= class_limits(setup).listed).astype("<u2")
         packed = scores[columns].tobytes()
         return replace(self, packed=packed, columns=columns.tobytes(), class_count=len(scores))
 
 
-Entry = ScoredSegment | Missed
+TimelineEntry = ScoredSegment | Missed
 
 
-def pack(scores: Floats) -> bytes:
+def pack_scores(scores: Floats) -> bytes:
     """Rounded down, so that no score crosses a threshold or a bin's edge."""
-    return np.floor(scores.astype(np.float64) * SCALE).astype("<u2").tobytes()
+    return np.floor(scores.astype(np.float64) * SCORE_SCALE).astype("<u2").tobytes()
 
 
-def scaled(limit: float) -> int:
+def packed_limit(limit: float) -> int:
     """The lowest packed score that reaches a threshold or an edge."""
-    return math.ceil(limit * SCALE - 1e-6)
+    return math.ceil(limit * SCORE_SCALE - 1e-6)
 
 
 @dataclass(frozen=True)
-class Limits:
+class ClassLimits:
     """Arrays of (classes,). A window lists each segment whose packed score reaches `listed`."""
 
     thresholds: NDArray[np.int64]
@@ -122,16 +118,16 @@ class Limits:
     name_bytes: NDArray[np.int64]
 
 
-def limits_of(setup: Setup) -> Limits:
+def class_limits(setup: Setup) -> ClassLimits:
     return _limits(tuple(setup.classes), setup.floor or 1)
 
 
 @lru_cache(4)
-def _limits(classes: tuple[SetupClass, ...], floor: float) -> Limits:
-    thresholds = np.array([scaled(entry.threshold) for entry in classes])
-    return Limits(
+def _limits(classes: tuple[SetupClass, ...], floor: float) -> ClassLimits:
+    thresholds = np.array([packed_limit(entry.threshold) for entry in classes])
+    return ClassLimits(
         thresholds,
-        np.minimum(thresholds, scaled(floor)),
+        np.minimum(thresholds, packed_limit(floor)),
         np.array([entry.kind == "target" for entry in classes]),
         np.array([len(encode(entry.name)) for entry in classes]),
     )
@@ -141,7 +137,7 @@ class _MessageSize:
     """An upper bound on the JSON of an open window, kept up segment by segment."""
 
     def __init__(self, setup: Setup) -> None:
-        self._limits = limits_of(setup)
+        self._limits = class_limits(setup)
         self._present = np.full(len(setup.classes), setup.v == 1)
         self._other_bytes = _WINDOW_BYTES
 
@@ -159,7 +155,7 @@ class OpenWindow(Struct, frozen=True):
     origin: TimeOrigin
     start_s: int
     end_s: int
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[TimelineEntry, ...] = ()
 
     @property
     def heard(self) -> list[ScoredSegment]:
@@ -172,7 +168,7 @@ class OpenWindow(Struct, frozen=True):
         return [replace(self, end_s=max(self.start_s + 1, round(self.entries[-1].end_s)))]
 
 
-class Aggregator:
+class WindowBuilder:
     """Takes entries in order, gapless within a boot. `edge` is a boot and where its last window ended."""
 
     def __init__(self, edge: tuple[str, int] | None = None) -> None:
@@ -180,7 +176,7 @@ class Aggregator:
         self._edge = edge
         self._size: _MessageSize | None = None  # of the open window, once it has a scored segment
 
-    def add(self, entry: Entry, setup: Setup, origin: TimeOrigin) -> list[OpenWindow]:
+    def add(self, entry: TimelineEntry, setup: Setup, origin: TimeOrigin) -> list[OpenWindow]:
         """The windows that this entry completes."""
         done = []
         if self.open and (self.open.origin.boot != origin.boot or self.open.setup.id != setup.id):
@@ -215,7 +211,7 @@ class Aggregator:
             self._edge = done[0].origin.boot, done[0].end_s
         return done
 
-    def _begin(self, entry: Entry, setup: Setup, origin: TimeOrigin) -> OpenWindow:
+    def _begin(self, entry: TimelineEntry, setup: Setup, origin: TimeOrigin) -> OpenWindow:
         start_s = self._edge[1] if self._edge and self._edge[0] == origin.boot else round(entry.start_s)
         phase_s = origin.utc_s if origin.aligned else 0
 
@@ -226,96 +222,3 @@ class Aggregator:
         if isinstance(entry, Missed):  # days of downtime make one message, not thousands
             end_s = max(end_s, edge_at_or_before(entry.end_s))
         return OpenWindow(setup, origin, start_s, end_s)
-
-
-def repair(window: Scores, origin: TimeOrigin) -> Scores:
-    """The same window, timed by what is now known of its boot."""
-    start = origin.time(window.uptime_s)
-    end = start + (window.end - window.start)
-    return replace(window, start=start, end=end, clock=origin.clock, clock_set_s=origin.clock_set_s)
-
-
-def summarise(draft: OpenWindow, stream: str, seq: int) -> Scores:
-    heard = draft.heard
-    missed_s: dict[str, float] = {}
-    for entry in draft.entries:
-        if isinstance(entry, Missed):
-            missed_s[entry.reason] = missed_s.get(entry.reason, 0) + entry.end_s - entry.start_s
-    scores = np.array([segment.scores for segment in heard])
-    listened_s = sum(segment.length_s for segment in heard)
-    energy = sum(segment.length_s * 10 ** (segment.level_dbfs / 10) for segment in heard)
-    return Scores(
-        v=draft.setup.v,
-        sensor=draft.setup.sensor,
-        stream=stream,
-        seq=seq,
-        setup=draft.setup.id,
-        start=draft.origin.time(draft.start_s),
-        end=draft.origin.time(draft.end_s),
-        clock=draft.origin.clock,
-        boot=draft.origin.boot,
-        uptime_s=draft.start_s,
-        listened_s=tenths(max(listened_s, 0.1)) if heard else 0,
-        missed_s={reason: tenths(length_s) for reason, length_s in missed_s.items() if tenths(length_s)},
-        level_dbfs=round(10 * math.log10(energy / listened_s)) if heard else None,
-        interference=_interference(draft, scores) if heard else {},
-        classes=_class_scores(draft, scores) if heard else {},
-        floor=draft.setup.floor,
-        clock_set_s=draft.origin.clock_set_s,
-        recordings=_recording_parts(draft),
-        replayed_at=draft.origin.replayed_at,
-    )
-
-
-def tenths(length_s: float) -> float:
-    """A whole number stays one, so that JSON shows 280 and not 280.0."""
-    rounded = round(length_s, 1)
-    return int(rounded) if rounded == int(rounded) else rounded
-
-
-def _class_scores(draft: OpenWindow, scores: NDArray[np.uint16]) -> dict[str, ClassScores]:
-    """`scores` is (segments, classes)."""
-    setup, limits = draft.setup, limits_of(draft.setup)
-    starts_s = [max(0, round(segment.start_s - draft.start_s)) for segment in draft.heard]
-    listed = (scores >= limits.listed) & limits.is_target
-    edges = [scaled(edge) for edge in setup.bin_edges]
-    classes = {}
-    for column in np.flatnonzero(limits.is_target if setup.v == 1 else listed.any(axis=0)).tolist():
-        own = scores[:, column]
-        rows = np.flatnonzero(listed[:, column]).tolist() if setup.floor else []
-        segments = tuple((starts_s[row], int(own[row]) // 10 / 1000) for row in rows)
-        bins = np.bincount(np.searchsorted(edges, own, side="right") - 1).tolist() if setup.v == 1 else ()
-        classes[setup.classes[column].name] = ClassScores(
-            mean=round(float(own.mean()) / SCALE, 2),
-            max=round(int(own.max()) / SCALE, 2),
-            detections=int((own >= limits.thresholds[column]).sum()),
-            bins=tuple(bins),
-            segments=segments,
-        )
-    return classes if setup.v == 1 else dict(sorted(classes.items()))
-
-
-def _interference(draft: OpenWindow, scores: NDArray[np.uint16]) -> dict[str, int]:
-    heard, limits = draft.heard, limits_of(draft.setup)
-    # A set, so that a model's own 'wind' and the measured one count a segment once.
-    disturbed = {("saturation", row) for row, segment in enumerate(heard) if segment.saturated}
-    disturbed |= {("wind", row) for row, segment in enumerate(heard) if segment.wind}
-    detected = np.argwhere((scores >= limits.thresholds) & ~limits.is_target).tolist()
-    disturbed |= {(draft.setup.classes[column].name, row) for row, column in detected}
-    return dict(Counter(sorted(name for name, _ in disturbed)))
-
-
-def _recording_parts(draft: OpenWindow) -> tuple[RecordingPart, ...]:
-    """Segments that follow each other in one recording make one part."""
-    parts: list[RecordingPart] = []
-    for segment in draft.heard:
-        if segment.source is None:
-            continue
-        (recording, from_s), at_s = segment.source, segment.start_s - draft.start_s
-        length_s = segment.length_s
-        last = parts[-1] if parts else None
-        if last and last.id == recording and abs(last.from_s + last.length_s - from_s) < 2 * _SLACK_S:
-            from_s, at_s, length_s = last.from_s, last.at_s, parts.pop().length_s + length_s
-        from_s, at_s, length_s = (round(float(value), 3) for value in (from_s, at_s, length_s))
-        parts.append(RecordingPart(id=recording, from_s=from_s, at_s=at_s, length_s=length_s))
-    return tuple(parts)

@@ -17,7 +17,8 @@ from msgspec.structs import replace
 
 from tinamou.audio.segments import SEGMENT_S, Missed
 from tinamou.report.messages import HeldRange, Scores, Setup, Status
-from tinamou.report.windows import Entry, OpenWindow, TimeOrigin, repair, summarise
+from tinamou.report.window_message import correct_times, summarise_window
+from tinamou.report.windows import OpenWindow, TimelineEntry, TimeOrigin
 from tinamou.store import boots, retention, rows, streams
 from tinamou.store.boots import Resumption
 from tinamou.store.rows import fact, note_damage, read_row, set_fact
@@ -37,7 +38,7 @@ class _Piece(NamedTuple):
     origin: TimeOrigin
     start_s: int
     end_s: int
-    entries: tuple[Entry, ...]
+    entries: tuple[TimelineEntry, ...]
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,9 @@ class Store:
             stream, seq = numbers.get(one.setup.sensor) or (streams.random_stream(), 0)
             numbers[one.setup.sensor] = stream, seq + 1
             self.add_setup(one.setup)
-            windows.append(summarise(replace(one, origin=self._best_epoch(one.origin)), stream, seq + 1))
+            windows.append(
+                summarise_window(replace(one, origin=self._best_epoch(one.origin)), stream, seq + 1)
+            )
             self.add_window(windows[-1], one.entries)
         if closed:
             self.db.execute("DELETE FROM open")
@@ -204,11 +207,11 @@ class Store:
 
     def add_lone_window(self, draft: OpenWindow) -> None:
         """Add a window that is made of stored state, which a copy of this store may make too."""
-        window = summarise(draft, "", 1)
+        window = summarise_window(draft, "", 1)
         self.add_setup(draft.setup)
         self.add_window(replace(window, stream=streams.stream_named_by(window)), draft.entries)
 
-    def add_window(self, window: Scores, entries: tuple[Entry, ...] | None) -> int:
+    def add_window(self, window: Scores, entries: tuple[TimelineEntry, ...] | None) -> int:
         """Add it as waiting, unless it is here already. Return its id."""
         if row := self.db.execute(_BY_KEY, (window.stream, window.seq)).fetchone():
             return int(row[0])
@@ -293,11 +296,11 @@ class Store:
     def newest(self, before: int | None, limit: int) -> list[tuple[int, Scores]]:
         return self._windows("WHERE id < ? ORDER BY id DESC", (before or 2**62,), limit)
 
-    def entries(self, stream: str, seq: int) -> tuple[Entry, ...] | None:
+    def entries(self, stream: str, seq: int) -> tuple[TimelineEntry, ...] | None:
         """A window's segments and missed stretches, if they are still held."""
         row = self.db.execute(f"SELECT body FROM segments WHERE id = ({_BY_KEY})", (stream, seq)).fetchone()
         name = f"the segments of window {seq} of stream {stream}"
-        return read_row(self.db, row[0], tuple[Entry, ...], name) if row else None
+        return read_row(self.db, row[0], tuple[TimelineEntry, ...], name) if row else None
 
     def _windows(self, clause: str, values: Sequence[object], limit: int) -> list[tuple[int, Scores]]:
         """Fewer than asked for where they are large, so that memory stays bounded. Skips damaged ones."""
@@ -313,7 +316,7 @@ class Store:
                     damaged.append(row[:3])
                     continue
                 boot = read_boot(window.boot) if window.clock != "file" else None
-                found.append((row[0], repair(window, boot.origin) if boot else window))
+                found.append((row[0], correct_times(window, boot.origin) if boot else window))
                 cells += sum(1 + len(cell.segments) // 4 for cell in window.classes.values())
         for row_id, stream, seq in damaged:
             # The row stays, because a deleted id would be used again, and readers have gone past it.

@@ -23,7 +23,7 @@ from rigs.simulation import NEW_YEAR_S
 from tinamou.store import schema
 from tinamou.system.health import Health
 from tinamou_tools.station.collecting.collector import Collector
-from tinamou_tools.station.collecting.subscription import broker_at
+from tinamou_tools.station.collecting.subscription import broker_from_options
 from tinamou_tools.station.database.connection import Database
 
 STATION = "station"
@@ -225,7 +225,7 @@ class Episode(logging.Handler):
     def _start_collector(self, after_s):
         def collect():
             self.scheduler.wait(after_s)
-            Collector(self.database, broker_at("mqtt://broker.invalid")).run()
+            Collector(self.database, broker_from_options("mqtt://broker.invalid")).run()
 
         self._collector = Process(STATION)
         self.scheduler.spawn(self._collector, collect)

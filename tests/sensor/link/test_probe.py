@@ -8,11 +8,11 @@ import pytest
 from rigs.mosquitto import HostedBroker, Mosquitto, wait_until
 from rigs.simulation import write_settings
 from tinamou.config import load_settings
-from tinamou.link.probe import probe
+from tinamou.link.probe import probe_broker
 
 
 def ask(folder, url, mqtt=""):
-    return probe(load_settings(write_settings(folder, "", url, mqtt)).mqtt, "s1")
+    return probe_broker(load_settings(write_settings(folder, "", url, mqtt)).mqtt, "s1")
 
 
 def has_session(broker, client_id):

@@ -15,7 +15,7 @@ from rigs.simulation import Simulation, write_settings
 from tinamou.config import load_settings
 from tinamou.link.connection import Broker, Connection
 from tinamou.link.outbox import Outbox
-from tinamou.link.probe import probe
+from tinamou.link.probe import probe_broker
 from tinamou.report.batch import decode_batch
 from tinamou.report.messages import TOPICS, json_schema
 from tinamou.store.store import Store
@@ -47,7 +47,7 @@ def seqs(messages):
 
 
 def ask(folder, url, mqtt=""):
-    return probe(load_settings(write_settings(folder / "probe", "", url, mqtt)).mqtt, "s1")
+    return probe_broker(load_settings(write_settings(folder / "probe", "", url, mqtt)).mqtt, "s1")
 
 
 @pytest.mark.parametrize("version", ["5", "3.1.1"])
@@ -288,7 +288,7 @@ def test_a_probe_that_is_given_the_daemons_session_leaves_its_requests_and_its_w
         daemon.publish("tinamou/s1/status", b'{"state": "online"}')
         heard.wait_for("status")
         heard.publish("tinamou/s1/resend", b"unread")
-        assert probe(mqtt, "s1") is None
+        assert probe_broker(mqtt, "s1") is None
         daemon.close(goodbye=False)
         heard.wait_for("check")
         assert heard.json("status") == [{"state": "online"}]

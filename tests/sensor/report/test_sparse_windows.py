@@ -15,7 +15,8 @@ from tinamou.report.alerts import WatchList
 from tinamou.report.batch import decode_batch, encode_batch
 from tinamou.report.messages import BIN_EDGES, MAX_CLASSES, MAX_MESSAGE_BYTES, Setup, encode
 from tinamou.report.setups import pack_setup, setup_classes, sparse_if_large, unpack_setup, with_id
-from tinamou.report.windows import Aggregator, ScoredSegment, TimeOrigin, pack, summarise
+from tinamou.report.window_message import summarise_window
+from tinamou.report.windows import ScoredSegment, TimeOrigin, WindowBuilder, pack_scores
 
 ORIGIN = TimeOrigin("b1", 1_798_761_600, "synced")
 
@@ -51,15 +52,17 @@ def make_setup(count, window_s=300, thresholds=None):
 
 def windows_of(setup, rows):
     """Each row is a segment's scores, or a dict of the few that are not 0.02, or None for missed time."""
-    aggregator, drafts = Aggregator(), []
+    aggregator, drafts = WindowBuilder(), []
     for number, row in enumerate(rows):
         entry = Missed(10 * number, 10 * number + 10, "microphone")
         if row is not None:
             if isinstance(row, dict):
                 row = [row.get(column, 0.02) for column in range(len(setup.classes))]
-            entry = ScoredSegment(10 * number, 10, -50, False, False, pack(np.array(row))).kept_for(setup)
+            entry = ScoredSegment(10 * number, 10, -50, False, False, pack_scores(np.array(row))).kept_for(
+                setup
+            )
         drafts += aggregator.add(entry, setup, ORIGIN)
-    return [summarise(draft, "k", seq) for seq, draft in enumerate(drafts + aggregator.close(), 1)]
+    return [summarise_window(draft, "k", seq) for seq, draft in enumerate(drafts + aggregator.close(), 1)]
 
 
 def test_up_to_50_classes_a_window_lists_them_all_as_version_1():
@@ -95,7 +98,7 @@ def test_a_threshold_below_the_floor_loses_no_detection_and_no_alert():
     setup = make_setup(60, thresholds={name(5): 0.05})
     (window,) = windows_of(setup, [{5: 0.06}])
     assert (window.classes[name(5)].detections, window.classes[name(5)].segments) == (1, ((0, 0.06),))
-    scores = pack(np.array([0.06] * 61))
+    scores = pack_scores(np.array([0.06] * 61))
     segment = ScoredSegment(0, 10, -50, False, False, scores).kept_for(setup)
     assert [alert.label for alert in WatchList([name(5), name(6)], 60).alerts(segment, setup, ORIGIN)] == [
         name(5)
@@ -122,11 +125,11 @@ def test_dense_sparse_and_replayed_windows_share_a_batch(data):
     scores = np.random.default_rng(0).random((100, 61)) ** 40
     windows = windows_of(make_setup(60), [*scores, *[None] * 50, *[{}] * 30])
     windows += windows_of(make_setup(3), scores[:, :4])
-    aggregator = Aggregator()
+    aggregator = WindowBuilder()
     aggregator.add(
         ScoredSegment(0.25, 3, -50, False, False, bytes(8), source=("a1", 7)), make_setup(3), ORIGIN
     )
-    windows += [summarise(draft, "k", 9) for draft in aggregator.close()]
+    windows += [summarise_window(draft, "k", 9) for draft in aggregator.close()]
     chosen = data.draw(st.lists(st.sampled_from(windows), max_size=12) | st.just(windows))
     assert list(map(encode, decode_batch(encode_batch(chosen)))) == list(map(encode, chosen))
 
@@ -160,7 +163,7 @@ def test_a_damaged_packed_setup_is_refused(payload):
 
 
 def test_a_replayed_window_says_which_parts_of_which_recordings_it_holds():
-    setup, aggregator = make_setup(1), Aggregator()
+    setup, aggregator = make_setup(1), WindowBuilder()
     heard = ScoredSegment(0, 10, -50, False, False, bytes(4))
     for entry in (
         replace(heard, source=("a", 20)),
@@ -170,7 +173,7 @@ def test_a_replayed_window_says_which_parts_of_which_recordings_it_holds():
         replace(heard, start_s=32.5, source=("b", 0)),
     ):
         aggregator.add(entry, setup, ORIGIN)
-    parts = summarise(aggregator.close()[0], "k", 1).recordings
+    parts = summarise_window(aggregator.close()[0], "k", 1).recordings
     assert list(map(msgspec.structs.astuple, parts)) == [
         ("a", 20, 0, 20),
         ("a", 50, 30, 2.5),

@@ -5,7 +5,8 @@ from tinamou.audio.segments import Missed
 from tinamou.report.alerts import WatchList
 from tinamou.report.messages import BIN_EDGES, Setup, SetupClass, encode
 from tinamou.report.setups import with_id
-from tinamou.report.windows import Aggregator, ScoredSegment, TimeOrigin, pack, repair, summarise
+from tinamou.report.window_message import correct_times, summarise_window
+from tinamou.report.windows import ScoredSegment, TimeOrigin, WindowBuilder, pack_scores
 
 ORIGIN = TimeOrigin("b1", 1_798_761_600 + 120, "synced")  # booted at 00:02:00
 
@@ -32,13 +33,15 @@ SETUP = make_setup()
 
 
 def heard(start_s, scores=(0, 0, 0, 0), length_s=10, level_dbfs=-50, saturated=False, wind=False):
-    return ScoredSegment(start_s, length_s, level_dbfs, saturated, wind, pack(np.array(scores, np.float64)))
+    return ScoredSegment(
+        start_s, length_s, level_dbfs, saturated, wind, pack_scores(np.array(scores, np.float64))
+    )
 
 
 def windows_of(entries, origin=ORIGIN):
-    aggregator = Aggregator()
+    aggregator = WindowBuilder()
     drafts = [draft for entry in entries for draft in aggregator.add(entry, SETUP, origin)]
-    return [summarise(draft, "k", seq) for seq, draft in enumerate(drafts + aggregator.close(), 1)]
+    return [summarise_window(draft, "k", seq) for seq, draft in enumerate(drafts + aggregator.close(), 1)]
 
 
 def times(windows):
@@ -53,7 +56,7 @@ def test_windows_end_on_multiples_of_their_length_in_utc():
 
 
 def test_a_window_closes_with_the_segment_that_reaches_its_end():
-    aggregator = Aggregator()
+    aggregator = WindowBuilder()
     assert not aggregator.add(heard(160), SETUP, ORIGIN)
     assert len(aggregator.add(heard(170), SETUP, ORIGIN)) == 1
 
@@ -96,7 +99,7 @@ def test_days_of_downtime_are_one_message():
 
 
 def test_a_new_setup_cuts_the_window_short_unless_nothing_was_heard_yet():
-    aggregator, other = Aggregator(), make_setup(threshold=0.7)
+    aggregator, other = WindowBuilder(), make_setup(threshold=0.7)
     aggregator.add(Missed(0, 3, "microphone"), other, ORIGIN)
     assert not aggregator.add(heard(3), SETUP, ORIGIN)
     (first,), (second,) = aggregator.add(heard(13), other, ORIGIN), aggregator.close()
@@ -106,7 +109,7 @@ def test_a_new_setup_cuts_the_window_short_unless_nothing_was_heard_yet():
 
 def test_a_repair_moves_only_the_time():
     (window,) = windows_of([heard(30)], TimeOrigin("b1", 1000, "unsynced"))
-    assert repair(window, ORIGIN) == windows_of([heard(30)])[0]
+    assert correct_times(window, ORIGIN) == windows_of([heard(30)])[0]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from rigs.station import in_key_order, rows, store, stored, total
 from tinamou.errors import UsageError
 from tinamou.report.results import FOLDER, carry, result_files, uncollected
 from tinamou.store.export import SPOOL
-from tinamou_tools.station.collecting.cards import find_boot, import_card
+from tinamou_tools.station.collecting.cards import find_boot_folder, import_card
 from tinamou_tools.station.database import schema
 
 DAYS, NEVER_SET, SET_LATE = 90, 20, 40
@@ -71,4 +71,4 @@ def test_the_command_names_a_damaged_file_takes_the_rest_and_is_safe_to_repeat(c
     assert uncollected(tmp_path / "boot") == [damaged]
     assert "new database" not in done.stdout
     with pytest.raises(UsageError, match="has no results"):
-        find_boot(tmp_path)
+        find_boot_folder(tmp_path)

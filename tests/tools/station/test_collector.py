@@ -16,7 +16,7 @@ from tinamou.report.batch import encode_batch
 from tinamou.report.messages import encode
 from tinamou.report.setups import pack_setup
 from tinamou_tools.cli.station.collect import collect
-from tinamou_tools.station.collecting.subscription import Subscription, broker_at
+from tinamou_tools.station.collecting.subscription import Subscription, broker_from_options
 from tinamou_tools.station.database import gaps, ledger, schema, totals
 from tinamou_tools.station.database.connection import Database
 from tinamou_tools.station.intake import Delivery
@@ -133,7 +133,7 @@ def test_a_packed_setup_is_stored_and_republished_as_json(broker, database):
 
 def test_it_never_has_more_unanswered_than_the_broker_allows(tmp_path):
     with Mosquitto(tmp_path, "max_inflight_messages 2") as broker:
-        subscription, in_flight = Subscription(broker_at(broker.url), "test"), []
+        subscription, in_flight = Subscription(broker_from_options(broker.url), "test"), []
         for _ in range(6):
             subscription.send("tinamou/s1/resend", b"{}")
             in_flight.append(len(subscription._client._out_messages))

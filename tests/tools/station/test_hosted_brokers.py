@@ -62,7 +62,7 @@ def test_a_sensor_whose_session_is_short_waits_for_a_slow_station(tmp_path, brok
         Simulation(tmp_path, METERED, hosted.url) as sensor,
     ):
         sensor.hear(2)
-        wait_until(lambda: heard.raw("batch") and sensor.publisher.progress >= 2)
+        wait_until(lambda: heard.raw("batch") and sensor.publisher.delivered_count >= 2)
         asks_at_s = sensor.clock.uptime_s() + 4  # as a station of the first release does
         wait_until(lambda: sensor.clock.uptime_s() > asks_at_s)
         before = len(heard.raw("batch"))

@@ -20,7 +20,7 @@ from tinamou_tools.demo import soundscape
 from tinamou_tools.demo.broker import HOST, embedded_broker
 from tinamou_tools.demo.display import Display
 from tinamou_tools.station.collecting.collector import Collector
-from tinamou_tools.station.collecting.subscription import broker_at
+from tinamou_tools.station.collecting.subscription import broker_from_options
 from tinamou_tools.station.dashboard.server import serving
 from tinamou_tools.station.database.connection import Database
 
@@ -50,7 +50,7 @@ def demo(paths: Sequence[Path], models: Sequence[str]) -> int:
             )
         inputs = [path.absolute() for path in paths] or [_synthetic_recording(folder)]
         port = stack.enter_context(embedded_broker())
-        broker = broker_at(f"mqtt://{HOST}:{port}", version="3.1.1")
+        broker = broker_from_options(f"mqtt://{HOST}:{port}", version="3.1.1")
         database = stack.enter_context(Database(str(folder / "station.sqlite"), writable=True))
         stack.enter_context(Collector(database, broker).running())
         url = stack.enter_context(serving(database))

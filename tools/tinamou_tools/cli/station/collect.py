@@ -64,12 +64,12 @@ def collect(
         raise UsageError("Give --broker URL, or --import FOLDER for a card.")
     from tinamou.system.service import set_up_logging
     from tinamou_tools.station.collecting.collector import Collector
-    from tinamou_tools.station.collecting.subscription import broker_at
+    from tinamou_tools.station.collecting.subscription import broker_from_options
 
     own, again = topic_prefix("--prefix", prefix), republish and topic_prefix("--republish", republish)
     if again and (f"{again}/".startswith(f"{own}/") or own.startswith(f"{again}/")):
         raise UsageError(f"--republish overlaps the sensors' prefix. Try {own}-decoded.")
-    way = broker_at(
+    way = broker_from_options(
         broker, prefix=own, password_file=password_file, ca_file=ca_file, version=mqtt_version.value
     )
     with _writable(database) as opened:
@@ -93,7 +93,7 @@ def _writable(address: str) -> "Database":
 def _import(folders: list[Path], address: str) -> None:
     from tinamou_tools.station.collecting import cards
 
-    boots, faults = [cards.find_boot(folder) for folder in folders], 0
+    boots, faults = [cards.find_boot_folder(folder) for folder in folders], 0
     with _writable(address) as database:
         for boot in boots:
             imported = cards.import_card(database, boot)

@@ -39,7 +39,7 @@ class Imported:
         return lines
 
 
-def find_boot(folder: Path) -> Path:
+def find_boot_folder(folder: Path) -> Path:
     """The boot folder, also if someone names its `results` folder or the one between."""
     for boot in (folder, *folder.absolute().parents[: len(Path(FOLDER).parts)]):
         if (

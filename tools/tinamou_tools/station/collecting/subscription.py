@@ -18,7 +18,7 @@ _FETCHED_AT_ONCE = 5  # EMQX Serverless allows a client 10 subscriptions, and AW
 _FETCH_S = 1.0
 
 
-def broker_at(url: str, **settings: Any) -> Broker:
+def broker_from_options(url: str, **settings: Any) -> Broker:
     """From the options of `collect`, which its faults name. `settings` are those of `MqttSettings`."""
     keys = Keys(url="--broker", ca_file="--ca-file", version="--mqtt-version")
     try:
