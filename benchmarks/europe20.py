@@ -17,10 +17,10 @@ import numpy as np
 from false_alarms import half_of, sources
 
 from tinamou_tools.evaluation.metrics import RESAMPLES, summarise
-from tinamou_tools.evaluation.text import summary_lines
+from tinamou_tools.evaluation.summary_text import summary_lines
 from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.labels.options import LabelOptions
-from tinamou_tools.training.job import prepare
+from tinamou_tools.training.job import prepare_job
 from tinamou_tools.training.recipe import load_recipe
 from tinamou_tools.training.train import train
 
@@ -46,7 +46,7 @@ def main(out):
     dataset = load_dataset(
         [DATA / "nips4b/train", negatives], LabelOptions(classes=DATA / "nips4b/classes.csv")
     )
-    scored = train(prepare(dataset, load_recipe(RECIPE), out)).scored
+    scored = train(prepare_job(dataset, load_recipe(RECIPE), out)).scored
     shutil.rmtree(negatives)
     rows = np.flatnonzero([recording.path.is_relative_to(DATA) for recording, _ in scored.segments])
     arrays = {

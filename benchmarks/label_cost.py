@@ -13,19 +13,19 @@ from pathlib import Path
 
 from tinamou.model.classifier import Ensemble
 from tinamou_tools.evaluation.metrics import RESAMPLES, summarise
-from tinamou_tools.evaluation.scoring import join, score_recordings
-from tinamou_tools.evaluation.text import summary_lines
+from tinamou_tools.evaluation.scoring import join_scores, score_recordings
+from tinamou_tools.evaluation.summary_text import summary_lines
 from tinamou_tools.labels.classes import read_classes
 from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.labels.model import IGNORED, Event
-from tinamou_tools.training.plan import make_plan
-from tinamou_tools.training.recipe import Band, Recipe
+from tinamou_tools.training.plan import plan_training
+from tinamou_tools.training.recipe import FrontEndRecipe, Recipe
 from tinamou_tools.training.trainer import Trainer
 
 DATA = Path(os.environ["TINAMOU_DATA"]) / "nips4b"
 RECIPE = Recipe(
     architecture="lean-mil",
-    front_end=Band(low_hz=800, high_hz=11_000),
+    front_end=FrontEndRecipe(low_hz=800, high_hz=11_000),
     scene_s=5.1,
     segment_loss=1,
     folds=3,
@@ -43,7 +43,7 @@ def main(work):
     timed = load_dataset([DATA / "train"]).recordings
     for name, recordings in {"a list": [without_times(one) for one in timed], "every call": timed}.items():
         trainer, parts = (
-            Trainer(make_plan(recordings, RECIPE, read_classes(DATA / "classes.csv").entries), work),
+            Trainer(plan_training(recordings, RECIPE, read_classes(DATA / "classes.csv").entries), work),
             [],
         )
         for fold in range(RECIPE.folds):
@@ -52,7 +52,7 @@ def main(work):
             )
             parts.append(score_recordings(Ensemble([bundle]), trainer.held_out(fold)))
         marks = sum(len(recording.events) for recording in recordings)
-        lines = summary_lines(summarise(join(parts), RESAMPLES))
+        lines = summary_lines(summarise(join_scores(parts), RESAMPLES))
         print(
             f"{name}: {marks} labels.", *(line for line in lines if line.startswith(("Macro", "Not scored")))
         )

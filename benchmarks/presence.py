@@ -23,14 +23,14 @@ from sklearn.metrics import f1_score, roc_auc_score
 from tinamou.model.classifier import load_ensemble
 from tinamou_tools.evaluation.scoring import score_recordings
 from tinamou_tools.labels.dataset import load_dataset
-from tinamou_tools.training.plan import make_plan
-from tinamou_tools.training.recipe import Band, load_recipe
+from tinamou_tools.training.plan import plan_training
+from tinamou_tools.training.recipe import FrontEndRecipe, load_recipe
 from tinamou_tools.training.trainer import Trainer
 
 DATA = Path(os.environ["TINAMOU_DATA"]) / "presence"
 RECIPES = {
     f"deep-mil-{count}": msgspec.structs.replace(
-        load_recipe(None, "deep-mil"), front_end=Band(coefficients=count)
+        load_recipe(None, "deep-mil"), front_end=FrontEndRecipe(coefficients=count)
     )
     for count in (15, 30, 60, 120)
 } | {"lean-mil": load_recipe(Path("presence"))}
@@ -49,7 +49,7 @@ def scores(bundle, recordings):
 
 def run(recipe, seed, folder, recordings):
     """The held-out recordings, and (epochs, 3) of number, training F1 and validation F1."""
-    plan = make_plan(recordings, msgspec.structs.replace(recipe, seed=seed, folds=5))
+    plan = plan_training(recordings, msgspec.structs.replace(recipe, seed=seed, folds=5))
     if not (folder / "epochs.json").exists():
         trainer = Trainer(plan, folder.with_suffix(".work"))
         fitted = trainer.fit(seed, folder.name)

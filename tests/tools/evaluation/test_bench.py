@@ -7,7 +7,7 @@ from rigs.commands import tools
 from rigs.whistles import whistle_bundle
 from tinamou.model.bundle import BundleError
 from tinamou_tools.bundles.birdnet.importing import import_birdnet
-from tinamou_tools.evaluation.bench import Result, as_table, bench
+from tinamou_tools.evaluation.bench import BenchResult, as_table, bench
 
 
 def test_each_bundle_gets_its_own_times_and_memory(tmp_path):
@@ -26,8 +26,8 @@ def test_each_bundle_gets_its_own_times_and_memory(tmp_path):
 
 
 def test_the_table_sets_others_against_a_waveform_networks_time_alone():
-    lean = Result("lean", 3, 1.5, 0.5, 5, (4, 6), 2000, None, 70, [])
-    raw = Result("raw", 0, 180, 0, 180, (170, 190), 55.6, 150, 200, ["RFFT2D", "MUL", "MUL"])
+    lean = BenchResult("lean", 3, 1.5, 0.5, 5, (4, 6), 2000, None, 70, [])
+    raw = BenchResult("raw", 0, 180, 0, 180, (170, 190), 55.6, 150, 200, ["RFFT2D", "MUL", "MUL"])
     lines = [" ".join(line.split()) for line in as_table([lean, raw]).splitlines()]
     assert lines[1] == "lean 3.00 1.50 0.50 5.00 4.00-6.00 2000 70"
     assert lines[-2:] == [
@@ -37,8 +37,8 @@ def test_the_table_sets_others_against_a_waveform_networks_time_alone():
 
 
 def test_the_table_sets_a_folded_birdnet_against_the_stock_one():
-    folded = Result("folded", 0, 60, 0, 60, (50, 70), 167, 50, 110, [])
-    stock = Result("stock", 0, 180, 0, 180, (170, 190), 55.6, 150, 200, [])
+    folded = BenchResult("folded", 0, 60, 0, 60, (50, 70), 167, 50, 110, [])
+    stock = BenchResult("stock", 0, 180, 0, 180, (170, 190), 55.6, 150, 200, [])
     assert as_table([folded, stock]).splitlines()[-3:] == [
         "",
         "stock: its network alone, with no overlap, takes 150.00 ms.",

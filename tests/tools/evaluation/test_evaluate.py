@@ -12,7 +12,7 @@ from tinamou.errors import TinamouError
 from tinamou.model.classifier import Ensemble
 from tinamou_tools.evaluation.metrics import summarise
 from tinamou_tools.evaluation.report import check_report_path, write_report
-from tinamou_tools.evaluation.scoring import join, score_recordings
+from tinamou_tools.evaluation.scoring import join_scores, score_recordings
 from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.labels.duplicates import fingerprint
 from tinamou_tools.labels.model import IGNORED, Event, LabelledRecording
@@ -45,7 +45,11 @@ def test_a_fold_with_no_reviewed_segment_does_not_stop_the_others(tmp_path):
         score_recordings(ensemble, [LabelledRecording(path, 10, "g", (), unchecked=spans)], ensemble)
         for spans in (((1, 2),), ())
     )
-    assert summarise(join([partly, whole])).segments == len(join([partly, whole]).float_scores) == 1
+    assert (
+        summarise(join_scores([partly, whole])).segments
+        == len(join_scores([partly, whole]).float_scores)
+        == 1
+    )
     with pytest.raises(TinamouError, match="No segment is reviewed"):
         summarise(partly)
 

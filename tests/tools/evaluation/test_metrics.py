@@ -9,7 +9,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from tinamou.model.bundle import ModelClass
 from tinamou_tools.evaluation.metrics import summarise
 from tinamou_tools.evaluation.ranking import Ranking
-from tinamou_tools.evaluation.scoring import Scored, join
+from tinamou_tools.evaluation.scoring import LabelledScores, join_scores
 from tinamou_tools.labels.model import LabelledRecording
 
 
@@ -19,7 +19,7 @@ def scored(scores, truth, groups=None, kinds=None):
     classes = tuple(ModelClass(name=f"c{i}", output=i, kind=kind) for i, kind in enumerate(kinds))
     groups = range(len(scores)) if groups is None else groups
     segments = tuple((LabelledRecording(Path(str(i)), 10, str(g), ()), 0.0) for i, g in enumerate(groups))
-    return Scored(classes, scores, np.array(truth, bool), segments)
+    return LabelledScores(classes, scores, np.array(truth, bool), segments)
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.booleans(), st.integers(0, 3)), min_size=4))
@@ -49,7 +49,7 @@ def test_more_segments_of_the_same_groups_do_not_narrow_an_interval():
     scores = np.random.default_rng(0).random((40, 1)) + 0.3 * truth
     groups = np.arange(40) // 4
     once = summarise(scored(scores, truth, groups), 200)
-    copies = summarise(join([scored(scores, truth, groups)] * 10), 200)
+    copies = summarise(join_scores([scored(scores, truth, groups)] * 10), 200)
     assert once.macro_auc_interval[0] < once.macro_auc < once.macro_auc_interval[1]
     assert copies.macro_auc_interval == pytest.approx(once.macro_auc_interval)
 

@@ -13,7 +13,7 @@ from tinamou_tools.labels.model import IGNORED
 from tinamou_tools.labels.options import LabelOptions, Unlabelled
 from tinamou_tools.labels.readers import read_table
 from tinamou_tools.labels.table import Says
-from tinamou_tools.training.job import prepare
+from tinamou_tools.training.job import prepare_job
 from tinamou_tools.training.recipe import Recipe
 
 OWL = "1\t2\towl\n"
@@ -192,7 +192,7 @@ def test_a_folder_may_join_classes_and_give_their_common_names(folder):
         "d": [],
         **{stem: [name] for stem, name in zip("efgh", names[4:], strict=True)},
     }
-    classes = prepare(dataset, Recipe(), root / "out").plan.classes
+    classes = prepare_job(dataset, Recipe(), root / "out").plan.classes
     assert {c.name: c.common_name for c in classes if c.common_name} == {
         "Strix aluco": "Tawny Owl",
         "Otus scops": "Scops Owl",

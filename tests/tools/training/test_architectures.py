@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rigs.commands import tools
-from tinamou_tools.training.architectures import build
+from tinamou_tools.training.architectures import build_network
 
 # Zaugg et al. (2023), tables 4 and 5.
 B = [2457206, 1658230, 1114422, 797110, 669430, 661750, 606134, 104980]
@@ -43,7 +43,7 @@ def test_multiplications_are_counted(listed):
 
 
 def test_a_lean_step_hears_as_far_as_its_receptive_field_says(listed):
-    model = build("lean", 1, listed["lean"]["bands"])
+    model = build_network("lean", 1, listed["lean"]["bands"])
     model.set_weights([np.abs(weight) for weight in model.get_weights()])  # so that no ReLU hides a path
     sounds = np.zeros((161, 160, listed["lean"]["bands"], 1), np.float32)
     sounds[np.arange(160), np.arange(160)] = 1e4

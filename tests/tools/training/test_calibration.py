@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from tinamou_tools.labels.classes import ClassEntry
-from tinamou_tools.training.calibration import HeldOut, calibrate, threshold
+from tinamou_tools.training.calibration import HeldOutLogits, calibrate, threshold
 
 
 def simulate(rng, segments, share, classes=1):
     truth = rng.random((segments, classes)) < share
-    return HeldOut(rng.normal(-6 + 6 * truth, 2), truth.astype(float), np.ones(truth.shape))
+    return HeldOutLogits(rng.normal(-6 + 6 * truth, 2), truth.astype(float), np.ones(truth.shape))
 
 
 @pytest.mark.parametrize("calls_per_hour", [2, 10, 60])
@@ -47,7 +47,9 @@ def test_calls_alone_set_no_threshold():
 
 def test_scores_that_part_perfectly_keep_a_finite_calibration():
     truth = np.array([[0.0], [1.0]] * 10)
-    (entry,), notes = calibrate(HeldOut(truth * 16 - 10, truth, truth * 0 + 1), [ClassEntry("owl")], 0.8, 10)
+    (entry,), notes = calibrate(
+        HeldOutLogits(truth * 16 - 10, truth, truth * 0 + 1), [ClassEntry("owl")], 0.8, 10
+    )
     assert expit(entry.slope * -10 + entry.offset) < entry.threshold < expit(entry.slope * 6 + entry.offset)
     assert any("extrapolation" in note for note in notes)
 

@@ -8,7 +8,7 @@ from rigs.commands import tools
 from tinamou.errors import TinamouError, UsageError
 from tinamou_tools.labels.classes import ClassEntry
 from tinamou_tools.labels.dataset import load_dataset
-from tinamou_tools.training.plan import NEVER_HELD_OUT, make_plan
+from tinamou_tools.training.plan import NEVER_HELD_OUT, plan_training
 from tinamou_tools.training.recipe import Recipe, load_recipe
 
 
@@ -23,23 +23,23 @@ def edited(recordings, **changes):
 
 def test_a_class_without_events_is_refused_by_name(recordings):
     with pytest.raises(TinamouError, match=r"No training events for: risser, dodo(.|\n)*'riser'"):
-        make_plan(recordings, Recipe(classes=("faller", "risser", "dodo")))
+        plan_training(recordings, Recipe(classes=("faller", "risser", "dodo")))
 
 
 def test_the_band_comes_from_the_labels_and_stays_under_the_recorder_s_top(recordings):
-    band = make_plan(edited(recordings, low_hz=400, high_hz=900), Recipe()).front_end
+    band = plan_training(edited(recordings, low_hz=400, high_hz=900), Recipe()).front_end
     assert 200 <= band.low_hz < 400
     assert 900 < band.high_hz < 2000
-    assert make_plan(recordings, Recipe()).front_end.high_hz == 8000
+    assert plan_training(recordings, Recipe()).front_end.high_hz == 8000
 
 
 def test_rain_is_never_a_species(recordings):
-    assert make_plan(edited(recordings, label="Rain"), Recipe()).classes[0].kind == "interference"
+    assert plan_training(edited(recordings, label="Rain"), Recipe()).classes[0].kind == "interference"
 
 
 def test_no_group_lies_in_two_folds_and_learnt_groups_are_never_held_out(recordings):
     learnt = recordings[0].group
-    plan = make_plan(recordings, Recipe(), seen_groups=frozenset({learnt}))
+    plan = plan_training(recordings, Recipe(), seen_groups=frozenset({learnt}))
     pairs = {(r.group, fold) for r, fold in zip(plan.recordings, plan.folds, strict=True)}
     assert len(pairs) == 4
     assert dict(pairs)[learnt] == NEVER_HELD_OUT
@@ -59,11 +59,11 @@ def test_a_misspelled_recipe_names_its_line(tmp_path):
 
 
 def test_a_network_that_averages_time_learns_on_whole_segments(recordings):
-    assert make_plan(recordings, Recipe(architecture="c03")).recipe.scene_s == 10
+    assert plan_training(recordings, Recipe(architecture="c03")).recipe.scene_s == 10
 
 
 def test_a_recipe_s_region_goes_with_its_classes(recordings):
-    assert make_plan(recordings, load_recipe(Path("paper")), [ClassEntry("riser")]).recipe.region is None
+    assert plan_training(recordings, load_recipe(Path("paper")), [ClassEntry("riser")]).recipe.region is None
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ from tinamou.model.frontends import FRAME_S, Mel
 from tinamou.recordings.files import read_segments
 from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.labels.model import IGNORED
-from tinamou_tools.training.corpus import Corpus
+from tinamou_tools.training.batches.scene_mixer import SceneMixer
+from tinamou_tools.training.batches.spectra import SpectrumCache
 from tinamou_tools.training.recipe import Augmentation
-from tinamou_tools.training.scenes import Scenes
 
 MEL = Mel(low_hz=500, high_hz=6000, bands=64)
 OUTPUTS = ("riser", "faller")
@@ -17,8 +17,8 @@ PLAIN = Augmentation(distance=0, empty=0, clutter=0, decoys=0, bandwidth=0)
 
 
 def draw(recordings, folder, how=PLAIN, count=60, frames=256):
-    corpus = Corpus(recordings, MEL, folder / "spectra")
-    scenes, rng = Scenes(corpus, corpus.pieces, OUTPUTS, 2, how), np.random.default_rng(0)
+    corpus = SpectrumCache(recordings, MEL, folder / "spectra")
+    scenes, rng = SceneMixer(corpus, corpus.pieces, OUTPUTS, 2, how), np.random.default_rng(0)
     return [scenes.draw(rng, frames) for _ in range(count)]
 
 
@@ -28,7 +28,7 @@ def recordings(voices):
 
 
 def test_a_stored_piece_gives_the_sensor_s_own_spectrogram(recordings, tmp_path):
-    corpus = Corpus(recordings[:1], MEL, tmp_path / "spectra")
+    corpus = SpectrumCache(recordings[:1], MEL, tmp_path / "spectra")
     (stored,) = corpus.inputs(corpus.pieces)
     (heard,) = MEL.inputs(next(read_segments(recordings[0].path)).samples)
     assert stored.length_s == pytest.approx(heard.length_s, abs=0.03)

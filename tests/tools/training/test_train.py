@@ -13,11 +13,11 @@ from tinamou.model.timing import noise_segment
 from tinamou_tools.bundles.folders import keep_earlier
 from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.training import checkpoint, fitting
-from tinamou_tools.training.corpus import Corpus
-from tinamou_tools.training.job import prepare
-from tinamou_tools.training.plan import make_plan
+from tinamou_tools.training.batches.spectra import SpectrumCache
+from tinamou_tools.training.job import prepare_job
+from tinamou_tools.training.plan import plan_training
 from tinamou_tools.training.provenance import caveats
-from tinamou_tools.training.recipe import Band, Recipe
+from tinamou_tools.training.recipe import FrontEndRecipe, Recipe
 from tinamou_tools.training.sweep import sweep
 from tinamou_tools.training.train import convert, train
 from tinamou_tools.training.trainer import Trainer
@@ -76,7 +76,7 @@ def test_convert_knows_its_own_checkpoint_through_a_link(trained, recordings, tm
 
 def test_training_from_a_checkpoint_keeps_what_it_knew_within_a_time_budget(trained, new_voices, tmp_path):
     start, recipe = checkpoint.load(trained), Recipe(steps=10**6, batch=4, learning_rate=1e-4, folds=2)
-    result = train(prepare(load_dataset([new_voices]), recipe, tmp_path / "b", start), minutes=0.02)
+    result = train(prepare_job(load_dataset([new_voices]), recipe, tmp_path / "b", start), minutes=0.02)
     assert result.out_of_fold.macro_auc > 0.95
     assert any("time budget" in note for note in result.notes)
     assert checkpoint.load(tmp_path / "b").fingerprints > start.fingerprints
@@ -86,7 +86,7 @@ def test_training_again_to_the_same_folder_keeps_the_earlier_model(trained, voic
     out = shutil.copytree(trained, tmp_path / trained.name)
     shutil.copytree(trained.with_suffix(".float"), out.with_suffix(".float"))
     shutil.copy(trained.with_suffix(".html"), tmp_path)
-    result = train(prepare(load_dataset([voices]), Recipe(**TINY), out))
+    result = train(prepare_job(load_dataset([voices]), Recipe(**TINY), out))
     (kept,) = out.with_suffix(".earlier").glob(f"*/{out.name}")
     assert load_bundle(kept).manifest == load_bundle(trained).manifest != result.bundle.manifest
     assert checkpoint.load(kept).bundle.manifest == checkpoint.load(trained).bundle.manifest
@@ -104,7 +104,7 @@ def test_a_run_that_stopped_halfway_through_replacing_does_not_spoil_the_kept_mo
 
 
 def test_notes_say_what_the_figures_leave_out_and_warn_of_a_deaf_model(recordings):
-    plan = make_plan(recordings, Recipe(), seen_groups=frozenset({recordings[0].group}))
+    plan = plan_training(recordings, Recipe(), seen_groups=frozenset({recordings[0].group}))
     summary = SimpleNamespace(classes=[SimpleNamespace(name="riser", recall=0)], interference=[])
     _, left_out, deaf = caveats(plan, plan.recipe.steps, plan.recipe.epochs, summary)
     assert "leave out 6 recording(s)" in left_out
@@ -112,7 +112,7 @@ def test_notes_say_what_the_figures_leave_out_and_warn_of_a_deaf_model(recording
 
 
 def test_an_interrupted_training_resumes_to_the_same_weights(recordings, tmp_path, monkeypatch):
-    plan = make_plan(recordings, Recipe(architecture="lean-small", **TINY))
+    plan = plan_training(recordings, Recipe(architecture="lean-small", **TINY))
     whole = Trainer(plan, tmp_path / "whole").fit(0, "").model.get_weights()
     rate, steps = fitting.learning_rate, []
 
@@ -133,9 +133,11 @@ def test_an_interrupted_training_resumes_to_the_same_weights(recordings, tmp_pat
 
 
 def test_a_fold_s_network_never_meets_its_held_out_sound(recordings, tmp_path, monkeypatch):
-    read, touched = Corpus.read, set()
-    monkeypatch.setattr(Corpus, "read", lambda s, p, *a, **k: touched.add(p.recording) or read(s, p, *a, **k))
-    plan = make_plan(recordings, Recipe(architecture="lean-small", **TINY))
+    read, touched = SpectrumCache.read, set()
+    monkeypatch.setattr(
+        SpectrumCache, "read", lambda s, p, *a, **k: touched.add(p.recording) or read(s, p, *a, **k)
+    )
+    plan = plan_training(recordings, Recipe(architecture="lean-small", **TINY))
     trainer = Trainer(plan, tmp_path)
     trainer.write(trainer.fit(1, ""), tmp_path / "bundle")
     assert {plan.folds[index] for index in touched} == {0}
@@ -143,14 +145,16 @@ def test_a_fold_s_network_never_meets_its_held_out_sound(recordings, tmp_path, m
 
 @pytest.mark.parametrize("name", ["A05", "MOB00"])
 def test_the_paper_s_other_networks_train_and_convert(name, recordings, tmp_path):
-    recipe = Recipe(architecture=name, width=0.1, front_end=Band(bands=32), **TINY | {"steps": 2})
-    trainer = Trainer(make_plan(recordings, recipe), tmp_path)
+    recipe = Recipe(architecture=name, width=0.1, front_end=FrontEndRecipe(bands=32), **TINY | {"steps": 2})
+    trainer = Trainer(plan_training(recordings, recipe), tmp_path)
     classifier = Classifier(trainer.write(trainer.fit(0, ""), tmp_path / "bundle"))
     assert len(classifier.steps(noise_segment()).logits) == {"A05": 128, "MOB00": 1}[name]
 
 
 def test_series_c_learns_from_segment_labels_and_a_sweep_resumes(recordings, tmp_path, monkeypatch):
-    recipe = Recipe(architecture="c04", width=0.2, front_end=Band(bands=32), steps=150, batch=4, folds=2)
+    recipe = Recipe(
+        architecture="c04", width=0.2, front_end=FrontEndRecipe(bands=32), steps=150, batch=4, folds=2
+    )
     (run,) = sweep(recordings, [recipe], (), 1, tmp_path)
     assert (run.architecture, run.receptive_field) == ("C04", 36)
     assert run.macro_auc > 0.9
@@ -161,10 +165,10 @@ def test_series_c_learns_from_segment_labels_and_a_sweep_resumes(recordings, tmp
 
 def test_a_folder_that_is_no_bundle_is_never_overwritten(voices):
     with pytest.raises(UsageError, match="not a bundle"):
-        prepare(load_dataset([voices]), Recipe(), voices)
+        prepare_job(load_dataset([voices]), Recipe(), voices)
 
 
 def test_a_person_s_page_is_never_replaced_by_the_report(voices, tmp_path):
     (tmp_path / "owls.html").write_text("mine")
     with pytest.raises(UsageError, match=r"would replace .*owls\.html"):
-        prepare(load_dataset([voices]), Recipe(), tmp_path / "owls")
+        prepare_job(load_dataset([voices]), Recipe(), tmp_path / "owls")

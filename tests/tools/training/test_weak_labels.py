@@ -12,19 +12,19 @@ from tinamou.model.classifier import Ensemble
 from tinamou_tools.evaluation.candidates import find_candidates
 from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.training import checkpoint
-from tinamou_tools.training.architectures import build
-from tinamou_tools.training.epochs import Epoch, best_epoch
+from tinamou_tools.training.architectures import build_network
 from tinamou_tools.training.fitting import learning_rate
-from tinamou_tools.training.job import prepare
-from tinamou_tools.training.plan import for_training, make_plan
-from tinamou_tools.training.recipe import Augmentation, Band, Recipe, load_recipe
+from tinamou_tools.training.job import prepare_job
+from tinamou_tools.training.plan import plan_training, with_non_targets_timed
+from tinamou_tools.training.recipe import Augmentation, FrontEndRecipe, Recipe, load_recipe
 from tinamou_tools.training.train import convert, train
-from tinamou_tools.training.trainer import Trainer, lessons_for, open_store
+from tinamou_tools.training.trainer import Trainer, cache_features, make_batch_source
+from tinamou_tools.training.validation import EpochMetrics, best_epoch
 
 RATE = 16_000
 VOICES = {"riser": (1200, 2000), "faller": (3600, 2600)}
 QUICK = {
-    "front_end": Band(low_hz=800, high_hz=4500, bands=32),
+    "front_end": FrontEndRecipe(low_hz=800, high_hz=4500, bands=32),
     "width": 0.5,
     "steps": 120,
     "epochs": 4,
@@ -62,7 +62,7 @@ def test_species_lists_of_long_recordings_teach_where_the_calls_are(tmp_path):
     dataset = listed(
         tmp_path / "data", 20, "File;Species;Remarks", ["riser;", "faller;far off", "none;windy"]
     )
-    trained = train(prepare(dataset, Recipe(**QUICK), tmp_path / "b"))
+    trained = train(prepare_job(dataset, Recipe(**QUICK), tmp_path / "b"))
     recipe = checkpoint.load(tmp_path / "b").recipe
     assert (recipe.architecture, trained.bundle.manifest.pooling.kind) == ("lean-mil", "softmax")
     assert 'id="epochs"' in trained.report.read_text()
@@ -86,7 +86,7 @@ def test_raven_tables_and_folders_of_mp3s_train_together(tmp_path):
         # A riser sings unmarked behind every other faller.
         behind = [("riser", 3)][: index % 2]
         write(library / "faller" / f"XC{index}.mp3", 4, ("faller", 0.5 + index / 5), *behind, seed=50 + index)
-    trained = train(prepare(load_dataset([field, library]), Recipe(**QUICK), tmp_path / "b"))
+    trained = train(prepare_job(load_dataset([field, library]), Recipe(**QUICK), tmp_path / "b"))
 
     assert trained.out_of_fold.recordings == 8, "only the field recordings judge"
     assert any(note.startswith("Warning: the thresholds for faller are guesses") for note in trained.notes)
@@ -99,7 +99,7 @@ def test_folders_alone_tell_species_apart_but_set_no_threshold(tmp_path):
     for index in range(12):
         voice = [*VOICES][index % 2]
         write(tmp_path / "library" / voice / f"XC{index}.mp3", 3, (voice, 0.5 + index / 8), seed=index)
-    trained = train(prepare(load_dataset([tmp_path / "library"]), Recipe(**QUICK), tmp_path / "b"))
+    trained = train(prepare_job(load_dataset([tmp_path / "library"]), Recipe(**QUICK), tmp_path / "b"))
     assert {(one.slope, one.offset, one.threshold) for one in trained.bundle.manifest.classes} == {
         (1, 0, 0.5)
     }
@@ -112,13 +112,15 @@ def test_a_folder_of_rain_is_not_the_background_of_every_call(tmp_path):
         write(tmp_path / "library/riser" / f"XC{index}.wav", 4, ("riser", 1), seed=index)
         write(tmp_path / "library/rain" / f"wet{index}.wav", 4, seed=10 + index)
     recordings = load_dataset([tmp_path / "library"]).recordings
-    plan = make_plan(recordings, Recipe(**QUICK | {"batch": 64}))
-    store = open_store(for_training(recordings, plan.targets), plan.front_end, tmp_path / "s")
-    lessons = lessons_for(build("lean-mil", 2, 32), store, store.pieces, ("rain", "riser"), plan.recipe)
+    plan = plan_training(recordings, Recipe(**QUICK | {"batch": 64}))
+    store = cache_features(with_non_targets_timed(recordings, plan.targets), plan.front_end, tmp_path / "s")
+    lessons = make_batch_source(
+        build_network("lean-mil", 2, 32), store, store.pieces, ("rain", "riser"), plan.recipe
+    )
     _, truth, _, somewhere, _ = lessons.batch(0)
     assert set(truth[somewhere[:, 1] > 0, :, 0].max(axis=1)) == {0, 1}
     with pytest.raises(UsageError, match="use lean-mil"):
-        make_plan(recordings, Recipe(architecture="deep-mil"))
+        plan_training(recordings, Recipe(architecture="deep-mil"))
 
 
 def test_a_deep_mil_presence_bundle_publishes_beside_europe20(tmp_path):
@@ -126,7 +128,7 @@ def test_a_deep_mil_presence_bundle_publishes_beside_europe20(tmp_path):
     (tmp_path / "r.yaml").write_text(
         "{width: 0.05, epochs: 80, batch: 9, folds: 2, front_end: {coefficients: 15}}"
     )
-    trained = train(prepare(dataset, load_recipe(tmp_path / "r.yaml", "Deep-MIL"), tmp_path / "presence"))
+    trained = train(prepare_job(dataset, load_recipe(tmp_path / "r.yaml", "Deep-MIL"), tmp_path / "presence"))
     assert trained.out_of_fold.macro_auc > 0.9
     again = convert(checkpoint.load(tmp_path / "presence"), dataset.recordings, tmp_path / "again")
     assert again.manifest.self_test.logits == pytest.approx(trained.bundle.manifest.self_test.logits, abs=0.5)
@@ -144,28 +146,28 @@ def test_a_deep_mil_presence_bundle_publishes_beside_europe20(tmp_path):
 
 def test_deep_mil_s_defaults_are_the_paper_s(tmp_path):
     dataset = listed(tmp_path, 2, "file;bird", "110")
-    plan = make_plan(dataset.recordings, load_recipe(None, "deep-mil"))
+    plan = plan_training(dataset.recordings, load_recipe(None, "deep-mil"))
     recipe = plan.recipe
     assert (plan.front_end.shape, plan.pooling.top_s, recipe.batch, recipe.epochs) == ((1, 5940), 0, 50, 200)
     rates = [learning_rate(recipe, 0, epoch / 200) for epoch in (0, 24, 25, 199)]
     assert rates == pytest.approx([0.001, 0.001, 0.00096, 0.001 * 0.96**7])
-    weights = sum(np.prod(w.shape) for w in build("deep-mil", 1, 1485).trainable_weights)
+    weights = sum(np.prod(w.shape) for w in build_network("deep-mil", 1, 1485).trainable_weights)
     assert weights == (1485 + 3) * 1024 + (1024 + 3) * 1024 + 1024 + 3
     with pytest.raises(UsageError, match="Only deep-mil"):
-        make_plan(dataset.recordings, Recipe(front_end=Band(coefficients=15)))
+        plan_training(dataset.recordings, Recipe(front_end=FrontEndRecipe(coefficients=15)))
 
 
 def test_a_bag_longer_than_a_minute_keeps_its_best_instance(tmp_path):
     for index in range(2):
         write(tmp_path / f"r{index}.wav", 130, ("riser", 41), seed=index)
     (tmp_path / "labels.csv").write_text("file,bird\nr0.wav,1\nr1.wav,1")
-    recipe = Recipe(architecture="deep-mil", batch=2, front_end=Band(coefficients=15))
-    plan = make_plan(load_dataset([tmp_path]).recordings, recipe)
+    recipe = Recipe(architecture="deep-mil", batch=2, front_end=FrontEndRecipe(coefficients=15))
+    plan = plan_training(load_dataset([tmp_path]).recordings, recipe)
     store, model = (
-        open_store(plan.recordings[:1], plan.front_end, tmp_path / "s"),
-        build("deep-mil", 1, 1485, 0.01),
+        cache_features(plan.recordings[:1], plan.front_end, tmp_path / "s"),
+        build_network("deep-mil", 1, 1485, 0.01),
     )
-    values, owners, *_ = lessons_for(model, store, store.pieces, ["bird"], plan.recipe).batch(0)
+    values, owners, *_ = make_batch_source(model, store, store.pieces, ["bird"], plan.recipe).batch(0)
     everything = np.stack([one.values[..., None] for one in store.inputs(store.pieces)])
     assert np.sum(owners == 0) <= 119 < len(everything)
     assert np.max(model(values[owners == 0])) == pytest.approx(np.max(model(everything)), rel=1e-4)
@@ -176,11 +178,11 @@ def test_the_network_goes_back_to_its_best_epoch(tmp_path, monkeypatch):
 
     def judged(_, model, number):
         seen.append(model.get_weights())
-        return Epoch(number, 0, 0, next(aucs))
+        return EpochMetrics(number, 0, 0, next(aucs))
 
-    monkeypatch.setattr("tinamou_tools.training.epochs.Validation.__call__", judged)
+    monkeypatch.setattr("tinamou_tools.training.validation.EpochValidator.__call__", judged)
     recipe = Recipe(architecture="deep-mil", width=0.01, epochs=4, batch=9, folds=2)
-    plan = make_plan(listed(tmp_path / "data", 2, "file;bird", "110").recordings, recipe)
+    plan = plan_training(listed(tmp_path / "data", 2, "file;bird", "110").recordings, recipe)
     for _ in ("trained", "resumed"):
         fitted = Trainer(plan, tmp_path).fit(0, "")
         assert best_epoch(fitted.course.epochs).number == 3

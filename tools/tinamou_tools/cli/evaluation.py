@@ -38,10 +38,10 @@ def evaluate(
     import msgspec
 
     from tinamou.model.classifier import load_ensemble
+    from tinamou_tools.evaluation.float_originals import count_trained_on, leak_warning, load_float_ensemble
     from tinamou_tools.evaluation.metrics import RESAMPLES, summarise
-    from tinamou_tools.evaluation.originals import count_trained_on, float_ensemble, leak_warning
     from tinamou_tools.evaluation.scoring import score_recordings
-    from tinamou_tools.evaluation.text import summary_lines
+    from tinamou_tools.evaluation.summary_text import summary_lines
 
     if report:
         require_extra("train", "matplotlib", "jinja2")
@@ -52,7 +52,7 @@ def evaluate(
     bundles = [member.bundle for member in ensemble.members]
     dataset = read_labels(data, options)
     trained_on = count_trained_on(bundles, dataset.recordings)
-    scored = score_recordings(ensemble, dataset.recordings, float_ensemble(bundles))
+    scored = score_recordings(ensemble, dataset.recordings, load_float_ensemble(bundles))
     summary = summarise(scored, RESAMPLES)
     warning = leak_warning(trained_on)
     if as_json:

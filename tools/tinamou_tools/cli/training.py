@@ -63,16 +63,16 @@ def train(
       tinamou-tools train recordings --output owls --label "Ninox boobook"
     """
     _require_extra()
-    from tinamou_tools.evaluation.text import summary_lines
+    from tinamou_tools.evaluation.summary_text import summary_lines
     from tinamou_tools.training import checkpoint
-    from tinamou_tools.training.job import prepare
-    from tinamou_tools.training.provenance import describe
+    from tinamou_tools.training.job import prepare_job
+    from tinamou_tools.training.provenance import describe_plan
     from tinamou_tools.training.recipe import load_recipe
 
     start = checkpoint.load(start_from) if start_from else None
     chosen = load_recipe(recipe, architecture, if_auto=start.recipe.architecture if start else None)
-    job = prepare(read_labels(data, options), chosen, out, start)
-    print(describe(job.plan), file=sys.stderr)
+    job = prepare_job(read_labels(data, options), chosen, out, start)
+    print(describe_plan(job.plan), file=sys.stderr)
     _load_tensorflow()
     from tinamou_tools.training.train import train
 
@@ -154,14 +154,14 @@ def architectures(as_json: Json = False) -> None:
       tinamou-tools architectures --json
     """
     _load_tensorflow()
-    from tinamou_tools.training.architectures import figures
-    from tinamou_tools.training.catalogue import NAMES
+    from tinamou_tools.training.architectures import measure_network
+    from tinamou_tools.training.catalogue import ARCHITECTURES
 
     if as_json:
-        print_json([figures(name) for name in NAMES])
+        print_json([measure_network(name) for name in ARCHITECTURES])
         return
     print(f"{'name':<11}{'weights':>12}{'receptive field':>17}{'steps':>7}{'bands':>7}{'million MACs':>14}")
-    for one in map(figures, NAMES):
+    for one in map(measure_network, ARCHITECTURES):
         print(
             f"{one.name:<11}{one.weights:>12,}{one.receptive_field:>17}"
             f"{one.steps:>7}{one.bands:>7}{one.macs / 1e6:>14,.0f}"

@@ -28,7 +28,7 @@ TURN_S = 0.3  # long enough to outweigh a coarse clock
 
 
 @dataclass(frozen=True)
-class Result:
+class BenchResult:
     """Times are milliseconds of processor time for one segment.
 
     `no_overlap_ms` is for a waveform bundle: its network alone, on windows laid end to end (3.33 of 3 s).
@@ -46,7 +46,7 @@ class Result:
     outside_xnnpack: list[str]
 
 
-def bench(bundles: Sequence[str], rounds: int) -> list[Result]:
+def bench(bundles: Sequence[str], rounds: int) -> list[BenchResult]:
     for bundle in bundles:
         load_bundle(bundle)  # refuse a bad one before any waiting
     with ExitStack() as stack:
@@ -76,7 +76,7 @@ def _turn(bundle: str, repeats: int) -> Timing:
     return time_stages(ensemble, samples, repeats)
 
 
-def _result(bundle: str, turns: list[Timing]) -> Result:
+def _result(bundle: str, turns: list[Timing]) -> BenchResult:
     peak_mb = peak_memory_mb()
     (classifier,) = _loaded(bundle).members
     network_ms = 1000 * statistics.median(turn.network_s for turn in turns)
@@ -84,7 +84,7 @@ def _result(bundle: str, turns: list[Timing]) -> Result:
     front_end, no_overlap_ms = classifier.bundle.manifest.front_end, None
     if isinstance(front_end, Waveform):
         no_overlap_ms = network_ms / len(front_end.inputs(noise_segment())) * SEGMENT_S / front_end.length_s
-    return Result(
+    return BenchResult(
         name=classifier.bundle.folder.resolve().name,
         front_end_ms=1000 * statistics.median(turn.front_end_s for turn in turns),
         network_ms=network_ms,
@@ -116,7 +116,7 @@ def processor_name() -> str:
     return f"{platform.processor()} ({platform.machine()})".strip()
 
 
-def as_table(results: Sequence[Result]) -> str:
+def as_table(results: Sequence[BenchResult]) -> str:
     """Then what does not fit a column."""
     rows = [["Bundle", "Front end", "Network", "Pooling", "End to end", "Range", "Factor", "Peak MB"]]
     rows += [
@@ -133,7 +133,7 @@ def as_table(results: Sequence[Result]) -> str:
     return "\n".join([*aligned(rows), "", *notes]).rstrip()
 
 
-def _notes(one: Result, results: Sequence[Result]) -> Iterator[str]:
+def _notes(one: BenchResult, results: Sequence[BenchResult]) -> Iterator[str]:
     # The baseline is the dearest waveform bundle, which is the stock BirdNET where that is among them.
     if one.no_overlap_ms and one is max(results, key=lambda result: result.no_overlap_ms or 0):
         yield f"{one.name}: its network alone, with no overlap, takes {one.no_overlap_ms:.2f} ms."

@@ -34,7 +34,7 @@ AUDACITY_STEPS = (
 
 
 @dataclass
-class Suggested:
+class SuggestOutcome:
     tables: int = 0
     candidates: int = 0
     kept: list[Path] = field(default_factory=list)  # tables that were there already
@@ -48,12 +48,12 @@ def suggest(
     audacity: bool,
     threshold: float | None,
     channel: int,
-) -> Suggested:
+) -> SuggestOutcome:
     """Under `out`, the tables lie in folders like those of the recordings. No file is ever overwritten."""
     if audacity and channel != 1:
         raise UsageError("An Audacity label track cannot name a channel. Use --format raven with --channel.")
     tables = _table_paths(paths, out, ".txt" if audacity else ".selections.txt")
-    done = Suggested()
+    done = SuggestOutcome()
     with progress("Finding candidates", len(tables)) as advance:
         for table, recording in tables.items():
             if table.exists():

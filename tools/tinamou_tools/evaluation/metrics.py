@@ -11,7 +11,7 @@ from tinamou.errors import TinamouError
 from tinamou.model.bundle import Kind
 from tinamou.progress import progress
 from tinamou_tools.evaluation.ranking import Ranking
-from tinamou_tools.evaluation.scoring import Scored, class_columns
+from tinamou_tools.evaluation.scoring import LabelledScores, class_columns
 from tinamou_tools.labels.model import IGNORED
 from tinamou_tools.tables.sheets import name_key
 
@@ -40,7 +40,7 @@ class ClassSummary(msgspec.Struct, frozen=True, kw_only=True):
     unscored: str | None  # why there is no AUC
 
 
-class Summary(msgspec.Struct, frozen=True, kw_only=True):
+class EvaluationSummary(msgspec.Struct, frozen=True, kw_only=True):
     """The means and the overall figures are over the target classes alone."""
 
     format: int = 1
@@ -64,7 +64,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     interference: tuple[ClassSummary, ...]
 
 
-def summarise(scored: Scored, resamples: int = 0) -> Summary:
+def summarise(scored: LabelledScores, resamples: int = 0) -> EvaluationSummary:
     """With `resamples`, add 95% intervals from that many seeded bootstrap samples of the groups."""
     if not scored.segments:
         raise TinamouError("No segment is reviewed from start to end. Review some whole recordings first.")
@@ -114,7 +114,7 @@ def summarise(scored: Scored, resamples: int = 0) -> Summary:
     recordings = {(r.path, r.channel): r for r, _ in scored.segments}.values()
     labels = {event.label for recording in recordings for event in recording.events} - {IGNORED}
     columns = class_columns(scored.classes)
-    return Summary(
+    return EvaluationSummary(
         macro_auc=_mean(figures[targets, 0]),
         macro_ap=_mean(figures[targets, 1]),
         macro_auc_interval=_interval(means[..., 0]),
@@ -136,7 +136,7 @@ def summarise(scored: Scored, resamples: int = 0) -> Summary:
     )
 
 
-def detections(scored: Scored) -> NDArray[np.bool_]:
+def detections(scored: LabelledScores) -> NDArray[np.bool_]:
     return np.asarray(scored.scores >= np.array([entry.threshold for entry in scored.classes], np.float32))
 
 

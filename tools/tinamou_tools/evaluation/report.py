@@ -14,9 +14,15 @@ from tinamou.errors import UsageError
 from tinamou.model.bundle import ModelClass
 from tinamou_tools.bundles.folders import float_folder
 from tinamou_tools.evaluation import pictures
-from tinamou_tools.evaluation.metrics import FEWEST_GROUPS, RESAMPLES, Summary, detections, summarise
+from tinamou_tools.evaluation.metrics import (
+    FEWEST_GROUPS,
+    RESAMPLES,
+    EvaluationSummary,
+    detections,
+    summarise,
+)
 from tinamou_tools.evaluation.ranking import Ranking
-from tinamou_tools.evaluation.scoring import Scored, class_columns
+from tinamou_tools.evaluation.scoring import LabelledScores, class_columns
 from tinamou_tools.labels.model import IGNORED
 from tinamou_tools.tables.sheets import name_key
 
@@ -46,10 +52,10 @@ def check_report_path(path: Path) -> None:
 
 def write_report(
     path: Path,
-    scored: Scored,
+    scored: LabelledScores,
     title: str,
     notes: Sequence[str] = (),
-    summary: Summary | None = None,
+    summary: EvaluationSummary | None = None,
     epochs: str | None = None,
 ) -> None:
     """Notes that start with 'Warning' stand above the results. A `summary` saves computing it again.
@@ -86,7 +92,7 @@ def write_report(
     path.write_text(page, "utf-8", errors="replace")  # a file's name need not be valid text
 
 
-def worst_mistakes(scored: Scored, missed: bool) -> list[tuple[int, int]]:
+def worst_mistakes(scored: LabelledScores, missed: bool) -> list[tuple[int, int]]:
     """Rows and columns, the surest mistake first. Every class has a turn before any has a second."""
     truth, detected = scored.truth.astype(bool), detections(scored)
     wrong = truth & ~detected if missed else detected & ~truth
@@ -102,7 +108,7 @@ def worst_mistakes(scored: Scored, missed: bool) -> list[tuple[int, int]]:
     return [(row, column) for _, _, row, column in sorted(chosen, key=lambda one: one[1])]
 
 
-def _mistakes(scored: Scored, missed: bool) -> list[Mistake]:
+def _mistakes(scored: LabelledScores, missed: bool) -> list[Mistake]:
     columns = class_columns(scored.classes)
     recordings = {(recording.path, recording.channel): recording for recording, _ in scored.segments}
     highest_hz: dict[int | None, float] = {}

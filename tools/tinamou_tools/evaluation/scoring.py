@@ -20,7 +20,7 @@ SHORTEST_TAIL_S = 0.5  # a '30 s' file often runs a few samples over, and those 
 
 
 @dataclass(frozen=True)
-class Scored:
+class LabelledScores:
     """Arrays are (segments, classes).
 
     A recording whose labels have no times is one row, with each class's best score in it. `peak_start_s`
@@ -37,14 +37,14 @@ class Scored:
 
 def score_recordings(
     ensemble: Ensemble, recordings: Sequence[LabelledRecording], float_ensemble: Ensemble | None = None
-) -> Scored:
+) -> LabelledScores:
     """A segment holds a class if any part of one of its events lies in it. Unreviewed time is skipped."""
     columns = class_columns(ensemble.classes)
     originals = {entry.name: at for at, entry in enumerate((float_ensemble or ensemble).classes)}
     float_columns = [originals[entry.name] for entry in ensemble.classes]
     # One fold may hold nothing that is reviewed from start to end, and must not stop the others.
     none = np.zeros((0, len(ensemble.classes)), np.float32)
-    parts = [Scored(ensemble.classes, none, none > 0, (), none if float_ensemble else None, none)]
+    parts = [LabelledScores(ensemble.classes, none, none > 0, (), none if float_ensemble else None, none)]
     with progress("Scoring", sum(recording.duration_s for recording in recordings)) as advance:
         for recording in recordings:
             unchecked = {index for span in recording.unchecked for index in _segment_indices(*span)}
@@ -60,10 +60,10 @@ def score_recordings(
             if starts:
                 floats = np.array(float_scores)[:, float_columns] if float_ensemble else None
                 parts.append(_rows(ensemble.classes, columns, recording, starts, np.array(scores), floats))
-    return join(parts)
+    return join_scores(parts)
 
 
-def join(parts: Sequence[Scored]) -> Scored:
+def join_scores(parts: Sequence[LabelledScores]) -> LabelledScores:
     """Results for the same classes, such as those of several folds, with the thresholds of the first."""
     if len({tuple(entry.name for entry in part.classes) for part in parts}) != 1:
         raise ValueError("only results for the same classes can be joined")
@@ -72,7 +72,7 @@ def join(parts: Sequence[Scored]) -> Scored:
         present = [array for array in arrays if array is not None]
         return np.concatenate(present) if len(present) == len(arrays) else None
 
-    return Scored(
+    return LabelledScores(
         parts[0].classes,
         np.concatenate([part.scores for part in parts]),
         np.concatenate([part.truth for part in parts]),
@@ -99,7 +99,7 @@ def _rows(
     starts: list[float],
     scores: Floats,
     floats: Floats | None,
-) -> Scored:
+) -> LabelledScores:
     present = defaultdict(list)
     for event in recording.events:
         if (column := columns.get(name_key(event.label))) is not None:
@@ -111,8 +111,10 @@ def _rows(
     peaks = np.array(starts, np.float32)
     if recording.timed:
         segments = tuple((recording, start_s) for start_s in starts)
-        return Scored(classes, scores, truth, segments, floats, np.repeat(peaks[:, None], len(classes), 1))
-    return Scored(
+        return LabelledScores(
+            classes, scores, truth, segments, floats, np.repeat(peaks[:, None], len(classes), 1)
+        )
+    return LabelledScores(
         classes,
         scores.max(axis=0, keepdims=True),
         truth.max(axis=0, keepdims=True),

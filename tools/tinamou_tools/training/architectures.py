@@ -28,7 +28,7 @@ _MOMENTUM = 0.9  # Keras's 0.99 leaves the statistics far behind after a short t
 
 
 @dataclass(frozen=True)
-class Figures:
+class NetworkSize:
     name: str
     weights: int
     receptive_field: int
@@ -37,7 +37,7 @@ class Figures:
     bands: int
 
 
-def build(name: str, outputs: int, bands: int, width: float = 1, frames: int | None = None) -> Model:
+def build_network(name: str, outputs: int, bands: int, width: float = 1, frames: int | None = None) -> Model:
     """Without `frames` the network takes any length."""
     if name == DEEP_MIL:
         return _deep_mil(outputs, bands, width)
@@ -123,16 +123,16 @@ def _average(x: Tensor) -> Tensor:
     return layers.GlobalAveragePooling2D(keepdims=True)(x)
 
 
-def figures(name: str, outputs: int = 20, bands: int | None = None, width: float = 1) -> Figures:
+def measure_network(name: str, outputs: int = 20, bands: int | None = None, width: float = 1) -> NetworkSize:
     """Counted on the built network, for one segment."""
     bands = bands or default_bands(name)
     with keras.StatelessScope(initialize_variables=False):  # the largest has 76 million weights
-        model = build(name, outputs, bands, width, FRAMES)
+        model = build_network(name, outputs, bands, width, FRAMES)
     convolutions = [
         x for x in model.layers if isinstance(x, layers.Conv2D | layers.DepthwiseConv2D | layers.Dense)
     ]
     inputs, frames = (19, 99) if name == DEEP_MIL else (1, 1)  # in a segment, and in each of its rows
-    return Figures(
+    return NetworkSize(
         name=name,
         weights=sum(math.prod(weight.shape) for weight in model.trainable_weights),
         receptive_field=round(1 / FRAME_S) if name == DEEP_MIL else time_geometry(model)[0],

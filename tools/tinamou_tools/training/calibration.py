@@ -23,7 +23,7 @@ _FEWEST_FALSE_ALARMS = 3  # a rate shows only in enough segments to expect this 
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class HeldOutLogits:
     """Arrays are (scenes, classes). `weight` is how much of a real segment a row stands for, or 0."""
 
     logits: Array
@@ -37,7 +37,7 @@ class HeldOut:
 
 
 def calibrate(
-    held_out: HeldOut, entries: Sequence[ClassEntry], precision: float, calls_per_hour: float
+    held_out: HeldOutLogits, entries: Sequence[ClassEntry], precision: float, calls_per_hour: float
 ) -> tuple[list[ModelClass], list[str]]:
     """The classes, and sentences on what their thresholds rest on."""
     slope, offsets = _fit(held_out)
@@ -91,7 +91,7 @@ def calibrate(
     return classes, notes
 
 
-def _fit(held_out: HeldOut) -> tuple[float, Array]:
+def _fit(held_out: HeldOutLogits) -> tuple[float, Array]:
     """Logistic regression with one slope, and offsets drawn toward a shared one."""
     logits, truth = held_out.logits, held_out.truth
     weight = held_out.weight * held_out.both_ways  # absences alone would push a class down without end

@@ -22,7 +22,7 @@ LEAN["lean-song"] = LEAN["lean-mil"]
 DEEP_MIL = "deep-mil"
 IMAGE_NETWORKS = {"DEN": "DenseNet121", "MOB": "MobileNetV2"}
 
-NAMES = (
+ARCHITECTURES = (
     *(f"{series}0{number}" for series in SERIES for number in range(8)),
     *(f"{family}0{number}" for family in IMAGE_NETWORKS for number in range(2)),
     *LEAN,
@@ -31,7 +31,7 @@ NAMES = (
 
 
 def canonical_name(name: str) -> str:
-    for known in NAMES:
+    for known in ARCHITECTURES:
         if known.lower() == name.lower():
             return known
     raise UsageError(f"There is no architecture '{name}'. 'tinamou-tools architectures' lists them.")

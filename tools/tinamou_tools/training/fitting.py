@@ -15,8 +15,8 @@ from tinamou.audio.segments import Floats
 from tinamou.errors import TinamouError
 from tinamou.progress import progress
 from tinamou_tools.training.architectures import Model, Tensor
-from tinamou_tools.training.epochs import Epoch, Validation, best_epoch
 from tinamou_tools.training.recipe import Recipe
+from tinamou_tools.training.validation import EpochMetrics, EpochValidator, best_epoch
 
 _SAVE_EVERY_S = 20
 _WARM_UP = 0.05
@@ -42,7 +42,7 @@ class FitState:
 
     steps: int = 0
     done: float = 0
-    epochs: list[Epoch] = field(default_factory=list)
+    epochs: list[EpochMetrics] = field(default_factory=list)
     kept: list[Floats] = field(default_factory=list)
     average: list[Floats] = field(default_factory=list)
 
@@ -55,7 +55,7 @@ def fit(
     title: str,
     *,
     budget_s: float | None = None,
-    validation: Validation | None = None,
+    validation: EpochValidator | None = None,
     until: float = 1,
     averaged: bool = False,
 ) -> FitState:
@@ -100,7 +100,7 @@ def fit(
 
 
 def _end_epoch(
-    model: Model, course: FitState, epoch: int, validation: Validation | None, decay: float
+    model: Model, course: FitState, epoch: int, validation: EpochValidator | None, decay: float
 ) -> None:
     weights = model.get_weights()
     if decay:
@@ -148,6 +148,6 @@ def _restore(path: Path, variables: list[Any]) -> FitState:
         arrays = [state[f"arr_{index}"] for index in range(len(state) - 2)]
         for variable, array in zip(variables, arrays, strict=False):
             variable.assign(array)
-        epochs = [Epoch(int(number), *figures) for number, *figures in state["epochs"].tolist()]
+        epochs = [EpochMetrics(int(number), *figures) for number, *figures in state["epochs"].tolist()]
         steps, done, end = state["place"].tolist()
         return FitState(int(steps), done, epochs, arrays[len(variables) : int(end)], arrays[int(end) :])

@@ -12,22 +12,22 @@ from tinamou_tools.bundles.packing import check_destination
 from tinamou_tools.labels.dataset import Dataset
 from tinamou_tools.labels.duplicates import fingerprint
 from tinamou_tools.training.checkpoint import Checkpoint
-from tinamou_tools.training.plan import Plan, make_plan
+from tinamou_tools.training.plan import TrainingPlan, plan_training
 from tinamou_tools.training.recipe import Recipe
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     """`fingerprints` are of every recording that the bundle `out` will have learnt from."""
 
     dataset: Dataset
-    plan: Plan
+    plan: TrainingPlan
     out: Path
     start: Checkpoint | None
     fingerprints: frozenset[str]
 
 
-def prepare(dataset: Dataset, recipe: Recipe, out: Path, start: Checkpoint | None = None) -> Job:
+def prepare_job(dataset: Dataset, recipe: Recipe, out: Path, start: Checkpoint | None = None) -> TrainingJob:
     out, recordings = out.resolve(), dataset.recordings
     check_destination(out)
     check_destination(float_folder(out))
@@ -42,10 +42,10 @@ def prepare(dataset: Dataset, recipe: Recipe, out: Path, start: Checkpoint | Non
             advance(1)
     learnt = start.fingerprints if start else frozenset()
     seen_groups = frozenset(r.group for r in recordings if fingerprints[r.path] in learnt)
-    plan = make_plan(recordings, recipe, dataset.classes, seen_groups)
+    plan = plan_training(recordings, recipe, dataset.classes, seen_groups)
     named = (replace(c, common_name=c.common_name or dataset.common_names.get(c.name)) for c in plan.classes)
     plan = replace(plan, classes=tuple(named))
-    return Job(dataset, plan, out, start, learnt.union(fingerprints.values()))
+    return TrainingJob(dataset, plan, out, start, learnt.union(fingerprints.values()))
 
 
 def _continuing(recipe: Recipe, earlier: Recipe) -> Recipe:

@@ -23,14 +23,14 @@ from tinamou_tools.training.catalogue import (
     default_bands,
     default_pooling,
 )
-from tinamou_tools.training.recipe import Band, Recipe
+from tinamou_tools.training.recipe import FrontEndRecipe, Recipe
 
 NEVER_HELD_OUT = -1
 _WITHOUT_RANGES_HZ = 200, 12_000  # holds nearly every bird
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     """The first of `outputs` are the classes. `folds` has an entry for each recording.
 
     It is `weak` if some target's label has no times, or the architecture is made for such labels.
@@ -54,12 +54,12 @@ class Plan:
         return {entry.name for entry in self.classes if entry.kind == "target"}
 
 
-def make_plan(
+def plan_training(
     recordings: Sequence[LabelledRecording],
     recipe: Recipe,
     classes: Sequence[ClassEntry] = (),
     seen_groups: frozenset[str] = frozenset(),
-) -> Plan:
+) -> TrainingPlan:
     """`seen_groups` were learnt by the network that training starts from, so they can test nothing."""
     labels = sorted({event.label for recording in recordings for event in recording.events} - {IGNORED})
     classes = tuple(classes or (ClassEntry(name, usual_kind(name)) for name in recipe.classes or labels))
@@ -70,7 +70,7 @@ def make_plan(
     by_itself = "lean-mil" if holders and not any(recording.timed for recording in holders) else "lean"
     untimed_s = [
         r.duration_s
-        for r in for_training(recordings, targets)
+        for r in with_non_targets_timed(recordings, targets)
         if not r.timed and any(event.label in names for event in r.events)
     ]
     architecture = canonical_name(by_itself if recipe.architecture.lower() == "auto" else recipe.architecture)
@@ -96,7 +96,9 @@ def make_plan(
     recipe = msgspec.structs.replace(
         recipe,
         architecture=architecture,
-        front_end=Band(**{field: getattr(front_end, field, None) for field in Band.__struct_fields__}),
+        front_end=FrontEndRecipe(
+            **{field: getattr(front_end, field, None) for field in FrontEndRecipe.__struct_fields__}
+        ),
         pooling=recipe.pooling or default_pooling(architecture),
         classes=tuple(names),
         folds=count,
@@ -108,10 +110,10 @@ def make_plan(
     assigned = iter(assign_folds(unseen, recipe.folds, names, seed=0))  # the same folds for every seed
     folds = tuple(NEVER_HELD_OUT if r.group in seen_groups else next(assigned) for r in recordings)
     weak = bool(untimed_s) or architecture.endswith("-mil")
-    return Plan(recipe, front_end, weak, classes, (*names, *others), tuple(recordings), folds)
+    return TrainingPlan(recipe, front_end, weak, classes, (*names, *others), tuple(recordings), folds)
 
 
-def for_training(
+def with_non_targets_timed(
     recordings: Sequence[LabelledRecording], targets: Collection[str]
 ) -> list[LabelledRecording]:
     """Rain, or whatever else is no target, fills a recording filed under it, and no target is there."""
@@ -137,10 +139,10 @@ def _refuse_unlabelled(names: Sequence[str], labels: Sequence[str]) -> None:
 
 
 def _front_end(
-    band: Band, architecture: str, recordings: Sequence[LabelledRecording], names: Sequence[str]
+    band: FrontEndRecipe, architecture: str, recordings: Sequence[LabelledRecording], names: Sequence[str]
 ) -> Mel | Mfcc:
     if architecture == DEEP_MIL:
-        if msgspec.structs.replace(band, coefficients=None) != Band():
+        if msgspec.structs.replace(band, coefficients=None) != FrontEndRecipe():
             raise UsageError(
                 "deep-mil hears MFCCs of the whole spectrum. Set only coefficients in front_end."
             )

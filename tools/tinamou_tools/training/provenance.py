@@ -4,27 +4,27 @@ from datetime import date
 from importlib.metadata import version
 
 from tinamou.analyze.regions import band_hz
-from tinamou_tools.evaluation.metrics import Summary
+from tinamou_tools.evaluation.metrics import EvaluationSummary
 from tinamou_tools.labels.model import LabelledRecording
 from tinamou_tools.training.checkpoint import Checkpoint
-from tinamou_tools.training.plan import NEVER_HELD_OUT, Plan, for_training
+from tinamou_tools.training.plan import NEVER_HELD_OUT, TrainingPlan, with_non_targets_timed
 
 
-def evaluation_recordings(plan: Plan) -> list[LabelledRecording]:
+def evaluation_recordings(plan: TrainingPlan) -> list[LabelledRecording]:
     """The recordings that the report scores: those from the field, if they hold any target."""
     field, targets = _from_field(plan), plan.targets
     holds = any(event.label in targets for recording in field for event in recording.events)
     return field if holds else list(plan.recordings)
 
 
-def _from_field(plan: Plan) -> list[LabelledRecording]:
-    as_taught = for_training(plan.recordings, plan.targets)
+def _from_field(plan: TrainingPlan) -> list[LabelledRecording]:
+    as_taught = with_non_targets_timed(plan.recordings, plan.targets)
     return [
         r for r, taught in zip(plan.recordings, as_taught, strict=True) if taught.timed or not r.from_folder
     ]
 
 
-def describe(plan: Plan) -> str:
+def describe_plan(plan: TrainingPlan) -> str:
     low_hz, high_hz = band_hz(plan.front_end)
     return (
         f"Training {plan.recipe.architecture} for {len(plan.classes)} class(es) in "
@@ -32,7 +32,7 @@ def describe(plan: Plan) -> str:
     )
 
 
-def _untestable(plan: Plan) -> list[str]:
+def _untestable(plan: TrainingPlan) -> list[str]:
     folds_of: dict[str, set[int]] = {entry.name: set() for entry in plan.classes}
     for recording, fold in zip(plan.recordings, plan.folds, strict=True):
         for event in recording.events:
@@ -40,7 +40,7 @@ def _untestable(plan: Plan) -> list[str]:
     return [name for name, folds in folds_of.items() if len(folds) < 2]
 
 
-def caveats(plan: Plan, steps: int, epoch: int, summary: Summary) -> list[str]:
+def caveats(plan: TrainingPlan, steps: int, epoch: int, summary: EvaluationSummary) -> list[str]:
     notes = ["Each group was scored by a network that never met it. The bundle then learnt from all."]
     if seen := plan.folds.count(NEVER_HELD_OUT):
         notes.append(
@@ -71,7 +71,9 @@ def caveats(plan: Plan, steps: int, epoch: int, summary: Summary) -> list[str]:
     return notes
 
 
-def provenance_of(plan: Plan, steps: int, summary: Summary, start: Checkpoint | None) -> dict[str, str]:
+def provenance_of(
+    plan: TrainingPlan, steps: int, summary: EvaluationSummary, start: Checkpoint | None
+) -> dict[str, str]:
     hours = sum(recording.duration_s for recording in plan.recordings) / 3600
     groups = len({recording.group for recording in plan.recordings})
     provenance = {

@@ -17,7 +17,7 @@ Chance = Annotated[float, Meta(ge=0, le=1)]
 Spread = Annotated[float, Meta(ge=0, le=0.3)]
 
 
-class Band(Struct, frozen=True, kw_only=True):
+class FrontEndRecipe(Struct, frozen=True, kw_only=True):
     """The front end's settings. Those left out come from the labels' frequency ranges."""
 
     low_hz: Annotated[float, Meta(ge=0, le=24_000)] | None = None
@@ -44,7 +44,7 @@ class Augmentation(Struct, frozen=True, kw_only=True):
 class Recipe(Struct, frozen=True, kw_only=True):
     architecture: str = "auto"  # lean-mil where no target's label has times, else lean
     width: Annotated[float, Meta(gt=0, le=4)] = 1  # multiplies the channels of the 2D layers
-    front_end: Band = Band()
+    front_end: FrontEndRecipe = FrontEndRecipe()
     pooling: Pooling | None = None  # the architecture's own, if left out
     classes: tuple[str, ...] = ()  # every label, if neither this nor --classes names them
     region: Region | None = None

@@ -17,16 +17,16 @@ from tinamou_tools.evaluation.metrics import summarise
 from tinamou_tools.evaluation.scoring import score_recordings
 from tinamou_tools.labels.classes import ClassEntry
 from tinamou_tools.labels.model import LabelledRecording
-from tinamou_tools.training.architectures import figures
+from tinamou_tools.training.architectures import measure_network
 from tinamou_tools.training.catalogue import canonical_name
-from tinamou_tools.training.plan import Plan, make_plan
+from tinamou_tools.training.plan import TrainingPlan, plan_training
 from tinamou_tools.training.recipe import Recipe
 from tinamou_tools.training.trainer import Trainer, plan_folder
 
 _TIMING_ROUNDS = 5
 
 
-class Run(msgspec.Struct, frozen=True):
+class SweepRun(msgspec.Struct, frozen=True):
     architecture: str
     repeat: int
     receptive_field: int
@@ -42,18 +42,18 @@ def sweep(
     entries: Sequence[ClassEntry],
     repeats: int,
     out: Path,
-) -> list[Run]:
+) -> list[SweepRun]:
     """Each repeat has its own seed and holds out the next fold. A finished run is not done again."""
     named = {canonical_name(recipe.architecture): recipe for recipe in recipes}
     runs, bundles = [], {}
     for repeat in range(repeats):
         for name, recipe in named.items():
             own = msgspec.structs.replace(recipe, seed=recipe.seed + repeat)
-            plan = make_plan(recordings, own, entries)
+            plan = plan_training(recordings, own, entries)
             folder = plan_folder(plan, out / "runs") / f"repeat{repeat}"
             if not (folder / "run.json").exists():
                 _run(plan, repeat, out / "runs", folder, f"{name}, repeat {repeat + 1} of {repeats}")
-            runs.append(msgspec.json.decode((folder / "run.json").read_bytes(), type=Run))
+            runs.append(msgspec.json.decode((folder / "run.json").read_bytes(), type=SweepRun))
             bundles[name] = folder
 
     # Timed last and in turns, so that a busy spell on the machine cannot favour one network.
@@ -65,12 +65,12 @@ def sweep(
     factors = dict(zip(ensembles, np.median(rounds, axis=0).round().tolist(), strict=True))
     runs = [msgspec.structs.replace(run, processing_factor=factors[run.architecture]) for run in runs]
     with (out / "sweep.csv").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([Run.__struct_fields__, *map(msgspec.structs.astuple, runs)])
+        csv.writer(file).writerows([SweepRun.__struct_fields__, *map(msgspec.structs.astuple, runs)])
     plot(runs).savefig(out / "sweep.png", dpi=100)
     return runs
 
 
-def _run(plan: Plan, repeat: int, work: Path, folder: Path, title: str) -> None:
+def _run(plan: TrainingPlan, repeat: int, work: Path, folder: Path, title: str) -> None:
     recipe, trainer = plan.recipe, Trainer(plan, work)
     fold = repeat % recipe.folds
     fitted = trainer.fit(fold, title, validate=False)
@@ -79,22 +79,22 @@ def _run(plan: Plan, repeat: int, work: Path, folder: Path, title: str) -> None:
     trainer.close()
     if summary.macro_auc is None or summary.macro_ap is None:
         raise TinamouError(f"Fold {fold + 1} holds no target class to score. Use fewer folds in the recipe.")
-    field = figures(
+    field = measure_network(
         recipe.architecture, len(plan.classes), plan.front_end.shape[1], recipe.width
     ).receptive_field
     unscored = f"{len(summary.unscored)}: {'; '.join(summary.unscored)}" if summary.unscored else ""
-    run = Run(
+    run = SweepRun(
         recipe.architecture, repeat, field, round(summary.macro_auc, 4), round(summary.macro_ap, 4), unscored
     )
     (folder / "run.part").write_bytes(msgspec.json.encode(run))
     (folder / "run.part").replace(folder / "run.json")
 
 
-def plot(runs: Sequence[Run]) -> Figure:
+def plot(runs: Sequence[SweepRun]) -> Figure:
     """A line through the means of each series, and a dot for each repeat."""
     figure = Figure(figsize=(10, 7), layout="constrained")
     panels = figure.subplots(2, 2, sharex="col", sharey="row")
-    series: dict[str, dict[str, list[Run]]] = {}
+    series: dict[str, dict[str, list[SweepRun]]] = {}
     for run in sorted(runs, key=lambda run: run.receptive_field):
         family = run.architecture.split("-")[0].rstrip("0123456789")
         series.setdefault(family, {}).setdefault(run.architecture, []).append(run)

@@ -16,34 +16,34 @@ from tinamou.model.classifier import Ensemble
 from tinamou.model.frontends import Waveform
 from tinamou_tools.bundles.folders import float_folder, keep_earlier, training_report
 from tinamou_tools.bundles.packing import check_destination, write_bundle
-from tinamou_tools.evaluation.metrics import RESAMPLES, Summary, summarise
+from tinamou_tools.evaluation.metrics import RESAMPLES, EvaluationSummary, summarise
 from tinamou_tools.evaluation.pictures import f1_by_epoch
 from tinamou_tools.evaluation.report import write_report
-from tinamou_tools.evaluation.scoring import Scored, join, score_recordings
+from tinamou_tools.evaluation.scoring import LabelledScores, join_scores, score_recordings
 from tinamou_tools.labels.model import LabelledRecording
 from tinamou_tools.training import checkpoint
-from tinamou_tools.training.architectures import build, load_weights
-from tinamou_tools.training.calibration import HeldOut, calibrate
+from tinamou_tools.training.architectures import build_network, load_weights
+from tinamou_tools.training.calibration import HeldOutLogits, calibrate
 from tinamou_tools.training.conversion import to_tflite
-from tinamou_tools.training.epochs import best_epoch
-from tinamou_tools.training.job import Job
-from tinamou_tools.training.plan import for_training
+from tinamou_tools.training.job import TrainingJob
+from tinamou_tools.training.plan import with_non_targets_timed
 from tinamou_tools.training.provenance import caveats, provenance_of
-from tinamou_tools.training.trainer import Trainer, lessons_for, open_store
+from tinamou_tools.training.trainer import Trainer, cache_features, make_batch_source
+from tinamou_tools.training.validation import best_epoch
 
 _FITTING_SHARE = 0.85  # of a time budget; converting and scoring take the rest
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainingResult:
     bundle: Bundle
     report: Path
-    scored: Scored
-    out_of_fold: Summary
+    scored: LabelledScores
+    out_of_fold: EvaluationSummary
     notes: list[str]
 
 
-def train(job: Job, minutes: float | None = None) -> Trained:
+def train(job: TrainingJob, minutes: float | None = None) -> TrainingResult:
     deadline = time.monotonic() + minutes * 60 * _FITTING_SHARE if minutes else None
     plan, recipe, out = job.plan, job.plan.recipe, job.out
     float_out, work, report = float_folder(out), Path(f"{out}.work"), training_report(out)
@@ -61,9 +61,9 @@ def train(job: Job, minutes: float | None = None) -> Trained:
         int8 = trainer.write(fitted, trainer.folder / f"fold{fold}")
         folds.append((int8, trainer.write(fitted, trainer.folder / f"fold{fold}.float", int8=False)))
         trials.append(trainer.try_out(int8, fold))
-    held_out = HeldOut(*np.concatenate(trials).transpose(1, 0, 2))
+    held_out = HeldOutLogits(*np.concatenate(trials).transpose(1, 0, 2))
     classes, notes = calibrate(held_out, plan.classes, recipe.precision, recipe.calls_per_hour)
-    scored = join([
+    scored = join_scores([
         score_recordings(_calibrated(int8, classes), trainer.held_out(fold), _calibrated(original, classes))
         for fold, (int8, original) in enumerate(folds)
     ])  # fmt: skip
@@ -87,7 +87,7 @@ def train(job: Job, minutes: float | None = None) -> Trained:
     shutil.rmtree(trainer.folder.parent)
     if not any(work.iterdir()):
         work.rmdir()
-    return Trained(bundle, report, scored, summary, notes)
+    return TrainingResult(bundle, report, scored, summary, notes)
 
 
 def convert(start: checkpoint.Checkpoint, recordings: Sequence[LabelledRecording], out: Path) -> Bundle:
@@ -101,12 +101,14 @@ def convert(start: checkpoint.Checkpoint, recordings: Sequence[LabelledRecording
         )
     manifest, recipe = start.bundle.manifest, start.recipe
     assert not isinstance(manifest.front_end, Waveform)
-    model = build(recipe.architecture, len(start.outputs), manifest.front_end.shape[1], recipe.width)
+    model = build_network(recipe.architecture, len(start.outputs), manifest.front_end.shape[1], recipe.width)
     load_weights(model, start.outputs, start)
     with tempfile.TemporaryDirectory() as work:
         targets = {entry.name for entry in manifest.classes if entry.kind == "target"}
-        store = open_store(for_training(recordings, targets), manifest.front_end, Path(work, "spectra"))
-        samples = lessons_for(model, store, store.pieces, start.outputs, recipe).samples()
+        store = cache_features(
+            with_non_targets_timed(recordings, targets), manifest.front_end, Path(work, "spectra")
+        )
+        samples = make_batch_source(model, store, store.pieces, start.outputs, recipe).samples()
         network = to_tflite(model, len(recipe.classes), samples)
     keep_earlier(out)
     return write_bundle(

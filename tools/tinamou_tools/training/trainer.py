@@ -15,24 +15,24 @@ from tinamou.model.frontends import FRAMES, Mel, Mfcc
 from tinamou.model.network import Network
 from tinamou_tools.bundles.packing import write_bundle
 from tinamou_tools.labels.model import LabelledRecording
-from tinamou_tools.training.architectures import Model, build, load_weights
-from tinamou_tools.training.bags import BagBatches, Instances
+from tinamou_tools.training.architectures import Model, build_network, load_weights
+from tinamou_tools.training.batches.bags import BagBatches, MfccCache
+from tinamou_tools.training.batches.scenes import SceneBatches
+from tinamou_tools.training.batches.segments import TrainingSegment, bag_labels, bags_of
+from tinamou_tools.training.batches.spectra import SpectrumCache
 from tinamou_tools.training.checkpoint import Checkpoint
 from tinamou_tools.training.conversion import to_tflite
-from tinamou_tools.training.corpus import Corpus
-from tinamou_tools.training.epochs import Validation
 from tinamou_tools.training.fitting import BatchSource, FitState, fit
-from tinamou_tools.training.lessons import SceneBatches
-from tinamou_tools.training.pieces import Piece, bag_labels, bags_of
-from tinamou_tools.training.plan import Plan, for_training
+from tinamou_tools.training.plan import TrainingPlan, with_non_targets_timed
 from tinamou_tools.training.provenance import evaluation_recordings
 from tinamou_tools.training.recipe import Recipe
+from tinamou_tools.training.validation import EpochValidator
 
 _BACKGROUND_DRAWS = 3
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedNetwork:
     """A network, the lessons that it was allowed to see, and how its training went."""
 
     model: Model
@@ -40,20 +40,24 @@ class Fitted:
     course: FitState
 
 
-def open_store(
+def cache_features(
     recordings: Sequence[LabelledRecording], front_end: Mel | Mfcc, path: Path
-) -> Corpus | Instances:
+) -> SpectrumCache | MfccCache:
     return (
-        Corpus(recordings, front_end, path)
+        SpectrumCache(recordings, front_end, path)
         if isinstance(front_end, Mel)
-        else Instances(recordings, front_end, path)
+        else MfccCache(recordings, front_end, path)
     )
 
 
-def lessons_for(
-    model: Model, store: Corpus | Instances, pieces: Sequence[Piece], outputs: Sequence[str], recipe: Recipe
+def make_batch_source(
+    model: Model,
+    store: SpectrumCache | MfccCache,
+    pieces: Sequence[TrainingSegment],
+    outputs: Sequence[str],
+    recipe: Recipe,
 ) -> BatchSource:
-    if isinstance(store, Corpus):
+    if isinstance(store, SpectrumCache):
         return SceneBatches(model, store, pieces, outputs, recipe)
     return BagBatches(model, store, pieces, outputs, recipe)
 
@@ -61,12 +65,12 @@ def lessons_for(
 class Trainer:
     """It keeps its state under `work`, in a folder named for the plan, so that only the same plan resumes."""
 
-    def __init__(self, plan: Plan, work: Path, start: Checkpoint | None = None) -> None:
+    def __init__(self, plan: TrainingPlan, work: Path, start: Checkpoint | None = None) -> None:
         self.plan, self._start = plan, start
         self.folder = plan_folder(plan, work, start)
         self.folder.mkdir(parents=True, exist_ok=True)
-        recordings = for_training(plan.recordings, plan.targets)
-        self._store = open_store(recordings, plan.front_end, self.folder / "spectra")
+        recordings = with_non_targets_timed(plan.recordings, plan.targets)
+        self._store = cache_features(recordings, plan.front_end, self.folder / "spectra")
 
     def held_out(self, fold: int) -> list[LabelledRecording]:
         """The fold's recordings that a network may be judged on."""
@@ -81,7 +85,7 @@ class Trainer:
         steps: int | None = None,
         until: float = 1,
         validate: bool = True,
-    ) -> Fitted:
+    ) -> FittedNetwork:
         """On everything outside `fold`. Backgrounds and quantisation samples come from there alone too.
 
         With weak labels a network soon learns its recordings by heart, so `fold` also picks the epoch,
@@ -90,14 +94,14 @@ class Trainer:
         plan = self.plan
         recipe = msgspec.structs.replace(plan.recipe, steps=steps or plan.recipe.steps)
         keras.utils.set_random_seed(recipe.seed)
-        model = build(recipe.architecture, len(plan.outputs), plan.front_end.shape[1], recipe.width)
+        model = build_network(recipe.architecture, len(plan.outputs), plan.front_end.shape[1], recipe.width)
         if self._start:
             load_weights(model, plan.outputs, self._start)
         own, held_out = self._split(fold)
-        lessons = lessons_for(model, self._store, own, plan.outputs, recipe)
+        lessons = make_batch_source(model, self._store, own, plan.outputs, recipe)
         validation = None
         if validate and plan.weak and held_out:
-            validation = Validation(self._store, own, held_out, recipe.classes, plan.pooling)
+            validation = EpochValidator(self._store, own, held_out, recipe.classes, plan.pooling)
         state = self.folder / f"{fold}.npz"
         course = fit(
             model,
@@ -108,13 +112,13 @@ class Trainer:
             budget_s=budget_s,
             validation=validation,
             until=until,
-            averaged=validate and plan.weak and isinstance(self._store, Corpus),
+            averaged=validate and plan.weak and isinstance(self._store, SpectrumCache),
         )
-        return Fitted(model, lessons, course)
+        return FittedNetwork(model, lessons, course)
 
     def write(
         self,
-        fitted: Fitted,
+        fitted: FittedNetwork,
         folder: Path,
         classes: Sequence[ModelClass] = (),
         provenance: Mapping[str, str] | None = None,
@@ -145,7 +149,7 @@ class Trainer:
         # A network that never met a class says nothing about the final network's scores for it.
         taught = np.isin(names, list({span.label for piece in own for span in piece.spans}))
 
-        def pooled(piece: Piece) -> np.ndarray:
+        def pooled(piece: TrainingSegment) -> np.ndarray:
             parts = [piece]
             while backgrounds and sum(part.frames for part in parts) < FRAMES:
                 parts.append(backgrounds[int(rng.integers(len(backgrounds)))])
@@ -166,13 +170,13 @@ class Trainer:
         """Free the disk that the spectra take. They are quick to make again."""
         (self.folder / "spectra").unlink()
 
-    def _split(self, fold: int | None) -> tuple[list[Piece], list[Piece]]:
+    def _split(self, fold: int | None) -> tuple[list[TrainingSegment], list[TrainingSegment]]:
         pieces, folds = self._store.pieces, self.plan.folds
         own = [piece for piece in pieces if folds[piece.recording] != fold]
         return own, [piece for piece in pieces if folds[piece.recording] == fold]
 
 
-def plan_folder(plan: Plan, work: Path, start: Checkpoint | None = None) -> Path:
+def plan_folder(plan: TrainingPlan, work: Path, start: Checkpoint | None = None) -> Path:
     files = [(r.path.stat().st_size, r.path.stat().st_mtime_ns) for r in plan.recordings]
     described = [plan, files, start and start.bundle.manifest.sha256]
     digest = hashlib.sha256(msgspec.json.encode(described, enc_hook=lambda path: str(path.resolve())))

@@ -14,7 +14,7 @@ from tinamou_tools.labels.model import LabelledRecording
 TRAINING_RECORDINGS_FILE = "training_recordings.txt"
 
 
-def float_ensemble(bundles: Sequence[Bundle]) -> Ensemble | None:
+def load_float_ensemble(bundles: Sequence[Bundle]) -> Ensemble | None:
     """None unless every bundle has an original with all its classes."""
     originals = []
     for bundle in bundles:

@@ -11,7 +11,7 @@ from scipy.ndimage import maximum_filter, uniform_filter
 
 from tinamou.audio.segments import Floats
 from tinamou.model.frontends import FRAMES
-from tinamou_tools.training.corpus import NOISE_POWER
+from tinamou_tools.training.batches.spectra import NOISE_POWER
 
 _Parts = tuple[NDArray[Any], NDArray[Any]]  # (parts, frames) of loudness and (parts, bins) of colour
 

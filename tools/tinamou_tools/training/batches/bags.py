@@ -11,28 +11,28 @@ from tinamou.audio.segments import Floats
 from tinamou.model.frontends import Input, Mfcc
 from tinamou_tools.labels.model import LabelledRecording
 from tinamou_tools.training.architectures import Model, Tensor
-from tinamou_tools.training.pieces import Piece, bag_labels, bags_of, cut_pieces
+from tinamou_tools.training.batches.segments import TrainingSegment, bag_labels, bags_of, cut_segments
 from tinamou_tools.training.recipe import Recipe
 
 _LARGEST_BAG = 119  # the paper's minute
 _SAMPLES = 48
 
 
-class Instances:
+class MfccCache:
     """The instances of the labelled audio, in one file on disk."""
 
     def __init__(self, recordings: Sequence[LabelledRecording], front_end: Mfcc, path: Path) -> None:
         self._front_end, self._path = front_end, path
-        self.pieces: list[Piece] = []
+        self.pieces: list[TrainingSegment] = []
         self._counts: dict[int, int] = {}
         with path.open("wb") as file:
-            for samples, piece in cut_pieces(recordings, file):
+            for samples, piece in cut_segments(recordings, file):
                 inputs = front_end.inputs(samples)
                 self.pieces.append(piece)
                 self._counts[piece.offset] = len(inputs)
                 file.write(np.stack([one.values for one in inputs]).tobytes())
 
-    def inputs(self, pieces: Sequence[Piece]) -> list[Input]:
+    def inputs(self, pieces: Sequence[TrainingSegment]) -> list[Input]:
         """The pieces as they were recorded, one after another."""
         shape, inputs = self._front_end.shape, []
         for piece in pieces:
@@ -46,7 +46,12 @@ class BagBatches:
     """Every bag once in each epoch, in a new order, and as it was recorded."""
 
     def __init__(
-        self, model: Model, store: Instances, pieces: Sequence[Piece], outputs: Sequence[str], recipe: Recipe
+        self,
+        model: Model,
+        store: MfccCache,
+        pieces: Sequence[TrainingSegment],
+        outputs: Sequence[str],
+        recipe: Recipe,
     ) -> None:
         self._model, self._store, self._outputs, self._recipe = model, store, outputs, recipe
         self._bags = bags_of(pieces)
@@ -81,7 +86,7 @@ class BagBatches:
         own = tf.nn.sigmoid_cross_entropy_with_logits(truth, best) * known
         return (tf.reduce_sum(own) + tf.reduce_sum(rivals)) / self._recipe.batch
 
-    def _instances(self, bag: Sequence[Piece]) -> Floats:
+    def _instances(self, bag: Sequence[TrainingSegment]) -> Floats:
         """Only a bag's best instances bear on its loss, so a long bag sheds the others as it is read."""
         kept: list[Floats] = []
         for piece in bag:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from tinamou_tools.evaluation.metrics import ClassSummary, Interval, Summary
+from tinamou_tools.evaluation.metrics import ClassSummary, EvaluationSummary, Interval
 from tinamou_tools.tables.terminal import aligned, some_names
 
 
-def summary_lines(summary: Summary) -> Iterator[str]:
+def summary_lines(summary: EvaluationSummary) -> Iterator[str]:
     yield from _table("Class", summary.classes)
     yield from _table("Interference", summary.interference)
     yield f"{summary.segments} segments from {summary.recordings} recordings in {summary.groups} groups."

@@ -20,7 +20,7 @@ _LONGEST_FFT = 2048
 
 
 @dataclass(frozen=True, slots=True)
-class Span:
+class EventFrames:
     """An event in frames of its segment, end excluded."""
 
     first: int
@@ -29,13 +29,13 @@ class Span:
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
+class TrainingSegment:
     """One segment, at `offset` in its store."""
 
     recording: int
     offset: int
     frames: int
-    spans: tuple[Span, ...]
+    spans: tuple[EventFrames, ...]
     timed: bool
     from_folder: bool
     top_bin: int = 0  # of a spectrum: bins from here up lie above what was recorded
@@ -46,16 +46,18 @@ class Piece:
         return self.timed or not self.from_folder
 
 
-class Store(Protocol):
+class FeatureCache(Protocol):
     """What a front end makes of the pieces, kept on disk so that memory does not grow with the hours."""
 
-    pieces: list[Piece]
+    pieces: list[TrainingSegment]
 
-    def inputs(self, pieces: Sequence[Piece]) -> list[Input]:
+    def inputs(self, pieces: Sequence[TrainingSegment]) -> list[Input]:
         """The pieces as they were recorded, end to end, as one segment."""
 
 
-def cut_pieces(recordings: Sequence[LabelledRecording], file: BinaryIO) -> Iterator[tuple[Floats, Piece]]:
+def cut_segments(
+    recordings: Sequence[LabelledRecording], file: BinaryIO
+) -> Iterator[tuple[Floats, TrainingSegment]]:
     """Each segment's samples, and its piece. The caller writes what it makes of them to `file`."""
     with progress("Reading recordings", sum(recording.duration_s for recording in recordings)) as advance:
         for index, recording in enumerate(recordings):
@@ -65,31 +67,35 @@ def cut_pieces(recordings: Sequence[LabelledRecording], file: BinaryIO) -> Itera
                     spans = _spans(recording, segment, frames)
                     yield (
                         segment.samples,
-                        Piece(index, file.tell(), frames, spans, recording.timed, recording.from_folder),
+                        TrainingSegment(
+                            index, file.tell(), frames, spans, recording.timed, recording.from_folder
+                        ),
                     )
                 advance(segment.length_s)
 
 
-def bags_of(pieces: Iterable[Piece]) -> list[list[Piece]]:
+def bags_of(pieces: Iterable[TrainingSegment]) -> list[list[TrainingSegment]]:
     """The pieces that share their labels: a whole recording if those have no times, else each alone."""
-    bags: dict[tuple[int, int], list[Piece]] = defaultdict(list)
+    bags: dict[tuple[int, int], list[TrainingSegment]] = defaultdict(list)
     for piece in pieces:
         bags[piece.recording, piece.offset if piece.timed else 0].append(piece)
     return list(bags.values())
 
 
-def bag_labels(bag: Sequence[Piece], names: Sequence[str]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+def bag_labels(
+    bag: Sequence[TrainingSegment], names: Sequence[str]
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """For each name: whether the bag holds it, and whether that is known."""
     labels = {span.label for piece in bag for span in piece.spans}
     truth = np.array([name in labels for name in names])
     return truth, truth | (bag[0].complete and IGNORED not in labels)
 
 
-def _spans(recording: LabelledRecording, segment: Segment, frames: int) -> tuple[Span, ...]:
+def _spans(recording: LabelledRecording, segment: Segment, frames: int) -> tuple[EventFrames, ...]:
     spans = []
     for event in recording.events:
         if event.start_s < segment.end_s and event.end_s > segment.start_s:
             first = min(max(0, math.floor((event.start_s - segment.start_s) / FRAME_S)), frames - 1)
             end = min(frames, math.ceil((event.end_s - segment.start_s) / FRAME_S))
-            spans.append(Span(first, max(end, first + 1), event.label))
+            spans.append(EventFrames(first, max(end, first + 1), event.label))
     return tuple(spans)

@@ -11,7 +11,7 @@ from tinamou.model.classifier import pool, run_network
 from tinamou.model.frontends import Input
 from tinamou_tools.evaluation.ranking import Ranking
 from tinamou_tools.training.architectures import Model
-from tinamou_tools.training.pieces import Piece, Store, bag_labels, bags_of
+from tinamou_tools.training.batches.segments import FeatureCache, TrainingSegment, bag_labels, bags_of
 
 _PIECES_AT_ONCE = 16
 _MOST_BAGS = 300
@@ -19,7 +19,7 @@ _AS_GOOD = 0.01  # in AUC, where a held-out fold cannot tell two epochs apart
 
 
 @dataclass(frozen=True)
-class Epoch:
+class EpochMetrics:
     """F1 is over (bag, class) pairs, with a logit above zero as yes. AUC is the mean over classes, or NaN."""
 
     number: int
@@ -28,20 +28,20 @@ class Epoch:
     validation_auc: float
 
 
-def best_epoch(epochs: Sequence[Epoch]) -> Epoch:
+def best_epoch(epochs: Sequence[EpochMetrics]) -> EpochMetrics:
     """The latest of those with the best validation AUC, which is far steadier than F1."""
     best = max((epoch.validation_auc for epoch in epochs if epoch.validation_auc >= 0), default=0)
     return next(epoch for epoch in reversed(epochs) if not epoch.validation_auc < best - _AS_GOOD)
 
 
-class Validation:
+class EpochValidator:
     """It looks at as many training bags as held-out ones, and at the same ones each time."""
 
     def __init__(
         self,
-        store: Store,
-        training: Sequence[Piece],
-        held_out: Sequence[Piece],
+        store: FeatureCache,
+        training: Sequence[TrainingSegment],
+        held_out: Sequence[TrainingSegment],
         names: Sequence[str],
         pooling: Pooling,
     ) -> None:
@@ -49,10 +49,12 @@ class Validation:
         self._held_out = _some(bags_of(held_out), _MOST_BAGS)
         self._training = _some(bags_of(training), len(self._held_out))
 
-    def __call__(self, model: Model, number: int) -> Epoch:
-        return Epoch(number, self._figures(model, self._training)[0], *self._figures(model, self._held_out))
+    def __call__(self, model: Model, number: int) -> EpochMetrics:
+        return EpochMetrics(
+            number, self._figures(model, self._training)[0], *self._figures(model, self._held_out)
+        )
 
-    def _figures(self, model: Model, bags: Sequence[Sequence[Piece]]) -> tuple[float, float]:
+    def _figures(self, model: Model, bags: Sequence[Sequence[TrainingSegment]]) -> tuple[float, float]:
         by_piece = pooled_logits(model, self._store, [piece for bag in bags for piece in bag], self._pooling)
         firsts = np.cumsum([0, *map(len, bags[:-1])])
         logits = np.maximum.reduceat(by_piece, firsts)[:, : len(self._names)]
@@ -62,7 +64,9 @@ class Validation:
         return float(f1), float(np.nanmean(aucs) if np.isfinite(aucs).any() else np.nan)
 
 
-def pooled_logits(model: Model, store: Store, pieces: Sequence[Piece], pooling: Pooling) -> Floats:
+def pooled_logits(
+    model: Model, store: FeatureCache, pieces: Sequence[TrainingSegment], pooling: Pooling
+) -> Floats:
     """(pieces, outputs), from the network as it stands."""
     pooled = []
     for first in range(0, len(pieces), _PIECES_AT_ONCE):
@@ -78,5 +82,5 @@ def _pooled_together(model: Model, inputs: Sequence[Sequence[Input]], pooling: P
     return [pool(run_network(lambda _values: next(outputs), own), pooling) for own in inputs]
 
 
-def _some(bags: list[list[Piece]], count: int) -> list[list[Piece]]:
+def _some(bags: list[list[TrainingSegment]], count: int) -> list[list[TrainingSegment]]:
     return [bags[index] for index in np.random.default_rng(0).permutation(len(bags))[:count]]

@@ -17,7 +17,7 @@ from scipy.ndimage import maximum_filter1d, uniform_filter
 from tinamou.audio.segments import RATE_HZ, Floats
 from tinamou.model.frontends import FRAMES, Input, Mel, median_over_time
 from tinamou_tools.labels.model import LabelledRecording
-from tinamou_tools.training.pieces import Piece, Span, cut_pieces
+from tinamou_tools.training.batches.segments import EventFrames, TrainingSegment, cut_segments
 
 Codes = NDArray[np.uint8]
 
@@ -30,7 +30,7 @@ POWER = np.exp(np.arange(256) * _STEP + _LOWEST).astype(np.float32)
 POWER[0] = 0
 
 
-class Corpus:
+class SpectrumCache:
     def __init__(self, recordings: Sequence[LabelledRecording], front_end: Mel, path: Path) -> None:
         self.front_end = front_end
         self._wide = msgspec.structs.replace(
@@ -41,16 +41,16 @@ class Corpus:
         self.bins = self._wide.bins
         self._width = self.bins.stop - self.bins.start
         self._path = path
-        self.pieces: list[Piece] = []
+        self.pieces: list[TrainingSegment] = []
         with path.open("wb") as file:
-            for samples, piece in cut_pieces(recordings, file):
+            for samples, piece in cut_segments(recordings, file):
                 spectrum = np.log(self._wide.spectrum(samples)[: piece.frames])
                 heard = np.flatnonzero((spectrum > math.log(2 * front_end.floor)).mean(axis=0) > 0.1)
                 top_bin = self.bins.start + (int(heard[-1]) + 1 if len(heard) else 0)
                 self.pieces.append(replace(piece, top_bin=top_bin))
                 file.write(_planes(spectrum, piece.spans).tobytes())
 
-    def inputs(self, pieces: Sequence[Piece]) -> list[Input]:
+    def inputs(self, pieces: Sequence[TrainingSegment]) -> list[Input]:
         codes = np.concatenate([self.read(piece, 0, piece.frames, calls_only=False) for piece in pieces])
         first, band = self.bins.start, self.front_end.bins
         return [self.as_input(POWER.take(codes[:FRAMES, band.start - first : band.stop - first]))]
@@ -58,14 +58,14 @@ class Corpus:
     def as_input(self, power: Floats) -> Input:
         return self.front_end.as_input(np.sqrt(power, dtype=np.float32))
 
-    def read(self, piece: Piece, first: int, end: int, *, calls_only: bool) -> Codes:
+    def read(self, piece: TrainingSegment, first: int, end: int, *, calls_only: bool) -> Codes:
         """(frames, bins) of codes into `POWER`: all the sound, or what stands out during its events."""
         offset = piece.offset + (calls_only * piece.frames + first) * self._width
         codes = np.fromfile(self._path, np.uint8, (end - first) * self._width, offset=offset)
         return codes.reshape(-1, self._width)
 
 
-def _planes(log_spectrum: Floats, spans: Sequence[Span]) -> Codes:
+def _planes(log_spectrum: Floats, spans: Sequence[EventFrames]) -> Codes:
     """(2, frames, bins): the whitened power, and what stands out in it (during the events, if any)."""
     calling = np.zeros(len(log_spectrum), bool)
     for span in spans:

@@ -11,11 +11,11 @@ from tinamou.audio.segments import Floats
 from tinamou.model.bundle import Pooling
 from tinamou.model.frontends import FRAME_S, FRAMES
 from tinamou_tools.training.architectures import Model, Tensor, time_geometry
-from tinamou_tools.training.corpus import Corpus
-from tinamou_tools.training.epochs import pooled_logits
-from tinamou_tools.training.pieces import Piece
+from tinamou_tools.training.batches.scene_mixer import SceneMixer
+from tinamou_tools.training.batches.segments import TrainingSegment
+from tinamou_tools.training.batches.spectra import SpectrumCache
 from tinamou_tools.training.recipe import Recipe
-from tinamou_tools.training.scenes import Scenes
+from tinamou_tools.training.validation import pooled_logits
 
 _SAMPLES = 48
 _OUT_OF_REACH = 1e4  # taken off a logit, so that no pooling picks it
@@ -23,10 +23,15 @@ _OUT_OF_REACH = 1e4  # taken off a logit, so that no pooling picks it
 
 class SceneBatches:
     def __init__(
-        self, model: Model, corpus: Corpus, pieces: Sequence[Piece], outputs: Sequence[str], recipe: Recipe
+        self,
+        model: Model,
+        corpus: SpectrumCache,
+        pieces: Sequence[TrainingSegment],
+        outputs: Sequence[str],
+        recipe: Recipe,
     ) -> None:
         self._model, self._corpus, self._recipe = model, corpus, recipe
-        self._scenes = Scenes(corpus, pieces, outputs, len(recipe.classes), recipe.augmentation)
+        self._scenes = SceneMixer(corpus, pieces, outputs, len(recipe.classes), recipe.augmentation)
         self._pooling = recipe.pooling or Pooling()
         field, self._stride = time_geometry(model)
         self._overlapping = field // self._stride // 2 * 2 + 3  # the steps that hear one step's sound

@@ -15,9 +15,9 @@ from numpy.random import Generator
 from tinamou.audio.segments import Floats
 from tinamou.model.frontends import Input
 from tinamou_tools.labels.model import IGNORED
-from tinamou_tools.training import distortions
-from tinamou_tools.training.corpus import POWER, Corpus
-from tinamou_tools.training.pieces import Piece, Span
+from tinamou_tools.training.batches import distortions
+from tinamou_tools.training.batches.segments import EventFrames, TrainingSegment
+from tinamou_tools.training.batches.spectra import POWER, SpectrumCache
 from tinamou_tools.training.recipe import Augmentation
 
 _OTHER_LABELS_SHARE = 0.25  # of the calls drawn, where there are labels that are no class
@@ -40,16 +40,21 @@ class _Cut:
     """Part of a piece: power of shape (frames, bins), with its events in the same frames."""
 
     power: Floats
-    spans: list[Span]
-    piece: Piece | None  # none once its sounds are erased
+    spans: list[EventFrames]
+    piece: TrainingSegment | None  # none once its sounds are erased
     nearly_whole: bool = False
 
 
-class Scenes:
+class SceneMixer:
     """Draws scenes from the given pieces alone. The first `classes` of `outputs` are the bundle's classes."""
 
     def __init__(
-        self, corpus: Corpus, pieces: Sequence[Piece], outputs: Sequence[str], classes: int, how: Augmentation
+        self,
+        corpus: SpectrumCache,
+        pieces: Sequence[TrainingSegment],
+        outputs: Sequence[str],
+        classes: int,
+        how: Augmentation,
     ) -> None:
         self._corpus, self._how = corpus, how
         # A recording from a sound library sounds like no field site, so only its calls are used. With
@@ -60,7 +65,7 @@ class Scenes:
         self._outputs = {name: index for index, name in enumerate(outputs)}
         band = corpus.front_end.bins
         self._bins = np.arange(band.start, band.stop)
-        holders: dict[str, list[Piece]] = defaultdict(list)
+        holders: dict[str, list[TrainingSegment]] = defaultdict(list)
         for piece in pieces:
             for label in sorted({span.label for span in piece.spans} & self._outputs.keys()):
                 holders[label].append(piece)
@@ -74,7 +79,7 @@ class Scenes:
         chances += others / max(others.sum(), 1) * _OTHER_LABELS_SHARE
         self._chances = chances / chances.sum()
 
-    def focus(self, pieces: Sequence[Piece], logits: Floats) -> None:
+    def focus(self, pieces: Sequence[TrainingSegment], logits: Floats) -> None:
         """A long recording's label holds only for its likeliest segments. Logits are (pieces, outputs)."""
         best: dict[int, Floats] = {}
         for piece, own in zip(pieces, logits, strict=True):
@@ -130,7 +135,9 @@ class Scenes:
         power = self._any(rng, self._library, frames, calls_only=False).power
         return _Cut(distortions.erase(rng, power), [], None)
 
-    def _any(self, rng: Generator, pieces: Sequence[Piece], frames: int, *, calls_only: bool) -> _Cut:
+    def _any(
+        self, rng: Generator, pieces: Sequence[TrainingSegment], frames: int, *, calls_only: bool
+    ) -> _Cut:
         piece = pieces[int(rng.integers(len(pieces)))]
         return self._cut(rng, piece, rng.uniform(0, piece.frames), frames, calls_only)
 
@@ -145,7 +152,9 @@ class Scenes:
             frames = int(rng.integers(frames // 2, frames) + 1)
         return self._cut(rng, piece, rng.uniform(span.first, span.end), frames, calls_only)
 
-    def _cut(self, rng: Generator, piece: Piece, around: float, frames: int, calls_only: bool) -> _Cut:
+    def _cut(
+        self, rng: Generator, piece: TrainingSegment, around: float, frames: int, calls_only: bool
+    ) -> _Cut:
         """At most `frames` that hold the frame `around`, shifted and stretched.
 
         Cells are picked rather than interpolated, which would smooth the noise into something unreal.
@@ -167,7 +176,7 @@ class Scenes:
         ):  # or the network would learn which recorder a class came from
             power[:, absent] = distortions.noise(rng, (frames, int(absent.sum())))
         spans = [
-            Span(
+            EventFrames(
                 max(0, int((s.first - first) / speed)),
                 min(frames, math.ceil((s.end - first) / speed)),
                 s.label,
