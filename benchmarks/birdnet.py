@@ -29,7 +29,7 @@ from tinamou.model.network import Network
 from tinamou.recordings.files import read_segments
 from tinamou_tools.bundles.birdnet.fold import FRONT_END, fold_birdnet
 from tinamou_tools.bundles.birdnet.importing import import_birdnet
-from tinamou_tools.bundles.birdnet.places import Site
+from tinamou_tools.bundles.birdnet.places import NamedLocation
 from tinamou_tools.evaluation.bench import processor_name
 from tinamou_tools.evaluation.metrics import RESAMPLES, summarise
 from tinamou_tools.evaluation.scoring import score_recordings
@@ -156,7 +156,7 @@ def main():
         folder = Path(name)
         if "scores" in parts:
             compare_scores(folder, arguments.split)
-        bundle = import_birdnet(birdnet_model(), folder / "place", sites=[Site(*arguments.site)])
+        bundle = import_birdnet(birdnet_model(), folder / "place", sites=[NamedLocation(*arguments.site)])
         clips = sorted((DATA / "jura").glob("*.ogg"))
         sound = np.concatenate([segment.samples for clip in clips for segment in read_segments(clip)])
         if "replay" in parts:

@@ -31,9 +31,9 @@ from tinamou.recordings.start_time import time_in_name
 from tinamou.report.batch import decode_batch
 from tinamou.report.messages import encode
 from tinamou_tools.bundles.birdnet.importing import import_birdnet
-from tinamou_tools.bundles.birdnet.places import Site
+from tinamou_tools.bundles.birdnet.places import NamedLocation
 
-JURA = Site(46.55, 6.08)
+JURA = NamedLocation(46.55, 6.08)
 HEADER_BYTES = 52  # IPv4, and TCP with timestamps
 
 
@@ -64,7 +64,7 @@ class Meter:
 def birdnet_1200(folder):
     jura, peru = (
         import_birdnet(birdnet_model(), folder / name, sites=[site], species=None).manifest.classes
-        for name, site in (("jura", JURA), ("peru", Site(-12.6, -69.2)))
+        for name, site in (("jura", JURA), ("peru", NamedLocation(-12.6, -69.2)))
     )
     known = {entry.name for entry in jura}
     more = [entry.name for entry in peru if entry.name not in known][: 1200 - len(known)]

@@ -21,8 +21,9 @@ from tinamou.link.connection import Broker
 from tinamou.link.settings import MqttSettings, Secret
 from tinamou.model.bundle import Latitude, Longitude, Manifest, Region, load_bundle
 from tinamou.model.classifier import Ensemble, load_ensemble
+from tinamou.model.names import find_class
 from tinamou.report.messages import MAX_CLASSES, SENSOR_PATTERN, SetupClass
-from tinamou.report.setups import find_class, setup_classes
+from tinamou.report.setups import setup_classes
 from tinamou.system.health import board_serial
 from tinamou.system.times import length_s, named_zone
 

@@ -17,7 +17,8 @@ from tinamou.link.connection import Answer, Broker
 from tinamou.link.outbox import Outbox
 from tinamou.link.settings import BrokerUrl, MqttSettings
 from tinamou.model.classifier import load_ensemble
-from tinamou.report.setups import find_class, setup_classes
+from tinamou.model.names import find_class
+from tinamou.report.setups import setup_classes
 from tinamou.store.store import Store
 from tinamou.system.clock import ClockReading
 from tinamou.vitals import live_origin

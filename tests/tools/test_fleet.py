@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tinamou.errors import TinamouError
-from tinamou_tools.fleet import Placement, degrees, read_fleet
+from tinamou_tools.fleet import Placement, parse_degrees, read_fleet
 from tinamou_tools.tables.dates import day_comes_first, read_date
 
 HEADER = "sensor,site,latitude,longitude,timezone"
@@ -142,5 +142,5 @@ def test_a_written_fleet_keeps_its_columns_holds_no_formula_and_reads_back(tmp_p
 def test_degrees_mean_the_same_with_a_sign_or_a_side(steps):
     value = steps / 10_000
     sided = f"{abs(value):.4f}° {'W' if value < 0 else 'E'}".replace(".", ",")
-    assert degrees(f"{value:.4f}", "EW", 180) == degrees(sided, "EW", 180) == value
-    assert degrees(f"{value:.6e}", "EW", 180) == value
+    assert parse_degrees(f"{value:.4f}", "EW", 180) == parse_degrees(sided, "EW", 180) == value
+    assert parse_degrees(f"{value:.6e}", "EW", 180) == value

@@ -19,12 +19,13 @@ from tinamou.analyze.tables import as_text
 from tinamou.config import Name
 from tinamou.errors import TinamouError
 from tinamou.link.settings import BrokerUrl, Prefix
+from tinamou.model.names import name_key
 from tinamou.system.times import named_zone
 from tinamou_tools.tables.dates import day_comes_first, read_date
-from tinamou_tools.tables.sheets import Sheet, cell, column_key, find_sheet, name_key, read_text
+from tinamou_tools.tables.sheets import Sheet, cell, column_key, find_sheet, read_text
 
 MAX_ROWS = 20_000
-TITLES = {
+COLUMN_TITLES = {
     "sensor": ("sensor", "sensorname", "sensorid"),
     "site": ("site", "sitename", "siteid", "locality", "location"),
     "latitude": ("latitude", "lat", "decimallatitude", "latitudedeg"),
@@ -111,7 +112,7 @@ class Fleet:
     def as_csv(self, changes: Mapping[int, Mapping[str, str]]) -> str:
         """The table with all of its own columns. `changes` has new cells, by row number and column name."""
         titles = list(self.sheet.titles)
-        places = {name: self.sheet.column(keys) for name, keys in TITLES.items()}
+        places = {name: self.sheet.column(keys) for name, keys in COLUMN_TITLES.items()}
         for name in dict.fromkeys(name for cells in changes.values() for name in cells):
             if places[name] is None:
                 places[name] = len(titles)
@@ -129,14 +130,14 @@ class Fleet:
 
 def read_fleet(path: Path, read_dates: bool = True) -> Fleet:
     """Raises a `TinamouError` that names the row. Without `read_dates`, any date under `ended` means yes."""
-    sheet = find_sheet(path, read_text(path), lambda keys: bool(keys & set(TITLES["sensor"])))
+    sheet = find_sheet(path, read_text(path), lambda keys: bool(keys & set(COLUMN_TITLES["sensor"])))
     if sheet is None or not sheet.rows:
         raise FleetError(
             path, None, "it needs a header such as sensor,site,latitude,longitude,timezone and a row."
         )
     if len(sheet.rows) > MAX_ROWS:
         raise FleetError(path, None, f"it has more than {MAX_ROWS} rows. Split it.")
-    columns = {name: sheet.column(keys) for name, keys in TITLES.items()}
+    columns = {name: sheet.column(keys) for name, keys in COLUMN_TITLES.items()}
     _check_titles(sheet, [name for name in ("latitude", "longitude", "timezone") if columns[name] is None])
     day_first = day_comes_first(_date_text(cell(cells, columns["ended"])) for _, cells in sheet.rows)
     date_reader = (lambda text: read_date(text, day_first)) if read_dates else (lambda _: None)
@@ -152,7 +153,7 @@ def read_fleet(path: Path, read_dates: bool = True) -> Fleet:
     return Fleet(sheet, tuple(placements))
 
 
-def degrees(text: str, sides: str, limit: int) -> float:
+def parse_degrees(text: str, sides: str, limit: int) -> float:
     """From `-2.99`, `2,99 S` or `2°59'24"S`. `sides` holds the positive side's letter, then the other's."""
     plain = text.upper().replace(",", ".").replace("\u2212", "-").replace("\u2013", "-")
     if re.fullmatch(r"[-+]?\d(\.\d+)?E[-+]\d\d", plain):  # R writes 0.0005 as 5e-04
@@ -207,8 +208,8 @@ def _placement(
 ) -> Placement:
     readers: dict[str, Callable[[str], Any]] = {
         "sensor": lambda text: str(Name(text)),
-        "latitude": lambda text: degrees(text, "NS", 90),
-        "longitude": lambda text: degrees(text, "EW", 180),
+        "latitude": lambda text: parse_degrees(text, "NS", 90),
+        "longitude": lambda text: parse_degrees(text, "EW", 180),
         "timezone": lambda text: named_zone(text).key,
         "ended": lambda text: _ending(text, date_reader),
         "deployment": str.lower,

@@ -1,18 +1,17 @@
 """The classes as a setup lists them, the setup's id, and its packed form for metered links."""
 
 import bz2
-import difflib
 import hashlib
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
 
 from tinamou.model.bundle import ModelClass
+from tinamou.model.names import find_class
 from tinamou.report.messages import MAX_DENSE_CLASSES, MAX_MESSAGE_BYTES, Setup, SetupClass, encode
 
 _MAX_UNPACKED_BYTES = 1_000_000
@@ -78,25 +77,3 @@ def setup_classes(classes: Sequence[ModelClass], thresholds: Mapping[str, float]
         )
         for entry in classes
     )
-
-
-@lru_cache(8192)  # each typed name is compared with every class
-def _plain(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
-
-
-def find_class(typed: str, classes: Sequence[ModelClass]) -> str:
-    """The class that a person means by its name or common name, in any letter case. Raises `ValueError`."""
-    wanted = _plain(typed)
-    matches = (
-        [entry.name for entry in classes if entry.name == typed]
-        or [entry.name for entry in classes if _plain(entry.name) == wanted]
-        or [entry.name for entry in classes if _plain(entry.common_name or entry.name) == wanted]
-    )
-    if len(matches) > 1:
-        raise ValueError(f"'{typed}' could be '{matches[0]}' or '{matches[1]}'. Write one of those.")
-    if not matches:
-        names = [name for entry in classes for name in (entry.name, entry.common_name) if name]
-        nearest = difflib.get_close_matches(typed, names, n=1, cutoff=0)[0]
-        raise ValueError(f"no model has a class '{typed}'. Did you mean '{nearest}'?")
-    return matches[0]

@@ -14,7 +14,7 @@ from tinamou.errors import TinamouError, UsageError
 from tinamou.model.bundle import Pooling
 from tinamou.model.classifier import load_ensemble
 from tinamou.recordings.files import read_segments
-from tinamou_tools.labels.readers import read_table
+from tinamou_tools.labels.readers import read_label_table
 
 OUT = Path("out.txt")
 
@@ -156,7 +156,9 @@ def test_audacity_gets_a_track_for_each_recording(analyze):
         str(path): path.read_text().split("\t")[2:3] for path in Path("labels").rglob("*") if path.is_file()
     }
     assert tracks == {"labels/1/a.wav.txt": ["low"], "labels/2/a.wav.txt": ["nocall"]}
-    assert read_table(Path("labels/1/a.wav.txt")).guesses, "a model's output would be trained on as truth"
+    assert read_label_table(Path("labels/1/a.wav.txt")).guesses, (
+        "a model's output would be trained on as truth"
+    )
 
 
 @pytest.mark.parametrize("output", ["a.wav", "new.WAV", "link.csv", "mine.txt", "."])

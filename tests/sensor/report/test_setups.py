@@ -5,7 +5,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tinamou.model.bundle import ModelClass
-from tinamou.report.setups import find_class, setup_classes, slugs
+from tinamou.model.names import find_class
+from tinamou.report.setups import setup_classes, slugs
 
 CLASSES = [
     ModelClass(name="Turdus merula", output=0, common_name="Eurasian Blackbird"),

@@ -18,9 +18,9 @@ from tinamou.model.network import Network
 from tinamou_tools.bundles.birdnet.classes import all_classes
 from tinamou_tools.bundles.birdnet.importing import import_birdnet
 from tinamou_tools.bundles.birdnet.local_species import local_classes
-from tinamou_tools.bundles.birdnet.places import Site, read_sites, region_around
+from tinamou_tools.bundles.birdnet.places import NamedLocation, read_sites, region_around
 
-JURA, AMAZON = Site(46.55, 6.08), Site(-12.6, -69.2)
+JURA, AMAZON = NamedLocation(46.55, 6.08), NamedLocation(-12.6, -69.2)
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ def test_a_jura_forest_has_the_birds_of_a_mountain_forest(data, tmp_path):
 
 def test_sites_in_one_square_give_the_same_bundle_to_the_byte(tmp_path):
     files = []
-    for number, site in enumerate([Site(-41.09, 174.98), Site(-41.96, 174.02)]):
+    for number, site in enumerate([NamedLocation(-41.09, 174.98), NamedLocation(-41.96, 174.02)]):
         folder = import_birdnet(
             birdnet_model(), tmp_path / f"{number}/out", sites=[site], unchanged=True
         ).folder
@@ -104,7 +104,7 @@ def test_a_fleet_has_the_species_of_all_its_sites_and_a_warning_if_they_are_far_
     (fleet := tmp_path / "fleet.csv").write_text("sensor,lat,lon\na,46.55,6.08\nb,-12.6,-69.2\nspare,,\n")
     bundle = import_birdnet(appended, tmp_path / "out", sites=read_sites(None, None, fleet))
     assert names(bundle) == {"Turdus merula", "Tinamus major", "pond_pump"}
-    assert [outside(bundle.manifest.region, site) for site in (JURA, AMAZON, Site(-17, 145))] == [
+    assert [outside(bundle.manifest.region, site) for site in (JURA, AMAZON, NamedLocation(-17, 145))] == [
         False,
         False,
         True,
@@ -118,8 +118,8 @@ def test_a_fleet_has_the_species_of_all_its_sites_and_a_warning_if_they_are_far_
     ("site", "words"),
     [
         (JURA, "210 km from Zurich .*Eurasian Blackbird"),
-        (Site(6.08, 46.55), "from Mogadishu .*\n.*not swapped"),
-        (Site(30, -40), "may be on open sea"),
+        (NamedLocation(6.08, 46.55), "from Mogadishu .*\n.*not swapped"),
+        (NamedLocation(30, -40), "may be on open sea"),
     ],
 )
 def test_the_place_is_described_so_that_a_mistake_shows(appended, tmp_path, capsys, site, words):
@@ -149,12 +149,12 @@ def test_impossible_coordinates_are_refused(place, cause):
 
 
 def test_a_region_takes_the_short_way_across_the_date_line():
-    region = region_around({Site(-16.8, 179.9).square, Site(-16.7, -179.9).square})
+    region = region_around({NamedLocation(-16.8, 179.9).square, NamedLocation(-16.7, -179.9).square})
     assert (region.west, region.east, region.name) == (178, -178, "18 S to 15 S, 178 E to 178 W")
-    assert outside(region, Site(-16.8, 0))
+    assert outside(region, NamedLocation(-16.8, 0))
 
 
-@given(st.lists(st.builds(Site, st.floats(-90, 90), st.floats(-180, 180)), min_size=1, max_size=5))
+@given(st.lists(st.builds(NamedLocation, st.floats(-90, 90), st.floats(-180, 180)), min_size=1, max_size=5))
 def test_a_region_holds_its_sites_and_is_never_small(sites):
     region = region_around({site.square for site in sites})
     assert not any(outside(region, site) for site in sites)

@@ -8,7 +8,7 @@ from rigs.whistles import dense_network
 from tinamou.errors import UsageError
 from tinamou.model.classifier import Classifier
 from tinamou_tools.bundles.birdnet.importing import import_birdnet
-from tinamou_tools.bundles.birdnet.places import Site
+from tinamou_tools.bundles.birdnet.places import NamedLocation
 
 STEM = "BirdNET+_V3.0-preview3.1_Global_11K"
 TONES_HZ = [1000, 2000, 3000, 4000, 5000]
@@ -20,7 +20,7 @@ ROWS = [
     "3;14;Litoria caerulea;Australian Green Tree Frog;Amphibia;Anura",
     "4;15;Homo sapiens;Human;Mammalia;Primates",
 ]
-JURA = [Site(46.55, 6.08)]
+JURA = [NamedLocation(46.55, 6.08)]
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ from rigs.whistles import HIGH_HZ, LOW_HZ, recording, whistle_bundle
 from tinamou.errors import TinamouError
 from tinamou.model.classifier import Ensemble
 from tinamou_tools.evaluation.candidates import suggest
-from tinamou_tools.labels.dataset import load_dataset, survey
+from tinamou_tools.labels.dataset import load_dataset, scan_dataset
 from tinamou_tools.labels.model import IGNORED
-from tinamou_tools.labels.options import LabelOptions, Unlabelled
+from tinamou_tools.labels.options import LabelOptions, UnlabelledRule
 
 each_format = pytest.mark.parametrize("audacity", [False, True])
 
@@ -47,7 +47,7 @@ def spans(table):
 def test_neither_candidates_nor_their_absence_are_truth(suggested, audacity, whistles):
     table = suggested(audacity, whistles=whistles)
     with pytest.raises(TinamouError, match="nobody has reviewed"):
-        load_dataset([table.parent], LabelOptions(unlabelled=Unlabelled.EMPTY))
+        load_dataset([table.parent], LabelOptions(unlabelled=UnlabelledRule.EMPTY))
 
 
 @each_format
@@ -136,4 +136,4 @@ def test_a_label_and_a_review_that_disagree_are_a_problem(suggested):
     table = suggested(False)
     review(table, {"low": False})
     table.write_text(table.read_text().replace("\tlow", "\tyes: low"))
-    assert "label says 'yes' and its review 'no'" in str(survey([table.parent]).problems[0])
+    assert "label says 'yes' and its review 'no'" in str(scan_dataset([table.parent]).problems[0])

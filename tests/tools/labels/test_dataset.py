@@ -9,11 +9,11 @@ import soundfile
 from rigs.commands import tools
 from tinamou.errors import TinamouError
 from tinamou_tools.labels.classes import ClassEntry, read_classes
-from tinamou_tools.labels.dataset import load_dataset, survey
+from tinamou_tools.labels.dataset import load_dataset, scan_dataset
 from tinamou_tools.labels.duplicates import fingerprint
 from tinamou_tools.labels.inspection import inspect_dataset
 from tinamou_tools.labels.model import IGNORED, Event
-from tinamou_tools.labels.options import GroupBy, LabelOptions, Unlabelled
+from tinamou_tools.labels.options import GroupBy, LabelOptions, UnlabelledRule
 
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tSpecies"
 OWL = "1\t2\towl\n"
@@ -97,8 +97,8 @@ def test_a_recording_without_labels_is_unchecked_until_something_says_otherwise(
     dataset = load(root)
     assert labels(dataset) == {"a": ["owl"], "c": []}
     assert any(note.startswith("1 recording(s) are left out as unchecked") for note in dataset.notes)
-    assert set(labels(load(root, unlabelled=Unlabelled.EMPTY))) == {"a", "b", "c"}
-    assert set(labels(load(root, unlabelled=Unlabelled.UNCHECKED))) == {"a"}
+    assert set(labels(load(root, unlabelled=UnlabelledRule.EMPTY))) == {"a", "b", "c"}
+    assert set(labels(load(root, unlabelled=UnlabelledRule.UNCHECKED))) == {"a"}
 
 
 @pytest.mark.parametrize(("extra", "checked"), [("", {"a", "b"}), ("bb.wav,1,2,owl\n", {"a"})])
@@ -116,7 +116,7 @@ def test_a_listed_recording_with_no_row_is_empty_unless_a_name_may_be_misspelt(f
 )
 def test_a_recording_with_faulty_labels_is_left_out_and_never_empty(folder, table):
     root = folder({"a.wav": 1, "a.txt": OWL, "b.wav": 1, "b.txt": table, "c.wav": "no sound", "c.txt": OWL})
-    dataset = load(root, unlabelled=Unlabelled.EMPTY)
+    dataset = load(root, unlabelled=UnlabelledRule.EMPTY)
     assert labels(dataset) == {"a": ["owl"]}
     assert [problem.path.name for problem in dataset.problems] == ["b.txt", "c.wav"]
 
@@ -139,7 +139,7 @@ def test_birdnet_output_is_truth_only_on_request(folder):
     table = "Start (s),End (s),Scientific name,Common name,Confidence\n0,3,Strix varia,Barred Owl,0.9\n"
     root = folder({"a.wav": 1, "a.BirdNET.results.csv": table})
     with pytest.raises(TinamouError, match="nobody has reviewed"):
-        load(root, unlabelled=Unlabelled.EMPTY)
+        load(root, unlabelled=UnlabelledRule.EMPTY)
     assert labels(load(root, trust_candidates=True)) == {"a": ["Strix varia"]}
 
 
@@ -199,7 +199,7 @@ def test_duplicates_in_another_format_join_their_groups(folder):
     groups = "file,group\na.wav,1\nb.wav,2\ncopy.flac,2\nc.wav,3\n"
     root = folder({"a.wav": 1, "b.wav": 1, "c.wav": 1, "groups.csv": groups})
     soundfile.write(root / "copy.flac", *soundfile.read(root / "a.wav", dtype="int16"))
-    dataset = load(root, unlabelled=Unlabelled.EMPTY)
+    dataset = load(root, unlabelled=UnlabelledRule.EMPTY)
     assert {r.path.stem: r.group for r in dataset.recordings} == {"a": "1", "b": "1", "copy": "1", "c": "3"}
     assert "same sound" in dataset.problems[0].text
     assert fingerprint(root / "copy.flac") == fingerprint(root / "a.wav") != fingerprint(root / "b.wav")
@@ -218,13 +218,13 @@ def test_duplicates_in_another_format_join_their_groups(folder):
 )
 def test_recordings_group_by_what_their_names_say(folder, options, sizes):
     names = ["n_1_20240501_050000", "n_1_20240501_060000", "n_1_20240502_050000", "n_2_20240501_050000"]
-    dataset = load(folder({f"{name}.wav": 1 for name in names}), unlabelled=Unlabelled.EMPTY, **options)
+    dataset = load(folder({f"{name}.wav": 1 for name in names}), unlabelled=UnlabelledRule.EMPTY, **options)
     assert sorted(Counter(r.group for r in dataset.recordings).values()) == sizes
 
 
 def test_two_sites_stay_whole(folder):
     files = {f"{site}_20240501_0{hour}0000.wav": 1 for site in ("north", "south") for hour in (5, 6)}
-    dataset = load(folder(files), unlabelled=Unlabelled.EMPTY)
+    dataset = load(folder(files), unlabelled=UnlabelledRule.EMPTY)
     assert sorted(Counter(r.group for r in dataset.recordings).values()) == [2, 2]
 
 
@@ -283,20 +283,22 @@ def test_a_table_with_no_class_at_all_stops_a_set_that_has_classes_elsewhere(fol
 
 def test_one_recording_is_inspected_without_its_neighbours_tables(folder):
     root = folder({"a.wav": 1, "a.txt": OWL, "b.wav": 1, "b.txt": "1\t2\tfrog\n"})
-    assert inspect_dataset(survey([root / "a.wav"])).labels == {"owl": 1}
+    assert inspect_dataset(scan_dataset([root / "a.wav"])).labels == {"owl": 1}
 
 
 def test_inspect_shows_where_labels_and_classes_file_disagree(folder):
     root = folder({"a.wav": 1, "a.txt": "1\t2\towll\n", "classes.txt": "owl\n"})
-    *_, missing, others = inspect_dataset(survey([root], LabelOptions(classes=root / "classes.txt"))).notes
+    *_, missing, others = inspect_dataset(
+        scan_dataset([root], LabelOptions(classes=root / "classes.txt"))
+    ).notes
     assert (missing.endswith("refuses: owl."), others.endswith("background: owll.")) == (True, True)
 
 
 def test_a_wrong_folder_or_classes_file_gets_a_remedy(tmp_path):
     with pytest.raises(TinamouError, match="Check the folder"):
-        survey([tmp_path])
+        scan_dataset([tmp_path])
     with pytest.raises(TinamouError, match=r"clases\.csv.*Check the path"):
-        survey([tmp_path], LabelOptions(classes=tmp_path / "clases.csv"))
+        scan_dataset([tmp_path], LabelOptions(classes=tmp_path / "clases.csv"))
 
 
 def test_birdnet_analyzers_side_files_do_not_stop_a_persons_labels(folder):

@@ -9,7 +9,7 @@ from rigs.whistles import LOW_HZ, recording, whistle_bundle
 from tinamou.model.classifier import Ensemble
 from tinamou_tools.evaluation.candidates import find_candidates
 from tinamou_tools.evaluation.scoring import score_recordings
-from tinamou_tools.labels.dataset import load_dataset, survey
+from tinamou_tools.labels.dataset import load_dataset, scan_dataset
 from tinamou_tools.labels.inspection import inspect_dataset
 from tinamou_tools.labels.model import IGNORED
 
@@ -68,7 +68,7 @@ def test_true_times_are_not_taken_for_places_in_a_triggered_file(tmp_path):
     soundfile.write(path, triggered_samples(sound, triggers), 48_000)
     table = tmp_path / "scores.csv"
     table.write_text(f"file,start_s,end_s,label,score,detected,review\n{path.name},7,9,owl,0.9,true,yes\n")
-    dataset = survey([tmp_path])
+    dataset = scan_dataset([tmp_path])
     assert not dataset.recordings
     assert "triggered" in dataset.problems[0].text
     table.write_text(f"file,start_s,end_s,label\n{path.name},7,9,owl\n")  # as marked in an editor

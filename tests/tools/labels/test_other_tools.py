@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from rigs.commands import tinamou
 from rigs.whistles import LOW_HZ, recording, whistle_bundle
-from tinamou_tools.labels.dataset import load_dataset, survey
+from tinamou_tools.labels.dataset import load_dataset, scan_dataset
 from tinamou_tools.labels.model import IGNORED
-from tinamou_tools.labels.options import LabelOptions, Unlabelled
-from tinamou_tools.labels.readers import read_table
-from tinamou_tools.labels.table import Says
+from tinamou_tools.labels.options import LabelOptions, UnlabelledRule
+from tinamou_tools.labels.readers import read_label_table
+from tinamou_tools.labels.table import RowKind
 from tinamou_tools.training.job import prepare_job
 from tinamou_tools.training.recipe import Recipe
 
@@ -61,15 +61,15 @@ def labels(dataset):
 
 def rows(table):
     return [
-        (row.says, row.event.start_s, row.event.end_s, row.event.label) for row in table.rows if row.event
+        (row.kind, row.event.start_s, row.event.end_s, row.event.label) for row in table.rows if row.event
     ]
 
 
 @pytest.mark.parametrize("score", ["0.8123", "1.0000", "1.0", "1"])
 @pytest.mark.parametrize("tool", GUESSES)
 def test_a_renamed_table_of_guesses_is_candidates_whatever_its_scores(folder, tool, score):
-    dataset = survey([folder(["a.wav"], {"a.txt": GUESSES[tool].format(score)})])
-    assert [row.says for table in dataset.tables for row in table.rows] == [Says.CANDIDATE]
+    dataset = scan_dataset([folder(["a.wav"], {"a.txt": GUESSES[tool].format(score)})])
+    assert [row.kind for table in dataset.tables for row in table.rows] == [RowKind.CANDIDATE]
     assert not dataset.recordings
 
 
@@ -77,15 +77,15 @@ def test_a_renamed_table_of_guesses_is_candidates_whatever_its_scores(folder, to
 def test_any_score_in_an_audacity_track_marks_a_guess(tmp_path_factory, score, form):
     track = tmp_path_factory.getbasetemp() / "track.txt"
     track.write_text(f"0\t3\ttawny_owl{form.format(score)}\n")
-    assert rows(read_table(track)) == [(Says.CANDIDATE, 0, 3, "tawny_owl")]
+    assert rows(read_label_table(track)) == [(RowKind.CANDIDATE, 0, 3, "tawny_owl")]
 
 
 def test_a_birdnet_track_stays_guesses_when_audacity_has_dropped_its_scores(folder):
     root = folder(
         [], {"a.BirdNET.results.txt": "0\t3\tStrix aluco, Tawny Owl\n3\t6\tyes: Otus scops, Scops\n"}
     )
-    found = rows(read_table(root / "a.BirdNET.results.txt"))
-    assert found == [(Says.CANDIDATE, 0, 3, "Strix aluco"), (Says.EVENT, 3, 6, "Otus scops")]
+    found = rows(read_label_table(root / "a.BirdNET.results.txt"))
+    assert found == [(RowKind.CANDIDATE, 0, 3, "Strix aluco"), (RowKind.EVENT, 3, 6, "Otus scops")]
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_no_table_from_analyze_checks_a_recording(tmp_path, form, name, whistles
         "analyze", path, "--model", bundle.folder, "--format", form, "--output", path.parent / name
     )
     assert done.returncode == 0, done.stderr
-    dataset = survey([path.parent], LabelOptions(unlabelled=Unlabelled.EMPTY))
+    dataset = scan_dataset([path.parent], LabelOptions(unlabelled=UnlabelledRule.EMPTY))
     assert (dataset.recordings, dataset.problems) == ((), ())
     assert [row[3] for row in rows(dataset.tables[0])] == ["low"] * len(whistles)
 
@@ -122,10 +122,10 @@ def test_birdnets_kaleidoscope_table_gives_candidates_and_sites_are_no_classes(f
         "/data,siteB,x.wav,6.0,3.0,Otus scops,Scops,0.41\n"
     )
     root = folder(["siteA/x.wav", "siteB/x.wav", "siteC/y.wav"], {"BirdNET_Kaleidoscope.csv": table})
-    dataset = survey([root])
+    dataset = scan_dataset([root])
     assert rows(dataset.tables[0]) == [
-        (Says.CANDIDATE, 3, 6, "Strix aluco"),
-        (Says.CANDIDATE, 6, 9, "Otus scops"),
+        (RowKind.CANDIDATE, 3, 6, "Strix aluco"),
+        (RowKind.CANDIDATE, 6, 9, "Otus scops"),
     ]
     assert (dataset.recordings, dataset.problems) == ((), ())
     trusted = load_dataset([root], LabelOptions(trust_candidates=True)).recordings
@@ -137,7 +137,7 @@ def test_birdnets_kaleidoscope_table_gives_candidates_and_sites_are_no_classes(f
 
 @pytest.mark.parametrize("text", [BIRDNET_KALEIDOSCOPE, "file,species,score\nx.wav,owl,0.31\n"])
 def test_a_models_table_with_no_candidates_does_not_turn_sites_into_classes(folder, text):
-    assert not survey([folder(["siteA/x.wav", "siteB/y.wav"], {"results.csv": text})]).recordings
+    assert not scan_dataset([folder(["siteA/x.wav", "siteB/y.wav"], {"results.csv": text})]).recordings
 
 
 @pytest.mark.parametrize("guess", ["AUTO ID*", "TOP1MATCH*"])
@@ -148,11 +148,11 @@ def test_only_kaleidoscopes_manual_id_is_a_persons(folder, guess):
     )
     dataset = load_dataset([folder(["a.wav"], {"id.csv": text})])
     assert rows(dataset.tables[0]) == [
-        (Says.CANDIDATE, 0, 1, "owl"),
-        (Says.EVENT, 1, 2, "frog"),
-        (Says.EVENT, 1, 2, "bat"),
-        (Says.REJECTED, 2, 3, "Noise"),
-        (Says.EVENT, 4, 5, IGNORED),
+        (RowKind.CANDIDATE, 0, 1, "owl"),
+        (RowKind.EVENT, 1, 2, "frog"),
+        (RowKind.EVENT, 1, 2, "bat"),
+        (RowKind.REJECTED, 2, 3, "Noise"),
+        (RowKind.EVENT, 4, 5, IGNORED),
     ]
     assert dataset.recordings[0].channel == 1
 
@@ -227,5 +227,5 @@ def test_clips_that_birdnet_filed_count_only_after_its_review(folder):
 )
 def test_a_line_break_in_a_scored_audacity_label_leaves_it_a_guess(tmp_path, label):
     (path := tmp_path / "a.txt").write_text(f"0\t3\t{label}\n")
-    [row] = read_table(path, None).rows
-    assert (row.says, row.event.label) == (Says.CANDIDATE, "Strix aluco")
+    [row] = read_label_table(path, None).rows
+    assert (row.kind, row.event.label) == (RowKind.CANDIDATE, "Strix aluco")

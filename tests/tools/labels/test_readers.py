@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tinamou_tools.labels.dataset import survey
+from tinamou_tools.labels.dataset import scan_dataset
 from tinamou_tools.labels.inspection import inspect_dataset
 from tinamou_tools.labels.model import Event
-from tinamou_tools.labels.readers import read_table
-from tinamou_tools.labels.table import Says
+from tinamou_tools.labels.readers import read_label_table
+from tinamou_tools.labels.table import RowKind
 from tinamou_tools.tables.errors import TableError
 from tinamou_tools.tables.sheets import decimal_marks, parse_number
 
@@ -29,31 +29,33 @@ REAL_FILES = {
 def read(tmp_path):
     def read(text, name="table.txt", label_column=None):
         (tmp_path / name).write_bytes(text.encode())
-        return read_table(tmp_path / name, label_column)
+        return read_label_table(tmp_path / name, label_column)
 
     return read
 
 
-def events(table, says=Says.EVENT):
-    return [row.event for row in table.rows if row.says is says]
+def events(table, kind=RowKind.EVENT):
+    return [row.event for row in table.rows if row.kind is kind]
 
 
 def test_every_real_label_file_has_the_right_number_of_events(data):
     folder = data / "formats"
     files = [path for path in folder.glob("*/*") if path.parent.name != "recorders"]
-    assert {str(p.relative_to(folder)): inspect_dataset(survey([p])).events for p in files} == REAL_FILES
+    assert {
+        str(p.relative_to(folder)): inspect_dataset(scan_dataset([p])).events for p in files
+    } == REAL_FILES
 
 
 def test_real_audacity_frequency_lines_belong_to_the_label_above(data):
-    found = events(read_table(data / "formats/audacity/spinetail.txt"))
+    found = events(read_label_table(data / "formats/audacity/spinetail.txt"))
     assert found[0] == Event(0.101385, 0.36752, "SP", 6441.064453, 12296.577148)
     assert Counter(event.label for event in found) == {"SP": 14, "CRER": 4}
 
 
 def test_real_birdnet_output_is_only_candidates(data):
-    table = read_table(data / "formats/birdnet/test_example_1.csv")
+    table = read_label_table(data / "formats/birdnet/test_example_1.csv")
     assert table.guesses
-    assert {row.says for row in table.rows} == {Says.CANDIDATE}
+    assert {row.kind for row in table.rows} == {RowKind.CANDIDATE}
     assert table.rows[0].event == Event(12, 15, "Strix varia")
 
 
@@ -102,7 +104,7 @@ def test_times_along_several_files_are_refused_without_offsets(read):
 def test_a_bad_row_is_named_with_its_cause(read, start, why):
     table = read(f"start,end,label\n\n0.5,1,owl\n{start},2.5,owl\n")
     assert [(problem.row, why in problem.text) for problem in table.problems] == [(4, True)]
-    assert table.rows[1].says is Says.UNREADABLE
+    assert table.rows[1].kind is RowKind.UNREADABLE
 
 
 @pytest.mark.parametrize(
@@ -114,20 +116,20 @@ def test_columns_that_may_mean_anything_are_refused(read, text):
 
 
 @pytest.mark.parametrize(
-    ("text", "says"),
+    ("text", "kind"),
     [
-        (f"{RAVEN}\tSpecies\tScore\n1\tS\t1\t1\t2\t0\t9\towl\t0.9100\n", Says.CANDIDATE),
-        (f"{RAVEN}\tSpecies\tConfidence\n1\tS\t1\t1\t2\t0\t9\towl\t3\n", Says.EVENT),
-        (f"{RAVEN}\tSpecies\tReviewed\n1\tS\t1\t1\t2\t0\t9\towl\tno\n", Says.CANDIDATE),
-        ("file,start_s,end_s,label,score,detected\na.wav,0,10,owl,0.01,false\n", Says.NOTHING),
-        ("0.0\t3.0\tStrix varia, Barred Owl\t0.5702\n", Says.CANDIDATE),
-        ("0.0\t3.0\t? owl\n", Says.CANDIDATE),
-        ("0.0\t3.0\tNo: owl\n", Says.REJECTED),
-        ("0.0\t3.0\trecording\n", Says.EVENT),
+        (f"{RAVEN}\tSpecies\tScore\n1\tS\t1\t1\t2\t0\t9\towl\t0.9100\n", RowKind.CANDIDATE),
+        (f"{RAVEN}\tSpecies\tConfidence\n1\tS\t1\t1\t2\t0\t9\towl\t3\n", RowKind.EVENT),
+        (f"{RAVEN}\tSpecies\tReviewed\n1\tS\t1\t1\t2\t0\t9\towl\tno\n", RowKind.CANDIDATE),
+        ("file,start_s,end_s,label,score,detected\na.wav,0,10,owl,0.01,false\n", RowKind.NOTHING),
+        ("0.0\t3.0\tStrix varia, Barred Owl\t0.5702\n", RowKind.CANDIDATE),
+        ("0.0\t3.0\t? owl\n", RowKind.CANDIDATE),
+        ("0.0\t3.0\tNo: owl\n", RowKind.REJECTED),
+        ("0.0\t3.0\trecording\n", RowKind.EVENT),
     ],
 )
-def test_a_models_guess_is_told_from_a_persons_label(read, text, says):
-    assert [row.says for row in read(text).rows] == [says]
+def test_a_models_guess_is_told_from_a_persons_label(read, text, kind):
+    assert [row.kind for row in read(text).rows] == [kind]
 
 
 @pytest.mark.parametrize(
@@ -142,14 +144,14 @@ def test_a_models_guess_is_told_from_a_persons_label(read, text, says):
 def test_a_row_per_recording_reads_as_flags_or_as_names(read, text):
     table = read(text)
     assert not table.timed
-    assert [row.file for row in table.rows if row.says is Says.CHECKED] == ["a.wav", "b.wav", "c.wav"]
+    assert [row.file for row in table.rows if row.kind is RowKind.CHECKED] == ["a.wav", "b.wav", "c.wav"]
     found = [(row.file, row.event.label) for row in table.rows if row.event]
     assert found == [("a.wav", "owl"), ("a.wav", "frog"), ("c.wav", "frog")]
 
 
 def test_a_blank_or_a_doubt_among_zeros_and_ones_is_not_absence(read):
     table = read("file,owl\na.wav,1\nb.wav,0\nc.wav,\nd.wav,?\n")
-    assert [row.file for row in table.rows if row.says is Says.UNREADABLE] == ["c.wav", "d.wav"]
+    assert [row.file for row in table.rows if row.kind is RowKind.UNREADABLE] == ["c.wav", "d.wav"]
     assert [problem.row for problem in table.problems] == [4, 5]
 
 
@@ -172,4 +174,6 @@ def test_any_text_is_read_or_refused_clearly(tmp_path_factory, header, body):
     path = tmp_path_factory.getbasetemp() / "any.txt"
     path.write_text(header + body)
     with contextlib.suppress(TableError):
-        assert all(0 <= row.event.start_s < row.event.end_s for row in read_table(path).rows if row.event)
+        assert all(
+            0 <= row.event.start_s < row.event.end_s for row in read_label_table(path).rows if row.event
+        )

@@ -1,7 +1,7 @@
 """The `tinamou-tools` command. Commands import their work when they run, so that `--help` is quick."""
 
 from tinamou.cli.app import new_app, run_app
-from tinamou_tools.cli import benchmarks, card, demo, evaluation, labels, station, training
+from tinamou_tools.cli import benchmarks, birdnet, card, demo, evaluation, labels, station, training
 
 app = new_app(
     """Tinamou's host tools: train and judge models, prepare SD cards, and collect a fleet's results.
@@ -12,7 +12,7 @@ app = new_app(
       tinamou-tools train recordings/ --output owls
     """
 )
-for commands in (demo, labels, training, evaluation, benchmarks, card, station):
+for commands in (demo, labels, training, evaluation, birdnet, benchmarks, card, station):
     app.add_typer(commands.app)
 
 

@@ -9,8 +9,8 @@ import typer
 from tinamou.cli.app import print_json
 from tinamou.cli.options import Json
 from tinamou.errors import require_extra
-from tinamou_tools.cli.label_options import Data, read_labels, with_label_options
-from tinamou_tools.cli.labels import Bundle, MoreModels
+from tinamou_tools.cli.label_options import DataFolders, read_labels, with_label_options
+from tinamou_tools.cli.labels import BundleArgument, MoreModels
 from tinamou_tools.labels.options import LabelOptions
 
 app = typer.Typer()
@@ -20,8 +20,8 @@ app = typer.Typer()
 @with_label_options
 def evaluate(
     options: LabelOptions,
-    bundle: Bundle,
-    data: Data,
+    bundle: BundleArgument,
+    data: DataFolders,
     models: MoreModels = None,
     as_json: Json = False,
     report: Annotated[

@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tinamou_tools.labels.options import GroupBy, LabelOptions, Unlabelled
+from tinamou_tools.labels.options import GroupBy, LabelOptions, UnlabelledRule
 
 if TYPE_CHECKING:
     from tinamou_tools.labels.dataset import Dataset
 
 PROBLEMS_SHOWN = 5
 
-Data = Annotated[list[Path], typer.Argument(metavar="DATA", help="Folders of recordings and their labels.")]
+DataFolders = Annotated[
+    list[Path], typer.Argument(metavar="DATA", help="Folders of recordings and their labels.")
+]
 
 
 def _label_options(
@@ -31,12 +33,12 @@ def _label_options(
         str | None, typer.Option(metavar="TITLE", help="The column that holds the class, if it is unclear.")
     ] = None,
     unlabelled: Annotated[
-        Unlabelled,
+        UnlabelledRule,
         typer.Option(
             help="What a recording without labels is. With auto it is unchecked and left out, unless its "
             "folder (such as no_calls) or a folder's CSV and groups.csv show it to be empty."
         ),
-    ] = Unlabelled.AUTO,
+    ] = UnlabelledRule.AUTO,
     group_by: Annotated[
         GroupBy,
         typer.Option(

@@ -14,7 +14,9 @@ from tinamou_tools.labels.options import LabelOptions
 
 app = typer.Typer()
 
-Bundle = Annotated[str, typer.Argument(metavar="BUNDLE", help="A bundle's folder, or a shipped model.")]
+BundleArgument = Annotated[
+    str, typer.Argument(metavar="BUNDLE", help="A bundle's folder, or a shipped model.")
+]
 MoreModels = Annotated[list[str] | None, model_option("It runs beside the first.")]
 
 
@@ -31,10 +33,10 @@ def inspect(
     Example:
       tinamou-tools inspect recordings/ --label "Ninox boobook"
     """
-    from tinamou_tools.labels.dataset import survey
+    from tinamou_tools.labels.dataset import scan_dataset
     from tinamou_tools.labels.inspection import inspect_dataset, inspection_lines
 
-    dataset = survey(paths, options)
+    dataset = scan_dataset(paths, options)
     if as_json:
         print_json(inspect_dataset(dataset))
         return
@@ -50,7 +52,7 @@ class TableFormat(StrEnum):
 
 @app.command()
 def suggest(
-    bundle: Bundle,
+    bundle: BundleArgument,
     paths: Annotated[list[Path], typer.Argument(metavar="PATH", help="Recordings, or folders of them.")],
     models: MoreModels = None,
     table_format: Annotated[

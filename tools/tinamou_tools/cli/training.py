@@ -10,7 +10,7 @@ import typer
 from tinamou.cli.app import print_json
 from tinamou.cli.options import Json, output_option
 from tinamou.errors import require_extra
-from tinamou_tools.cli.label_options import Data, read_labels, with_label_options
+from tinamou_tools.cli.label_options import DataFolders, read_labels, with_label_options
 from tinamou_tools.labels.options import LabelOptions
 
 app = typer.Typer()
@@ -42,7 +42,7 @@ def _load_tensorflow() -> None:
 @with_label_options
 def train(
     options: LabelOptions,
-    data: Data,
+    data: DataFolders,
     out: BundleOut,
     recipe: RecipeOption = None,
     architecture: Annotated[
@@ -89,7 +89,7 @@ def convert(
         Path,
         typer.Argument(metavar="CHECKPOINT", help="The .float folder that 'train' wrote beside a bundle."),
     ],
-    data: Data,
+    data: DataFolders,
     out: BundleOut,
 ) -> None:
     """Convert a float checkpoint to an int8 bundle again. Give it the training data, to find the ranges on.
@@ -111,7 +111,7 @@ def convert(
 @with_label_options
 def sweep(
     options: LabelOptions,
-    data: Data,
+    data: DataFolders,
     out: Annotated[Path, output_option("FOLDER", "For sweep.png, sweep.csv and the runs.")],
     architecture: Annotated[list[str], typer.Option(metavar="NAME", help="Repeat it for each to compare.")],
     recipe: RecipeOption = None,

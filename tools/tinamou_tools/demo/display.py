@@ -10,7 +10,7 @@ _ROW = "{:<7}{:>4}  {:<19}  {:>8}  {:<28}{:>5}{:>11}  {}"
 _RAW_CHARACTERS = 420
 
 
-class Display:
+class MessageTable:
     """`played` lists the classes that were put into each window, where that is known."""
 
     def __init__(self, played: Sequence[Sequence[str]] = ()) -> None:

@@ -18,7 +18,7 @@ from tinamou.model.bundle import load_bundle
 from tinamou.recordings.files import find_recordings
 from tinamou_tools.demo import soundscape
 from tinamou_tools.demo.broker import HOST, embedded_broker
-from tinamou_tools.demo.display import Display
+from tinamou_tools.demo.display import MessageTable
 from tinamou_tools.station.collecting.collector import Collector
 from tinamou_tools.station.collecting.subscription import broker_from_options
 from tinamou_tools.station.dashboard.server import serving
@@ -68,7 +68,7 @@ def demo(paths: Sequence[Path], models: Sequence[str]) -> int:
             with closing(Connection(broker, "demo-subscriber")) as subscriber:
                 subscriber.subscribe(["tinamou/#"])
                 sensor = stack.enter_context(_sensor(config, inputs))
-                _show(display := Display(() if paths else soundscape.SCENES), subscriber, sensor)
+                _show(display := MessageTable(() if paths else soundscape.SCENES), subscriber, sensor)
         except LinkError:
             raise TinamouError("The demo's own broker stopped answering. Try again.") from None
         if sys.stdout.isatty() and display.complete:
@@ -115,7 +115,7 @@ def _sensor(config: Path, inputs: Sequence[Path]) -> Iterator[subprocess.Popen[s
             thread.join()
 
 
-def _show(display: Display, subscriber: Connection, sensor: subprocess.Popen[str]) -> None:
+def _show(display: MessageTable, subscriber: Connection, sensor: subprocess.Popen[str]) -> None:
     print(*display.header(), sep="\n", flush=True)
     news_s = time.monotonic()
     while (status := sensor.poll()) is None or not display.complete:

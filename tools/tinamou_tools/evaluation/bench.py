@@ -22,7 +22,7 @@ from tinamou.model.classifier import Ensemble, load_ensemble
 from tinamou.model.frontends import Waveform
 from tinamou.model.timing import Timing, noise_segment, time_stages
 from tinamou.progress import progress
-from tinamou_tools.tables.terminal import aligned
+from tinamou_tools.tables.terminal import aligned_columns
 
 TURN_S = 0.3  # long enough to outweigh a coarse clock
 
@@ -130,7 +130,7 @@ def as_table(results: Sequence[BenchResult]) -> str:
         for one in results
     ]
     notes = [note for one in results for note in _notes(one, results)]
-    return "\n".join([*aligned(rows), "", *notes]).rstrip()
+    return "\n".join([*aligned_columns(rows), "", *notes]).rstrip()
 
 
 def _notes(one: BenchResult, results: Sequence[BenchResult]) -> Iterator[str]:

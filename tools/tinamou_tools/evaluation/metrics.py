@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from tinamou.audio.segments import Floats
 from tinamou.errors import TinamouError
 from tinamou.model.bundle import Kind
+from tinamou.model.names import name_key
 from tinamou.progress import progress
 from tinamou_tools.evaluation.ranking import Ranking
 from tinamou_tools.evaluation.scoring import LabelledScores, class_columns
 from tinamou_tools.labels.model import IGNORED
-from tinamou_tools.tables.sheets import name_key
 
 RESAMPLES = 1000
 FEWEST_GROUPS = 3  # with a class in fewer, resampling them would show a certainty that is not there

@@ -12,6 +12,7 @@ import numpy as np
 from tinamou.audio.segments import SEGMENT_S
 from tinamou.errors import UsageError
 from tinamou.model.bundle import ModelClass
+from tinamou.model.names import name_key
 from tinamou_tools.bundles.folders import float_folder
 from tinamou_tools.evaluation import pictures
 from tinamou_tools.evaluation.metrics import (
@@ -24,7 +25,6 @@ from tinamou_tools.evaluation.metrics import (
 from tinamou_tools.evaluation.ranking import Ranking
 from tinamou_tools.evaluation.scoring import LabelledScores, class_columns
 from tinamou_tools.labels.model import IGNORED
-from tinamou_tools.tables.sheets import name_key
 
 MISTAKES_SHOWN = 6
 FEW_POSITIVES = 10

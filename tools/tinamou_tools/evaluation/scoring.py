@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from tinamou.audio.segments import SEGMENT_S, Floats
 from tinamou.model.bundle import ModelClass
 from tinamou.model.classifier import Ensemble
+from tinamou.model.names import name_key
 from tinamou.progress import progress
 from tinamou.recordings.files import read_segments
 from tinamou_tools.labels.model import LabelledRecording
-from tinamou_tools.tables.sheets import name_key
 
 SHORTEST_TAIL_S = 0.5  # a '30 s' file often runs a few samples over, and those are no test of anything
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tinamou_tools.evaluation.metrics import ClassSummary, EvaluationSummary, Interval
-from tinamou_tools.tables.terminal import aligned, some_names
+from tinamou_tools.tables.terminal import abbreviated_list, aligned_columns
 
 
 def summary_lines(summary: EvaluationSummary) -> Iterator[str]:
@@ -23,9 +23,9 @@ def summary_lines(summary: EvaluationSummary) -> Iterator[str]:
     everything = (*summary.classes, *summary.interference)
     for why in sorted({one.unscored for one in everything if one.unscored}):
         names = [one.name for one in everything if one.unscored == why]
-        yield f"Not scored, as {why}: {some_names(names)}."
+        yield f"Not scored, as {why}: {abbreviated_list(names)}."
     if summary.other_labels:
-        yield f"Labels that are no class of the model: {some_names(summary.other_labels)}."
+        yield f"Labels that are no class of the model: {abbreviated_list(summary.other_labels)}."
         if summary.unscored:
             yield "If one of them is a class under another name, list it among its aliases with --classes."
 
@@ -45,7 +45,7 @@ def _table(title: str, classes: Sequence[ClassSummary]) -> list[str]:
         if not one.unscored
     ]
     return (
-        [*aligned([[title, "Segments", "AUC", "AP", "Threshold", "Precision", "Recall"], *rows]), ""]
+        [*aligned_columns([[title, "Segments", "AUC", "AP", "Threshold", "Precision", "Recall"], *rows]), ""]
         if rows
         else []
     )

@@ -4,10 +4,11 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from tinamou.model.names import clean_text
 from tinamou_tools.labels.classes import split_birdnet_label
-from tinamou_tools.labels.events import VERDICT, Columns, read_rows
-from tinamou_tools.labels.table import BIRDNET_IN_NAME, UNREVIEWED_MARK, WHOLE_RECORDING, Table
-from tinamou_tools.tables.sheets import Sheet, is_remark, tidy
+from tinamou_tools.labels.events import REVIEW_PREFIX, EventColumns, read_event_rows
+from tinamou_tools.labels.table import BIRDNET_IN_NAME, UNREVIEWED_MARK, WHOLE_RECORDING, LabelTable
+from tinamou_tools.tables.sheets import Sheet, is_remark
 
 _NUMBER = r'"?(-?\d[\d.,:]*(?:[eE][-+]?\d+)?)"?'
 _GAP = r"[;\s]+"
@@ -21,10 +22,10 @@ _SCORED = re.compile(
     re.VERBOSE,
 )
 _CHIRPITY_CONFIRMED = "200%"
-_AT = Columns(start=0, end=1, low=2, high=3, label=4, review=5, score=6)
+_AT = EventColumns(start=0, end=1, low=2, high=3, label=4, review=5, score=6)
 
 
-def read_audacity(path: Path, text: str) -> Table | None:
+def read_audacity(path: Path, text: str) -> LabelTable | None:
     """None if the text is something else."""
     matches = [(number, line, _LINE.fullmatch(line)) for number, line in _lines(text)]
     if 2 * sum(bool(match) for *_, match in matches) < len(matches):
@@ -45,7 +46,7 @@ def read_audacity(path: Path, text: str) -> Table | None:
     sheet = Sheet(path, 0, ("",) * 7, tuple(rows))
     # Audacity drops the scores when it exports a track again, and the labels are still BirdNET's.
     at = replace(_AT, score=None) if birdnet and not any(sheet.cells(_AT.score)) else _AT
-    table = read_rows(sheet, at, guesses=birdnet or any(sheet.cells(_AT.score, _AT.review)))
+    table = read_event_rows(sheet, at, guesses=birdnet or any(sheet.cells(_AT.score, _AT.review)))
     return replace(table, format="BirdNET-Analyzer" if birdnet else "Audacity")
 
 
@@ -79,14 +80,14 @@ def _trim(line: str) -> str:
 def _label_cells(text: str, birdnet: bool) -> tuple[str, str, str]:
     """Label, review and score."""
     scored = _SCORED.fullmatch(text[:1000])
-    label = tidy((scored[1] if scored else text).partition("\t")[0]).strip('"')
+    label = clean_text((scored[1] if scored else text).partition("\t")[0]).strip('"')
     if scored or birdnet:
         score = (scored[2] or scored[3]) if scored else ""
         label = split_birdnet_label(label.partition(", ")[0])[0]  # the scientific name comes first
         return label, "yes" if score == _CHIRPITY_CONFIRMED else "", score
     if label.startswith(UNREVIEWED_MARK) and label.strip(UNREVIEWED_MARK):
         return label.removeprefix(UNREVIEWED_MARK).strip(), "todo", ""
-    if verdict := VERDICT.fullmatch(label):
+    if verdict := REVIEW_PREFIX.fullmatch(label):
         label = verdict[2].removeprefix(UNREVIEWED_MARK).strip()
         if verdict[1].lower() == "no":
             return label, "no", ""

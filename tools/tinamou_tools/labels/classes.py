@@ -7,18 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tinamou.model.bundle import Kind
+from tinamou.model.names import clean_text, name_key
 from tinamou_tools.labels.model import IGNORED
 from tinamou_tools.tables.errors import TableError
-from tinamou_tools.tables.sheets import (
-    Sheet,
-    cell,
-    decimal_marks,
-    find_sheet,
-    name_key,
-    parse_number,
-    read_text,
-    tidy,
-)
+from tinamou_tools.tables.sheets import Sheet, cell, decimal_marks, find_sheet, parse_number, read_text
 
 _NAME_COLUMNS = ("label", "labels", "class", "classes", "scientificname", "species", "name")
 _COLUMNS = {
@@ -45,12 +37,12 @@ class ClassEntry:
 
 
 @dataclass(frozen=True)
-class Classes:
+class ClassesFile:
     entries: tuple[ClassEntry, ...] = ()  # to learn, in order: none that is ignored or merged into another
     known: dict[str, str] = field(default_factory=dict)  # the class for the `name_key` of every name
 
 
-def usual_kind(name: str) -> Kind:
+def default_kind(name: str) -> Kind:
     """Where nobody gives a kind, rain and the like are still never taken for species."""
     return "interference" if name.lower().removesuffix("s") in _INTERFERENCE else "target"
 
@@ -63,7 +55,7 @@ def split_birdnet_label(label: str) -> tuple[str, str]:
     return label, ""
 
 
-def class_names(labels: Iterable[str], classes: Classes) -> dict[str, str]:
+def class_names(labels: Iterable[str], classes: ClassesFile) -> dict[str, str]:
     """The class of each label. Spellings of one name become the classes file's, else the commonest."""
     known = {name_key(IGNORED): IGNORED} | classes.known
     names = {}
@@ -73,7 +65,7 @@ def class_names(labels: Iterable[str], classes: Classes) -> dict[str, str]:
     return names
 
 
-def read_classes(path: Path) -> Classes:
+def read_classes(path: Path) -> ClassesFile:
     sheet = _sheet(path)
     name_at = sheet.column(_NAME_COLUMNS)
     at = {role: sheet.column(keys) for role, keys in _COLUMNS.items()}
@@ -97,12 +89,12 @@ def read_classes(path: Path) -> Classes:
             raise TableError(path, number, f"the kind '{kind}' is not target, interference or ignored.")
         elif into and name_key(into) != name_key(name):
             meaning = into
-            entries.setdefault(name_key(into), ClassEntry(into, _KINDS[kind] or usual_kind(into)))
+            entries.setdefault(name_key(into), ClassEntry(into, _KINDS[kind] or default_kind(into)))
         else:
             meaning = entries[key].name if (key := name_key(name)) in meanings and key in entries else name
             rate = _rate(path, number, cell(cells, at["rate"]), marks)
             common_name = cell(cells, at["common"]) or None
-            entry = ClassEntry(meaning, _KINDS[kind] or usual_kind(name), common_name, rate)
+            entry = ClassEntry(meaning, _KINDS[kind] or default_kind(name), common_name, rate)
             if key in meanings and entries.get(key) != entry:
                 raise TableError(path, number, f"'{name}' is also in row {meanings[key][0]}. Keep one.")
             entries[key] = entry
@@ -112,7 +104,7 @@ def read_classes(path: Path) -> Classes:
                 raise TableError(path, number, f"'{alias}' has another meaning in row {row}. Keep one.")
     if not entries:
         raise TableError(path, None, "it names no class. Write one name on each line.")
-    return Classes(tuple(entries.values()), _known_names(path, entries, meanings))
+    return ClassesFile(tuple(entries.values()), _known_names(path, entries, meanings))
 
 
 def _known_names(
@@ -137,7 +129,7 @@ def _sheet(path: Path) -> Sheet:
     if sheet := find_sheet(path, text, lambda keys: not keys.isdisjoint(_NAME_COLUMNS)):
         return sheet
     sheet = Sheet(path, 0, ("label",), ())
-    rows = [(number, [tidy(line).strip('",; ')]) for number, line in enumerate(text.split("\n"), 1)]
+    rows = [(number, [clean_text(line).strip('",; ')]) for number, line in enumerate(text.split("\n"), 1)]
     rows = [(number, cells) for number, cells in rows if cells[0] and not cells[0].startswith("#")]
     for number, line in enumerate(text.split("\n"), 1):
         if re.search("[,;|\t]", line.strip('",; \t')) and not line.startswith("#"):

@@ -8,7 +8,7 @@ from tinamou.audio.segments import Gap
 from tinamou.recordings.decoder import read_blocks, read_header
 from tinamou.recordings.true_time import CAUSES
 from tinamou_tools.labels.model import IGNORED, Event, LabelledRecording
-from tinamou_tools.tables.errors import Problem
+from tinamou_tools.tables.errors import FileProblem
 
 
 def find_damage(path: Path) -> tuple[float, list[Gap]]:
@@ -42,7 +42,7 @@ def without_damage(recording: LabelledRecording, end_s: float, gaps: Sequence[Ga
     )
 
 
-def damage_problem(path: Path, recordings: Sequence[LabelledRecording], gaps: Sequence[Gap]) -> Problem:
+def damage_problem(path: Path, recordings: Sequence[LabelledRecording], gaps: Sequence[Gap]) -> FileProblem:
     events = [event for one in recordings if one.timed for event in one.events if event.label != IGNORED]
     touched = sum(any(_overlap(event, gap) for gap in gaps) for event in events)
     text = (
@@ -50,7 +50,7 @@ def damage_problem(path: Path, recordings: Sequence[LabelledRecording], gaps: Se
         f"{CAUSES[gaps[0].reason]}. {touched} labelled event(s) lie in the lost time, which is not used. "
         "Copy the file again if you can."
     )
-    return Problem(path, None, text)
+    return FileProblem(path, None, text)
 
 
 def _overlap(event: Event, gap: Gap) -> bool:

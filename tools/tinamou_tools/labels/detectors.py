@@ -8,12 +8,12 @@ import re
 from dataclasses import replace
 from pathlib import PureWindowsPath
 
-from tinamou_tools.labels.events import REVIEW_COLUMNS, Columns, read_rows
+from tinamou_tools.labels.events import REVIEW_COLUMNS, EventColumns, read_event_rows
 from tinamou_tools.labels.model import IGNORED
-from tinamou_tools.labels.table import NotLabelsError, Table
+from tinamou_tools.labels.table import LabelTable, NotLabelsError
 from tinamou_tools.tables.sheets import Sheet, cell, parse_number
 
-_AT = Columns(file=0, start=1, length=2, label=3, review=4, channel=5)
+_AT = EventColumns(file=0, start=1, length=2, label=3, review=4, channel=5)
 _CLOCK = re.compile(r"\d?\d:[0-5]\d:[0-5]\d([.,]\d+)?")
 _KALEIDOSCOPE_GUESSES = ("autoid", "top1match", "scientificname", "commonname")
 
@@ -23,14 +23,14 @@ def is_detector_header(keys: set[str]) -> bool:
     return kaleidoscope or {"file", "detectionstart", "detectionend", "starts"} <= keys
 
 
-def read_detections(sheet: Sheet) -> Table:
+def read_detections(sheet: Sheet) -> LabelTable:
     name, rows = (
         ("Kaleidoscope", _kaleidoscope(sheet))
         if sheet.columns(["infile"])
         else ("Chirpity", _chirpity(sheet))
     )
     plain = Sheet(sheet.path, sheet.header_row, ("",) * 6, tuple(rows))
-    return replace(read_rows(plain, _AT, guesses=True), format=name)
+    return replace(read_event_rows(plain, _AT, guesses=True), format=name)
 
 
 def _kaleidoscope(sheet: Sheet) -> list[tuple[int, list[str]]]:

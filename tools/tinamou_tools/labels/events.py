@@ -4,27 +4,20 @@ import re
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
+from tinamou.model.names import name_key
 from tinamou_tools.labels.model import Event
 from tinamou_tools.labels.table import (
     BIRDNET_IN_NAME,
     CANDIDATES_IN_NAME,
     NAMED_AS_LABELS,
     WHOLE_RECORDING,
+    LabelRow,
+    LabelTable,
     NotLabelsError,
-    Row,
-    Says,
-    Table,
+    RowKind,
 )
-from tinamou_tools.tables.errors import Problem, TableError
-from tinamou_tools.tables.sheets import (
-    FILE_COLUMNS,
-    Sheet,
-    cell,
-    column_key,
-    decimal_marks,
-    name_key,
-    parse_number,
-)
+from tinamou_tools.tables.errors import FileProblem, TableError
+from tinamou_tools.tables.sheets import FILE_COLUMNS, Sheet, cell, column_key, decimal_marks, parse_number
 
 
 def _in_seconds(*words: str) -> tuple[str, ...]:
@@ -43,13 +36,13 @@ LABEL_COLUMNS = (
 )
 REVIEW_COLUMNS = ("review", "reviewed")
 SCORE_COLUMNS = ("score", "confidence", "probability")
-SCORE = re.compile(r"0?[.,]\d+|1[.,]0{2,}|\d([.,]\d+)?e-\d+|\d+[.,]\d+ ?%", re.IGNORECASE)
+SCORE_PATTERN = re.compile(r"0?[.,]\d+|1[.,]0{2,}|\d([.,]\d+)?e-\d+|\d+[.,]\d+ ?%", re.IGNORECASE)
 REMARK_COLUMNS = ("note", "notes", "comment", "comments", "remark", "remarks")
-YES = frozenset({"yes", "y", "1", "1.0", "1,0", "true", "t", "x", "ok", "present", "correct", "\u2713"})
-NO = frozenset({"no", "n", "0", "0.0", "0,0", "false", "f", "absent", "wrong", "-"})
-NO_CLASS = frozenset({"none", "nothing", "-", "empty", "no call", "no calls", "nocall", "absent"})
+YES_WORDS = frozenset({"yes", "y", "1", "1.0", "1,0", "true", "t", "x", "ok", "present", "correct", "\u2713"})
+NO_WORDS = frozenset({"no", "n", "0", "0.0", "0,0", "false", "f", "absent", "wrong", "-"})
+NO_CLASS_WORDS = frozenset({"none", "nothing", "-", "empty", "no call", "no calls", "nocall", "absent"})
 
-VERDICT = re.compile(r"(yes|no) ?: ?(.*)", re.IGNORECASE)  # starts a label, where no column can hold it
+REVIEW_PREFIX = re.compile(r"(yes|no) ?: ?(.*)", re.IGNORECASE)  # starts a label, where no column can hold it
 _ONE = re.compile(r"1([.,]0+)?|100 ?%")
 _CHIRPITY_CONFIRMED = re.compile(r"2([.,]0+)?")
 _ACOUSTIC_INDICES = ("aci", "adi", "aei", "ndsi", "acousticcomplexity", "bioacousticindex")
@@ -57,7 +50,7 @@ _RAVEN_TEXT_COLUMNS = ("view", "endfile", "endpath", "begindate", "beginclocktim
 
 
 @dataclass(frozen=True)
-class Columns:
+class EventColumns:
     start: int
     end: int | None = None
     length: int | None = None
@@ -101,7 +94,7 @@ def refuse_measurements(sheet: Sheet, label_column: str | None) -> None:
         )
 
 
-def read_events(sheet: Sheet, label_column: str | None) -> Table:
+def read_event_table(sheet: Sheet, label_column: str | None) -> LabelTable:
     raven = bool(sheet.columns(["selection"]) or sheet.columns(["view"]))
     chirpity = _is_from_chirpity(sheet)
     birdnet = BIRDNET_IN_NAME in sheet.path.name.lower() or (
@@ -109,7 +102,7 @@ def read_events(sheet: Sheet, label_column: str | None) -> Table:
     )
     start = sheet.column(START_COLUMNS)
     assert start is not None
-    at = Columns(
+    at = EventColumns(
         start=start,
         end=sheet.column(END_COLUMNS),
         length=sheet.column(LENGTH_COLUMNS),
@@ -130,11 +123,13 @@ def read_events(sheet: Sheet, label_column: str | None) -> Table:
             sheet.header_row,
             "its times run over several files. In Raven, add the measurement 'File Offset' and save it.",
         )
-    table = read_rows(_one_view(sheet), at, guesses=chirpity or birdnet or has_scores(sheet))
+    table = read_event_rows(_one_view(sheet), at, guesses=chirpity or birdnet or has_scores(sheet))
     if chirpity:
         confirmed = {n for n, cells in sheet.rows if _CHIRPITY_CONFIRMED.fullmatch(cell(cells, at.score))}
         rows = (
-            replace(row, says=Says.EVENT) if row.says is Says.CANDIDATE and row.number in confirmed else row
+            replace(row, kind=RowKind.EVENT)
+            if row.kind is RowKind.CANDIDATE and row.number in confirmed
+            else row
             for row in table.rows
         )
         return replace(table, format="Chirpity", rows=tuple(rows))
@@ -148,7 +143,10 @@ def _is_from_chirpity(sheet: Sheet) -> bool:
     return (
         all(sheet.columns([key]) for key in ("commonname", "confidence", "beginpath", "fileoffsets"))
         and not sheet.columns(["speciescode"])
-        and all(any(kind.fullmatch(text) for kind in (SCORE, _ONE, _CHIRPITY_CONFIRMED)) for text in scores)
+        and all(
+            any(kind.fullmatch(text) for kind in (SCORE_PATTERN, _ONE, _CHIRPITY_CONFIRMED))
+            for text in scores
+        )
     )
 
 
@@ -159,7 +157,7 @@ def has_scores(sheet: Sheet) -> bool:
         return bool(sheet.columns(["score"])) or bool(columns and sheet.columns(["commonname"]))
     scores = list(filter(None, sheet.cells(*columns)))
     return bool(scores) and (
-        any(map(SCORE.fullmatch, scores))
+        any(map(SCORE_PATTERN.fullmatch, scores))
         or all(map(_ONE.fullmatch, scores))
         or bool(sheet.columns(["detected"]))
     )
@@ -218,7 +216,7 @@ def _one_view(sheet: Sheet) -> Sheet:
     return replace(sheet, rows=tuple(kept.values()))
 
 
-def read_rows(sheet: Sheet, at: Columns, guesses: bool) -> Table:
+def read_event_rows(sheet: Sheet, at: EventColumns, guesses: bool) -> LabelTable:
     marks = decimal_marks(sheet.cells(at.start, at.end, at.offset, at.low, at.high))
     guesses = (
         guesses
@@ -236,21 +234,21 @@ def read_rows(sheet: Sheet, at: Columns, guesses: bool) -> Table:
                 raise ValueError("it has more cells than the header")
             row = _read_row(number, cells, at, marks, guesses)
         except ValueError as fault:
-            row = Row(number, Says.UNREADABLE, file=file)
+            row = LabelRow(number, RowKind.UNREADABLE, file=file)
             problems.append(
-                Problem(sheet.path, number, f"{fault}. Its recording is left out until it is mended.")
+                FileProblem(sheet.path, number, f"{fault}. Its recording is left out until it is mended.")
             )
-        if row.says is Says.POINT:
+        if row.kind is RowKind.POINT:
             problems.append(
-                Problem(
+                FileProblem(
                     sheet.path, number, "the selection has no length, so it is ignored. Widen or delete it."
                 )
             )
         rows.append(row)
-    return Table(sheet.path, "", tuple(rows), tuple(problems), guesses)
+    return LabelTable(sheet.path, "", tuple(rows), tuple(problems), guesses)
 
 
-def _read_row(number: int, cells: list[str], at: Columns, marks: set[str], guesses: bool) -> Row:
+def _read_row(number: int, cells: list[str], at: EventColumns, marks: set[str], guesses: bool) -> LabelRow:
     def value(column: int | None, what: str) -> float:
         text = cell(cells, column)
         try:
@@ -267,11 +265,13 @@ def _read_row(number: int, cells: list[str], at: Columns, marks: set[str], guess
     label, review = _reviewed(cell(cells, at.label), name_key(cell(cells, at.review)))
     channel = int(value(at.channel, "channel")) if cell(cells, at.channel) else 1
     if label.lower() == WHOLE_RECORDING:
-        return Row(number, Says.CHECKED if review in YES else Says.NOTHING, None, file, channel)
-    if guesses and cell(cells, at.detected).lower() in NO:
-        return Row(number, Says.NOTHING, file=file)
-    if label.lower() in NO_CLASS or (file and not (label or cells[at.start] or cell(cells, at.end))):
-        return Row(number, Says.NOTHING if guesses else Says.CHECKED, file=file)
+        return LabelRow(
+            number, RowKind.CHECKED if review in YES_WORDS else RowKind.NOTHING, None, file, channel
+        )
+    if guesses and cell(cells, at.detected).lower() in NO_WORDS:
+        return LabelRow(number, RowKind.NOTHING, file=file)
+    if label.lower() in NO_CLASS_WORDS or (file and not (label or cells[at.start] or cell(cells, at.end))):
+        return LabelRow(number, RowKind.NOTHING if guesses else RowKind.CHECKED, file=file)
 
     start_s = value(at.start, "start")
     end_s = start_s + value(at.length, "duration") if at.end is None else value(at.end, "end")
@@ -281,26 +281,26 @@ def _read_row(number: int, cells: list[str], at: Columns, marks: set[str], guess
     if end_s < start_s or start_s < 0:
         raise ValueError(f"it runs from {start_s:g} s to {end_s:g} s")
     if end_s == start_s:
-        return Row(number, Says.POINT, None, file, channel)
+        return LabelRow(number, RowKind.POINT, None, file, channel)
     # A selection that a person adds to a table of candidates has no score.
-    says = _verdict(
+    kind = _verdict(
         review, proposed=guesses and (at.score is None or bool(cell(cells, at.score))), guesses=guesses
     )
     event = Event(start_s, end_s, label, frequency(at.low), frequency(at.high))
-    return Row(number, says, event, file, channel, cell(cells, at.end_file))
+    return LabelRow(number, kind, event, file, channel, cell(cells, at.end_file))
 
 
 def _reviewed(label: str, review: str) -> tuple[str, str]:
     """The label and its review, where the label may start with that."""
-    if not (verdict := VERDICT.fullmatch(label)):
+    if not (verdict := REVIEW_PREFIX.fullmatch(label)):
         return label, review
-    if review in (NO if verdict[1].lower() in YES else YES):
+    if review in (NO_WORDS if verdict[1].lower() in YES_WORDS else YES_WORDS):
         raise ValueError(f"its label says '{verdict[1]}' and its review '{review}'")
     return verdict[2], verdict[1].lower()
 
 
-def _verdict(review: str, proposed: bool, guesses: bool) -> Says:
-    if review in YES or not (review or proposed):
-        return Says.EVENT
+def _verdict(review: str, proposed: bool, guesses: bool) -> RowKind:
+    if review in YES_WORDS or not (review or proposed):
+        return RowKind.EVENT
     # In a person's own table, 'reviewed: no' only means 'not yet'.
-    return Says.REJECTED if review in NO and guesses else Says.CANDIDATE
+    return RowKind.REJECTED if review in NO_WORDS and guesses else RowKind.CANDIDATE

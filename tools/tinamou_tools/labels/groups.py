@@ -6,18 +6,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 
 from tinamou.errors import UsageError
+from tinamou.model.names import name_key
 from tinamou.recordings.start_time import start_time
 from tinamou_tools.labels.options import GroupBy, LabelOptions
-from tinamou_tools.labels.pairing import Recordings
+from tinamou_tools.labels.pairing import RecordingIndex
 from tinamou_tools.tables.errors import TableError
-from tinamou_tools.tables.sheets import FILE_COLUMNS, cell, find_sheet, name_key, read_text
+from tinamou_tools.tables.sheets import FILE_COLUMNS, cell, find_sheet, read_text
 
 GROUPS_FILE = "groups.csv"
 _GROUP_COLUMNS = ("group", "site")
 _DATED = "site and day"
 
 
-def read_groups(path: Path, recordings: Recordings) -> tuple[dict[Path, str], set[str]]:
+def read_groups(path: Path, recordings: RecordingIndex) -> tuple[dict[Path, str], set[str]]:
     """The group of each recording that is listed, and the names that match none."""
     sheet = find_sheet(
         path, read_text(path), lambda keys: bool(keys & {*FILE_COLUMNS} and keys & {*_GROUP_COLUMNS})

@@ -8,8 +8,8 @@ import msgspec
 
 from tinamou_tools.labels.dataset import Dataset
 from tinamou_tools.labels.model import IGNORED, Event
-from tinamou_tools.labels.table import Says
-from tinamou_tools.tables.terminal import aligned, some_names
+from tinamou_tools.labels.table import RowKind
+from tinamou_tools.tables.terminal import abbreviated_list, aligned_columns
 
 
 class ClassCounts(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,8 +51,8 @@ def inspect_dataset(dataset: Dataset) -> Inspection:
     found: dict[str, list[tuple[Event, bool, bool]]] = defaultdict(list)  # with: timed, unreviewed
     for table in dataset.tables:
         for row in table.rows:
-            if row.event and row.says is not Says.REJECTED:
-                found[row.event.label].append((row.event, table.timed, row.says is Says.CANDIDATE))
+            if row.event and row.kind is not RowKind.REJECTED:
+                found[row.event.label].append((row.event, table.timed, row.kind is RowKind.CANDIDATE))
     holders = defaultdict(set)
     for recording in dataset.recordings:
         for event in recording.events:
@@ -99,9 +99,9 @@ def inspect_dataset(dataset: Dataset) -> Inspection:
 def _against_classes_file(dataset: Dataset, labels: Collection[str]) -> Iterator[str]:
     names = [entry.name for entry in dataset.classes]
     if missing := [name for name in names if name not in labels]:
-        yield f"Classes with no event, which 'train' refuses: {some_names(missing)}."
+        yield f"Classes with no event, which 'train' refuses: {abbreviated_list(missing)}."
     if names and (others := sorted({*labels} - {*names, IGNORED})):
-        yield f"Labels that are not in the classes file, and count as background: {some_names(others)}."
+        yield f"Labels that are not in the classes file, and count as background: {abbreviated_list(others)}."
 
 
 def inspection_lines(found: Inspection) -> Iterator[str]:
@@ -129,7 +129,7 @@ def inspection_lines(found: Inspection) -> Iterator[str]:
             for one in found.classes
         ]
         yield ""
-        yield from aligned([titles, *rows])
+        yield from aligned_columns([titles, *rows])
 
 
 def _numbers(digits: int, *values: float | None) -> str:

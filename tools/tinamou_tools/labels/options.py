@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 
-class Unlabelled(StrEnum):
+class UnlabelledRule(StrEnum):
     AUTO = "auto"
     EMPTY = "empty"
     UNCHECKED = "unchecked"
@@ -23,7 +23,7 @@ class GroupBy(StrEnum):
 class LabelOptions(msgspec.Struct, frozen=True):
     label: str | None = None  # the class of events that have none
     label_column: str | None = None
-    unlabelled: Unlabelled = Unlabelled.AUTO
+    unlabelled: UnlabelledRule = UnlabelledRule.AUTO
     group_by: GroupBy = GroupBy.AUTO
     group_pattern: str | None = None
     classes: Path | None = None

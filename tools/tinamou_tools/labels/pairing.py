@@ -13,7 +13,7 @@ def _key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-class Recordings:
+class RecordingIndex:
     """Finds recordings by name, in any letter case, with any suffix or none."""
 
     def __init__(self, paths: Iterable[Path]) -> None:

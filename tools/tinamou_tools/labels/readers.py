@@ -4,16 +4,16 @@ from pathlib import Path
 
 from tinamou_tools.labels.audacity import read_audacity
 from tinamou_tools.labels.detectors import is_detector_header, read_detections
-from tinamou_tools.labels.events import is_event_header, read_events, refuse_measurements
-from tinamou_tools.labels.lists import read_list
-from tinamou_tools.labels.table import NotLabelsError, Table
+from tinamou_tools.labels.events import is_event_header, read_event_table, refuse_measurements
+from tinamou_tools.labels.lists import read_recording_list
+from tinamou_tools.labels.table import LabelTable, NotLabelsError
 from tinamou_tools.tables.errors import TableError
 from tinamou_tools.tables.sheets import FILE_COLUMNS, find_sheet, read_text
 
-SUFFIXES = frozenset({".txt", ".csv", ".tsv"})
+TABLE_SUFFIXES = frozenset({".txt", ".csv", ".tsv"})
 
 
-def read_table(path: Path, label_column: str | None = None) -> Table:
+def read_label_table(path: Path, label_column: str | None = None) -> LabelTable:
     try:
         text = read_text(path)
     except TableError as fault:
@@ -22,11 +22,11 @@ def read_table(path: Path, label_column: str | None = None) -> Table:
         return read_detections(sheet)
     if sheet := find_sheet(path, text, is_event_header):
         refuse_measurements(sheet, label_column)
-        return read_events(sheet, label_column)
+        return read_event_table(sheet, label_column)
     sheet = find_sheet(path, text, lambda keys: len(keys) > 1 and not keys.isdisjoint(FILE_COLUMNS))
     if sheet:
         refuse_measurements(sheet, label_column)
-    table = read_audacity(path, text) or (read_list(sheet, label_column) if sheet else None)
+    table = read_audacity(path, text) or (read_recording_list(sheet, label_column) if sheet else None)
     if table is None:
         raise NotLabelsError(
             path,

@@ -6,7 +6,7 @@ from enum import Enum
 from pathlib import Path
 
 from tinamou_tools.labels.model import Event
-from tinamou_tools.tables.errors import Problem, TableError
+from tinamou_tools.tables.errors import FileProblem, TableError
 
 WHOLE_RECORDING = "(whole recording)"
 """The label of the row by which a person says that a table of candidates now holds every call."""
@@ -23,7 +23,7 @@ class ScoresError(NotLabelsError):
     """The file holds a model's scores for whole recordings, which cannot be reviewed as candidates."""
 
 
-class Says(Enum):
+class RowKind(Enum):
     EVENT = "a person stands behind the event"
     CANDIDATE = "a model proposed the event, and nobody has reviewed it"
     REJECTED = "a person found nothing in the candidate"
@@ -34,11 +34,11 @@ class Says(Enum):
 
 
 @dataclass(frozen=True)
-class Row:
+class LabelRow:
     """Without a `file`, it is about the recording that the table is named after."""
 
     number: int
-    says: Says
+    kind: RowKind
     event: Event | None = None
     file: str = ""
     channel: int = 1
@@ -46,13 +46,13 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class LabelTable:
     """In a table of `guesses`, having no row for some time does not mean that nothing is there."""
 
     path: Path
     format: str
-    rows: tuple[Row, ...]
-    problems: tuple[Problem, ...] = ()
+    rows: tuple[LabelRow, ...]
+    problems: tuple[FileProblem, ...] = ()
     guesses: bool = False
     timed: bool = True
     note: str = ""

@@ -6,18 +6,18 @@ from enum import StrEnum
 from itertools import chain
 from pathlib import Path
 
+from tinamou.model.names import clean_text, name_key
 from tinamou_tools.labels.classes import split_birdnet_label
-from tinamou_tools.labels.folders import Sources
+from tinamou_tools.labels.files import DatasetFiles
 from tinamou_tools.labels.groups import GROUPS_FILE
-from tinamou_tools.labels.options import Unlabelled
-from tinamou_tools.tables.sheets import name_key, tidy
+from tinamou_tools.labels.options import UnlabelledRule
 
 _EMPTY_FOLDER = re.compile(r"no[ -]?(call|bird)s?|backgrounds?|noise|negatives?|absent|empty|none|silence")
 _NON_EVENTS = ("noise", "other", "background", "silence")  # BirdNET-Analyzer's, among folders of classes
 _BIRDNET_CLIP = re.compile(r"[01]\.\d{3}_\d+_.+_\d+\.\d+s_\d+\.\d+s")  # score, number, recording and times
 
 
-class Outcome(StrEnum):
+class RecordingOutcome(StrEnum):
     """What became of a recording. Each completes '12 recordings ...'."""
 
     LABELLED = "have labels in a table"
@@ -40,19 +40,19 @@ class Outcome(StrEnum):
     FAULTY = "are left out for a problem with them or their labels"
 
 
-def without_labels(path: Path, sources: Sources, rule: Unlabelled) -> Outcome:
-    if rule is Unlabelled.UNCHECKED:
-        return Outcome.UNCHECKED
+def outcome_without_labels(path: Path, sources: DatasetFiles, rule: UnlabelledRule) -> RecordingOutcome:
+    if rule is UnlabelledRule.UNCHECKED:
+        return RecordingOutcome.UNCHECKED
     if _in_empty_folder(path, sources.roots[path]):
-        return Outcome.EMPTY_FOLDER
+        return RecordingOutcome.EMPTY_FOLDER
     if path in sources.doubtful:
-        return Outcome.FAULTY
+        return RecordingOutcome.FAULTY
     if path in sources.groups and not sources.covered.isdisjoint(path.parents):
-        return Outcome.EMPTY_LISTED
-    return Outcome.EMPTY_OPTION if rule is Unlabelled.EMPTY else Outcome.UNCHECKED
+        return RecordingOutcome.EMPTY_LISTED
+    return RecordingOutcome.EMPTY_OPTION if rule is UnlabelledRule.EMPTY else RecordingOutcome.UNCHECKED
 
 
-def folder_labels(sources: Sources, known: set[str]) -> dict[Path, dict[str, str]]:
+def folder_labels(sources: DatasetFiles, known: set[str]) -> dict[Path, dict[str, str]]:
     """The classes that each recording's folder names, with any common names.
 
     `known` has the `name_key` of each class so far. A folder of counter-examples names no class.
@@ -109,9 +109,9 @@ def _folder_meanings(folders: set[str], known: set[str]) -> dict[str, dict[str, 
     alone = known | {name_key(folder) for folder in folders}
     parts = {}
     for folder in folders:
-        pieces = [tidy(piece) for piece in folder.split(",") if piece.strip()]
+        pieces = [clean_text(piece) for piece in folder.split(",") if piece.strip()]
         joined = ", " not in folder or all(name_key(piece.removeprefix("-")) in alone for piece in pieces)
-        parts[folder] = pieces if joined and name_key(folder) not in known else [tidy(folder)]
+        parts[folder] = pieces if joined and name_key(folder) not in known else [clean_text(folder)]
     pairs = {split_birdnet_label(part.removeprefix("-")) for part in chain(*parts.values())}
     uses = Counter(name for name, common_name in pairs if common_name)
 

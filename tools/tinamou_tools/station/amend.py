@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, RowMapping, delete, func, insert, select, update
 
 from tinamou.errors import UsageError
+from tinamou.model.names import name_key
 from tinamou.report.messages import SENSOR_PATTERN
 from tinamou.system.times import length_s
 from tinamou_tools.fleet import Fleet
@@ -31,7 +32,6 @@ from tinamou_tools.station.database.setups import read_setups
 from tinamou_tools.station.database.times import WITHOUT_BODY, reposition
 from tinamou_tools.station.export.selection import find_name
 from tinamou_tools.station.sites import Sites
-from tinamou_tools.tables.sheets import name_key
 
 _YEARS = range(1971, 2200)
 _LONGEST_SITE = 200

@@ -23,9 +23,9 @@ from datetime import datetime, timedelta
 from functools import cache, cached_property
 from zoneinfo import ZoneInfo, available_timezones
 
+from tinamou.model.names import name_key
 from tinamou.report.messages import Setup
 from tinamou_tools.fleet import Fleet, Placement
-from tinamou_tools.tables.sheets import name_key
 
 _zone_names = cache(available_timezones)
 

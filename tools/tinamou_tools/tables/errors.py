@@ -7,7 +7,7 @@ from tinamou.errors import TinamouError
 
 
 @dataclass(frozen=True)
-class Problem:
+class FileProblem:
     """A `fatal` one stops training and evaluation, since going on would give wrong labels."""
 
     path: Path
@@ -21,5 +21,5 @@ class Problem:
 
 class TableError(TinamouError):
     def __init__(self, path: Path, row: int | None, text: str) -> None:
-        self.problem = Problem(path, row, text, fatal=True)
+        self.problem = FileProblem(path, row, text, fatal=True)
         super().__init__(str(self.problem))

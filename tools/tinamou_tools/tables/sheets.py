@@ -3,12 +3,12 @@
 import csv
 import io
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from tinamou.model.names import clean_text
 from tinamou_tools.tables.errors import TableError
 
 MAX_BYTES = 200_000_000
@@ -29,23 +29,10 @@ FILE_COLUMNS = (
     *("soundfiles", "audio", "clip", "infile", "itemid", "recordingid", "wav"),
 )
 
-_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
-
-
-def tidy(text: str) -> str:
-    if not text.isprintable():
-        text = _INVISIBLE.sub("", text)
-    return " ".join(unicodedata.normalize("NFC", text).split())
-
-
-def name_key(name: str) -> str:
-    """Equal for two spellings of one class: `Turdus merula` and `turdus_merula`."""
-    return tidy(unicodedata.normalize("NFKC", name).replace("_", " ")).casefold().lstrip("'").rstrip(".")
-
 
 def column_key(title: str) -> str:
     """Equal for `Start (s)`, `start_s` and `START S`."""
-    return re.sub(r"[\W_]", "", tidy(title).casefold())
+    return re.sub(r"[\W_]", "", clean_text(title).casefold())
 
 
 @dataclass(frozen=True)
@@ -146,7 +133,7 @@ def _rows(text: str, separator: str, strict: bool) -> Iterator[tuple[int, list[s
         )
         split = ((reader.line_num, map(str, cells)) for cells in reader)
     for number, raw in split:
-        if any(cells := [tidy(text) for text in raw]):
+        if any(cells := [clean_text(text) for text in raw]):
             yield number, cells
 
 

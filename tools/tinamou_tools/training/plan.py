@@ -13,7 +13,7 @@ from tinamou.errors import TinamouError, UsageError
 from tinamou.model.bundle import Pooling
 from tinamou.model.frontends import Mel, Mfcc
 from tinamou.recordings.decoder import read_header
-from tinamou_tools.labels.classes import ClassEntry, usual_kind
+from tinamou_tools.labels.classes import ClassEntry, default_kind
 from tinamou_tools.labels.model import IGNORED, LabelledRecording
 from tinamou_tools.labels.splits import assign_folds
 from tinamou_tools.training.catalogue import (
@@ -62,7 +62,7 @@ def plan_training(
 ) -> TrainingPlan:
     """`seen_groups` were learnt by the network that training starts from, so they can test nothing."""
     labels = sorted({event.label for recording in recordings for event in recording.events} - {IGNORED})
-    classes = tuple(classes or (ClassEntry(name, usual_kind(name)) for name in recipe.classes or labels))
+    classes = tuple(classes or (ClassEntry(name, default_kind(name)) for name in recipe.classes or labels))
     names = [entry.name for entry in classes]
     _refuse_unlabelled(names, labels)
     targets = {entry.name for entry in classes if entry.kind == "target"}

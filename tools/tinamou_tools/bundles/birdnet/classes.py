@@ -8,8 +8,9 @@ import msgspec
 
 from tinamou.errors import UsageError
 from tinamou.model.bundle import ModelClass
-from tinamou_tools.bundles.birdnet.species_list import Wanted, fold, read_species
-from tinamou_tools.bundles.birdnet.suggestions import suggest
+from tinamou.model.names import loose_name_key
+from tinamou_tools.bundles.birdnet.species_list import ListedSpecies, read_species
+from tinamou_tools.bundles.birdnet.suggestions import suggest_name
 
 _NOT_WILDLIFE = {
     "Dog", "Engine", "Environmental", "Fireworks", "Gun", "Human non-vocal", "Human vocal", "Human whistle",
@@ -25,13 +26,15 @@ def listed_classes(labels: Sequence[str], species: Path) -> list[ModelClass]:
     outputs: dict[str, set[int]] = defaultdict(set)
     for label, entry in zip(labels, classes, strict=True):
         for name in filter(None, [label, label.partition("_")[0], entry.common_name]):
-            outputs[fold(name)].add(entry.output)
+            outputs[loose_name_key(name)].add(entry.output)
 
     chosen: dict[int, ModelClass] = {}
-    unknown: list[Wanted] = []
+    unknown: list[ListedSpecies] = []
     for wanted in read_species(species):
         # BirdNET's own lists may have the common name in another language than the labels have.
-        found = outputs.get(fold(wanted.name)) or outputs.get(fold(wanted.name.partition("_")[0]), set())
+        found = outputs.get(loose_name_key(wanted.name)) or outputs.get(
+            loose_name_key(wanted.name.partition("_")[0]), set()
+        )
         if len(found) > 1:
             choices = " and ".join(f"'{labels[output]}'" for output in sorted(found)[:2])
             raise UsageError(
@@ -67,9 +70,9 @@ def all_classes(labels: Sequence[str]) -> list[ModelClass]:
     return classes
 
 
-def _unknown_error(species: Path, unknown: list[Wanted], classes: Sequence[ModelClass]) -> UsageError:
+def _unknown_error(species: Path, unknown: list[ListedSpecies], classes: Sequence[ModelClass]) -> UsageError:
     faults = [
-        f"line {wanted.line}: '{wanted.name[:80]}'{suggest(wanted, classes)}"
+        f"line {wanted.line}: '{wanted.name[:80]}'{suggest_name(wanted, classes)}"
         for wanted in unknown[:_FAULTS_SHOWN]
     ]
     more = f"; and {len(unknown) - len(faults)} more" if len(unknown) > len(faults) else ""

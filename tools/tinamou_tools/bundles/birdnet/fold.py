@@ -36,7 +36,7 @@ _LARGE_LAYER = 10_000  # weights; such layers are nearly all of the file
 
 
 @dataclass(frozen=True)
-class Folded:
+class FoldedModel:
     """What `write_bundle` needs. The network takes 3 s at 48 kHz, as the stock model does."""
 
     network: bytes
@@ -44,7 +44,7 @@ class Folded:
     outputs: Outputs
 
 
-def fold_birdnet(model: bytes, rows: Sequence[int]) -> Folded | None:
+def fold_birdnet(model: bytes, rows: Sequence[int]) -> FoldedModel | None:
     """Output `i` of the result is output `rows[i]` of the model, which must take 3 s at 48 kHz.
 
     A custom classifier folds too, if it has the same spectrograms and ends in one dense layer. The result
@@ -65,7 +65,7 @@ def fold_birdnet(model: bytes, rows: Sequence[int]) -> Folded | None:
         return None
     if not np.abs(logits - stock_logits[:, rows]).max() <= TOLERANCE:
         return None
-    return Folded(network, FRONT_END, Outputs(scores=0, embeddings=1))
+    return FoldedModel(network, FRONT_END, Outputs(scores=0, embeddings=1))
 
 
 def _run(model: bytes) -> tuple[NDArray[np.float32], dict[int, list[int]]]:

@@ -19,8 +19,8 @@ from tinamou_tools.bundles.birdnet import download
 from tinamou_tools.bundles.birdnet.classes import all_classes, listed_classes
 from tinamou_tools.bundles.birdnet.fold import fold_birdnet
 from tinamou_tools.bundles.birdnet.local_species import local_classes
-from tinamou_tools.bundles.birdnet.model_files import find_labels, find_range_model, read_labels
-from tinamou_tools.bundles.birdnet.places import Site, region_around
+from tinamou_tools.bundles.birdnet.model_files import find_labels, find_range_model, read_model_labels
+from tinamou_tools.bundles.birdnet.places import NamedLocation, region_around
 from tinamou_tools.bundles.birdnet.species_list import read_species
 from tinamou_tools.bundles.birdnet.training_settings import trained_front_end
 from tinamou_tools.bundles.birdnet.versions import MAKERS, V2_4, read_signature
@@ -32,7 +32,7 @@ def import_birdnet(
     model: Path,
     folder: Path,
     *,
-    sites: Sequence[Site] = (),
+    sites: Sequence[NamedLocation] = (),
     species: Path | None = None,
     labels: Path | None = None,
     range_model: Path | None = None,
@@ -80,7 +80,9 @@ def import_birdnet(
     )
 
 
-def fetch_birdnet(address: str | None, folder: Path, sites: Sequence[Site], species: Path | None) -> Path:
+def fetch_birdnet(
+    address: str | None, folder: Path, sites: Sequence[NamedLocation], species: Path | None
+) -> Path:
     """The makers' BirdNET 2.4. Mistakes in the other arguments are found before the wait for the download."""
     if not sites and not species:
         raise UsageError("Say which species to keep: give --latitude and --longitude, --fleet or --classes.")
@@ -118,7 +120,7 @@ def _model_labels(model: Path, named: Path | None, outputs: int) -> tuple[Path, 
     path = named or find_labels(model)
     if path is None:
         raise UsageError(f"{model} has no labels file beside it. Name its labels file with --labels.")
-    lines = read_labels(path)
+    lines = read_model_labels(path)
     if len(lines) != outputs:
         raise UsageError(
             f"{path} has {len(lines)} labels, but {model.name} has {outputs} outputs. Give --labels the "

@@ -9,11 +9,17 @@ import numpy as np
 from tinamou.audio.segments import Floats
 from tinamou.errors import UsageError
 from tinamou.model.bundle import ModelClass
+from tinamou.model.names import loose_name_key
 from tinamou_tools.bundles.birdnet.classes import all_classes
-from tinamou_tools.bundles.birdnet.model_files import find_labels, read_labels
-from tinamou_tools.bundles.birdnet.places import Site, Square, distance_km, nearest_city, whereabouts
+from tinamou_tools.bundles.birdnet.model_files import find_labels, read_model_labels
+from tinamou_tools.bundles.birdnet.places import (
+    DegreeSquare,
+    NamedLocation,
+    describe_location,
+    distance_km,
+    nearest_city,
+)
 from tinamou_tools.bundles.birdnet.range_model import LEAST_FREQUENCY, yearly_frequencies
-from tinamou_tools.bundles.birdnet.species_list import fold
 
 FAR_APART_KM = 1500
 # The range model knows no coasts. Few birds and no city nearby are the signs of open sea.
@@ -22,7 +28,7 @@ REMOTE_KM = 500
 
 
 def local_classes(
-    classes: Sequence[ModelClass], sites: Sequence[Site], range_model: Path, *, keep_unknown: bool
+    classes: Sequence[ModelClass], sites: Sequence[NamedLocation], range_model: Path, *, keep_unknown: bool
 ) -> list[ModelClass]:
     """The sites' birds, and all interference, which the range model places nowhere.
 
@@ -34,11 +40,15 @@ def local_classes(
     _describe_sites(sites, frequencies, mapped)
 
     # A later taxonomy may have changed either name of a species, but seldom both.
-    by_name = {fold(entry.name): entry.output for entry in mapped}
-    by_common_name = {fold(entry.common_name): entry.output for entry in mapped if entry.common_name}
+    by_name = {loose_name_key(entry.name): entry.output for entry in mapped}
+    by_common_name = {
+        loose_name_key(entry.common_name): entry.output for entry in mapped if entry.common_name
+    }
     local, matched, unknown = [], set(), 0
     for entry in classes:
-        output = by_name.get(fold(entry.name), by_common_name.get(fold(entry.common_name or "")))
+        output = by_name.get(
+            loose_name_key(entry.name), by_common_name.get(loose_name_key(entry.common_name or ""))
+        )
         matched.add(output)
         if entry.kind == "interference" or (keep_unknown if output is None else present[output]):
             local.append(entry)
@@ -55,7 +65,7 @@ def _mapped_classes(range_model: Path, count: int, classes: Sequence[ModelClass]
     if count == len(classes):
         return classes
     labels = find_labels(range_model)
-    if labels is None or len(lines := read_labels(labels)) != count:
+    if labels is None or len(lines := read_model_labels(labels)) != count:
         raise UsageError(
             f"{range_model} needs its own {count} labels beside it, as they come with BirdNET 2.4. "
             "Give --range-model the file in BirdNET 2.4's folder."
@@ -64,7 +74,7 @@ def _mapped_classes(range_model: Path, count: int, classes: Sequence[ModelClass]
 
 
 def _describe_sites(
-    sites: Sequence[Site], frequencies: Mapping[Square, Floats], mapped: Sequence[ModelClass]
+    sites: Sequence[NamedLocation], frequencies: Mapping[DegreeSquare, Floats], mapped: Sequence[ModelClass]
 ) -> None:
     """Says enough for the user to notice swapped coordinates or a lost minus sign."""
     counts = {square: int(np.sum(values >= LEAST_FREQUENCY)) for square, values in frequencies.items()}
@@ -76,12 +86,12 @@ def _describe_sites(
     for site in [other_end, one_end] if apart_km > FAR_APART_KM else [other_end]:
         commonest = [mapped[output] for output in np.argsort(-frequencies[site.square])[:3]]
         names = ", ".join(entry.common_name or entry.name for entry in commonest)
-        _say(f"{site.name} is at {whereabouts(site)}. Its commonest birds: {names}.")
+        _say(f"{site.name} is at {describe_location(site)}. Its commonest birds: {names}.")
     _say("If that looks wrong, check that latitude and longitude are not swapped, and their signs.")
     if counts[poorest.square] < FEW_SPECIES and distance_km(poorest, nearest_city(poorest)) > REMOTE_KM:
         _say(
             f"Warning: {poorest.name} may be on open sea or ice. Only {counts[poorest.square]} species are "
-            f"expected at {whereabouts(poorest)}."
+            f"expected at {describe_location(poorest)}."
         )
     if apart_km > FAR_APART_KM:
         _say(

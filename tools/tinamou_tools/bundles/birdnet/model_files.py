@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from tinamou.errors import UsageError
-from tinamou_tools.tables.sheets import Sheet, cell, find_sheet, read_text, tidy
+from tinamou.model.names import clean_text
+from tinamou_tools.tables.sheets import Sheet, cell, find_sheet, read_text
 
 
 def find_labels(model: Path) -> Path | None:
@@ -31,12 +32,12 @@ def find_beside(model: Path, *names: str) -> Path | None:
     return None
 
 
-def read_labels(path: Path) -> list[str]:
+def read_model_labels(path: Path) -> list[str]:
     """A label for each output, such as 'Turdus merula_Eurasian Blackbird'."""
     text = read_text(path)
     if sheet := find_sheet(path, text, lambda keys: "sciname" in keys):
         return _from_table(sheet)
-    return [label for line in text.splitlines() if (label := tidy(line))]
+    return [label for line in text.splitlines() if (label := clean_text(line))]
 
 
 def _from_table(sheet: Sheet) -> list[str]:

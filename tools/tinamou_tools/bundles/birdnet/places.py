@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 from tinamou.errors import UsageError
 from tinamou.model.bundle import Region
-from tinamou_tools.fleet import degrees, read_fleet
+from tinamou_tools.fleet import parse_degrees, read_fleet
 
 MARGIN_DEG = 1  # so that a sensor can move across the edge of its square
 EARTH_RADIUS_KM = 6371
 
 
-class Square(NamedTuple):
+class DegreeSquare(NamedTuple):
     """One degree of latitude by one of longitude, named by its south-west corner."""
 
     south: int
@@ -34,24 +34,26 @@ class Square(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Site:
+class NamedLocation:
     latitude: float
     longitude: float
     name: str = "The site"
 
     @property
-    def square(self) -> Square:
-        return Square(min(math.floor(self.latitude), 89), _wrapped(math.floor(self.longitude)))
+    def square(self) -> DegreeSquare:
+        return DegreeSquare(min(math.floor(self.latitude), 89), _wrapped(math.floor(self.longitude)))
 
 
-def read_sites(latitude: str | None, longitude: str | None, fleet: Path | None) -> list[Site]:
+def read_sites(latitude: str | None, longitude: str | None, fleet: Path | None) -> list[NamedLocation]:
     """The sites that the command's options name, if any."""
     if (latitude is None) != (longitude is None):
         raise UsageError("Give both --latitude and --longitude.")
     sites = _fleet_sites(fleet) if fleet else []
     if latitude is not None and longitude is not None:
         sites.append(
-            Site(_angle("--latitude", latitude, "NS", 90), _angle("--longitude", longitude, "EW", 180))
+            NamedLocation(
+                _angle("--latitude", latitude, "NS", 90), _angle("--longitude", longitude, "EW", 180)
+            )
         )
     for site in sites:
         if site.latitude == site.longitude == 0:
@@ -64,19 +66,19 @@ def read_sites(latitude: str | None, longitude: str | None, fleet: Path | None) 
 
 def _angle(option: str, text: str, sides: str, limit: int) -> float:
     try:
-        return degrees(text.strip().rstrip(","), sides, limit)
+        return parse_degrees(text.strip().rstrip(","), sides, limit)
     except ValueError as fault:
         raise UsageError(f"{option}: {fault}") from None
 
 
-def _fleet_sites(path: Path) -> list[Site]:
+def _fleet_sites(path: Path) -> list[NamedLocation]:
     """Sites that have ended count too, because their recordings may still be analysed."""
     sites, unplaced = [], []
     for row in read_fleet(path).placements:
         if row.latitude is None or row.longitude is None:
             unplaced.append(str(row.row))
         else:
-            sites.append(Site(row.latitude, row.longitude, f"{path}, row {row.row} ({row.sensor})"))
+            sites.append(NamedLocation(row.latitude, row.longitude, f"{path}, row {row.row} ({row.sensor})"))
     if not sites:
         raise UsageError(f"{path} has no coordinates. Fill in the columns latitude and longitude.")
     if unplaced:
@@ -87,7 +89,7 @@ def _fleet_sites(path: Path) -> list[Site]:
     return sites
 
 
-def region_around(squares: Collection[Square]) -> Region:
+def region_around(squares: Collection[DegreeSquare]) -> Region:
     """The smallest box that holds the squares and a margin. It crosses the date line if that is shorter."""
     south = max(min(square.south for square in squares) - MARGIN_DEG, -90)
     north = min(max(square.south for square in squares) + 1 + MARGIN_DEG, 90)
@@ -104,18 +106,18 @@ def region_around(squares: Collection[Square]) -> Region:
     return Region(name=name, south=south, north=north, west=west, east=east)
 
 
-def whereabouts(site: Site) -> str:
+def describe_location(site: NamedLocation) -> str:
     """Such as '46.55 N, 6.08 E, about 210 km from Zurich', by which swapped coordinates are noticed."""
     city = nearest_city(site)
     place = f"{_hemisphere(site.latitude, 'NS')}, {_hemisphere(site.longitude, 'EW')}"
     return f"{place}, about {max(round(distance_km(site, city), -1), 10):,.0f} km from {city.name}"
 
 
-def nearest_city(site: Site) -> Site:
+def nearest_city(site: NamedLocation) -> NamedLocation:
     return min(_cities(), key=lambda city: distance_km(site, city))
 
 
-def _cities() -> Sequence[Site]:
+def _cities() -> Sequence[NamedLocation]:
     """The cities that name time zones. The table places them as +4723+00832, in degrees and minutes."""
     cities = []
     for line in files("tzdata.zoneinfo").joinpath("zone.tab").read_text("utf-8").splitlines():
@@ -123,7 +125,7 @@ def _cities() -> Sequence[Site]:
             _, angles, zone = line.split("\t")[:3]
             latitude, longitude = angles[: len(angles) // 2][:5], angles[len(angles) // 2 :][:6]
             name = f"{zone.rpartition('/')[2].replace('_', ' ')} ({zone.partition('/')[0]})"
-            cities.append(Site(_from_minutes(latitude), _from_minutes(longitude), name))
+            cities.append(NamedLocation(_from_minutes(latitude), _from_minutes(longitude), name))
     return cities
 
 
@@ -131,7 +133,7 @@ def _from_minutes(text: str) -> float:
     return int(text[:-2]) + int(text[0] + text[-2:]) / 60
 
 
-def distance_km(one: Site, other: Site) -> float:
+def distance_km(one: NamedLocation, other: NamedLocation) -> float:
     first, second, apart = map(math.radians, (one.latitude, other.latitude, one.longitude - other.longitude))
     cosine = math.sin(first) * math.sin(second) + math.cos(first) * math.cos(second) * math.cos(apart)
     return EARTH_RADIUS_KM * math.acos(max(-1, min(cosine, 1)))

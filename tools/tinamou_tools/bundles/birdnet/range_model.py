@@ -10,14 +10,14 @@ from tinamou.errors import UsageError
 from tinamou.model.bundle import BundleError
 from tinamou.model.network import Network
 from tinamou.progress import progress
-from tinamou_tools.bundles.birdnet.places import Square
+from tinamou_tools.bundles.birdnet.places import DegreeSquare
 
 LEAST_FREQUENCY = 0.03  # as in BirdNET-Analyzer
 # Week -1 is the model's own "all year". It adds birds that are present but seldom reported, such as owls.
 WEEKS = (-1, *range(1, 49))
 
 
-def yearly_frequencies(path: Path, squares: Collection[Square]) -> dict[Square, Floats]:
+def yearly_frequencies(path: Path, squares: Collection[DegreeSquare]) -> dict[DegreeSquare, Floats]:
     """For each square, shape (classes,): the highest frequency at any of its points in any week."""
     if not path.is_file():
         raise UsageError(f"{path} is not a file. Give --range-model BirdNET 2.4's meta-model.tflite.")

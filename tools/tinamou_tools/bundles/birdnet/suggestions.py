@@ -9,28 +9,32 @@ import re
 from collections.abc import Sequence
 
 from tinamou.model.bundle import ModelClass
-from tinamou_tools.bundles.birdnet.species_list import Wanted, fold
+from tinamou.model.names import loose_name_key
+from tinamou_tools.bundles.birdnet.species_list import ListedSpecies
 
 _SHORTEST_MISSPELT = 8  # shorter names are one letter from each other too often
 
 
-def suggest(wanted: Wanted, classes: Sequence[ModelClass]) -> str:
+def suggest_name(wanted: ListedSpecies, classes: Sequence[ModelClass]) -> str:
     """A remark to follow the name, or nothing."""
     name, _, common_name = wanted.name.partition("_")
     if " " not in name.strip() and common_name[:1].islower():  # as in Turdus_merula
         name, common_name = wanted.name, ""
-    name, common_names = fold(name), {fold(common_name), fold(wanted.common_name)} - {""}
+    name, common_names = (
+        loose_name_key(name),
+        {loose_name_key(common_name), loose_name_key(wanted.common_name)} - {""},
+    )
     if same := _same_bird(name, common_names, classes):
         return f" (nearest: {_both_names(same)})"
 
     # An epithet survives a move to another genus. But unrelated birds share epithets too, so one of several
     # is offered only if its genus is named after the old one or after the epithet: Periparus, Chloris.
     genus, stem = _genus_and_stem(name)
-    sharing = [entry for entry in classes if stem and _genus_and_stem(fold(entry.name))[1] == stem]
+    sharing = [entry for entry in classes if stem and _genus_and_stem(loose_name_key(entry.name))[1] == stem]
     related = [
         entry
         for entry in sharing
-        if (own := fold(entry.name).split()[0]).endswith(genus) or own == name.split()[1]
+        if (own := loose_name_key(entry.name).split()[0]).endswith(genus) or own == name.split()[1]
     ]
     if len(moved := related or sharing) == 1:
         return f" (if its genus has changed, it may be {_both_names(moved[0])})"
@@ -44,7 +48,9 @@ def _both_names(entry: ModelClass) -> str:
 def _same_bird(name: str, common_names: set[str], classes: Sequence[ModelClass]) -> ModelClass | None:
     """The first test that any class passes decides, and only if no other class passes it."""
     words = name.split()
-    names = [(entry, fold(entry.name), fold(entry.common_name or "")) for entry in classes]
+    names = [
+        (entry, loose_name_key(entry.name), loose_name_key(entry.common_name or "")) for entry in classes
+    ]
     # A subspecies may have become a species, as Corvus corone cornix has.
     binomials = [f"{words[0]} {epithet}" for epithet in reversed(words[1:3])]
     findings = [

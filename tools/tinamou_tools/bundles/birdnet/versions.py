@@ -22,20 +22,20 @@ MAKERS = (
 
 
 @dataclass(frozen=True)
-class Version:
+class BirdnetVersion:
     name: str
     front_end: Waveform
     probabilities: bool
     terms: str
 
 
-V2_4 = Version(
+V2_4 = BirdnetVersion(
     "2.4",
     Waveform(length_s=3, rate_hz=48_000),
     probabilities=False,
     terms="CC BY-NC-SA 4.0 (https://creativecommons.org/licenses/by-nc-sa/4.0/): not for commercial use",
 )
-V3_0 = Version(
+V3_0 = BirdnetVersion(
     "3.0",
     Waveform(length_s=3, rate_hz=32_000),
     probabilities=True,
@@ -44,13 +44,13 @@ V3_0 = Version(
 
 
 @dataclass(frozen=True)
-class Signature:
-    version: Version
+class ModelSignature:
+    version: BirdnetVersion
     outputs: Outputs
     classes: int
 
 
-def read_signature(model: Path) -> Signature:
+def read_signature(model: Path) -> ModelSignature:
     """Runs the model once, and refuses one that does not behave as its version should."""
     version, outputs = _read_tensors(model)
     front_end = version.front_end
@@ -67,10 +67,10 @@ def read_signature(model: Path) -> Signature:
             f"{model} takes sound as BirdNET {version.name} does, but does not give probabilities. "
             "Name the makers' own file, or a classifier as BirdNET-Analyzer saved it."
         )
-    return Signature(version, outputs, network.outputs)
+    return ModelSignature(version, outputs, network.outputs)
 
 
-def _read_tensors(model: Path) -> tuple[Version, Outputs]:
+def _read_tensors(model: Path) -> tuple[BirdnetVersion, Outputs]:
     if not model.is_file():
         raise UsageError(f"{model} is not a file. Name BirdNET's .tflite model.")
     try:

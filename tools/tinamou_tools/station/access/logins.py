@@ -17,7 +17,7 @@ import msgspec
 
 from tinamou.errors import TinamouError, UsageError
 from tinamou_tools.fleet import Fleet, FleetError, Placement, read_fleet
-from tinamou_tools.tables.terminal import some_names
+from tinamou_tools.tables.terminal import abbreviated_list
 
 CARDS_FILE = "cards/fleet.csv"
 REVOKED_FILE = "private/revoked.json"
@@ -58,13 +58,17 @@ def decide_logins(fleet: Fleet, folder: Path, revoke: Iterable[str], renew: Iter
     known = {row.sensor for row in fleet.placements}
     if absent := sorted(last.passwords.keys() - known):
         remedy = "Give the whole fleet, and mark as ended a sensor that is to lose its account."
-        raise FleetError(fleet.path, None, f"it has no row for {some_names(absent)}. {remedy}")
+        raise FleetError(fleet.path, None, f"it has no row for {abbreviated_list(absent)}. {remedy}")
     revoking = {name.strip().lower() for name in revoke}
     if unknown := sorted(revoking - known):
-        raise UsageError(f"--revoke: {fleet.path} has no row for {some_names(unknown)}. Check the name.")
+        raise UsageError(
+            f"--revoke: {fleet.path} has no row for {abbreviated_list(unknown)}. Check the name."
+        )
     renewing = {fleet.current(name).sensor for name in renew}
     if both := sorted(revoking & renewing):
-        raise UsageError(f"Give {some_names(both)} only --new-password, which also revokes the old one.")
+        raise UsageError(
+            f"Give {abbreviated_list(both)} only --new-password, which also revokes the old one."
+        )
 
     revoked = _revoke(fleet, last, revoking, renewing)
     passwords: dict[str, str] = {}

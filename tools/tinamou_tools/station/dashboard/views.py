@@ -20,7 +20,7 @@ from tinamou_tools.station.database.setups import SetupKey, read_setups
 from tinamou_tools.station.database.windows import STORED, WindowReader, readable
 from tinamou_tools.station.intake import FAULTS
 from tinamou_tools.station.sites import Site, Sites
-from tinamou_tools.tables.terminal import some_names
+from tinamou_tools.tables.terminal import abbreviated_list
 
 MOST_MAPS = 24
 _NEWEST_WINDOWS = 12
@@ -73,7 +73,9 @@ class Views:
             f"status of {name}" for name, one in self._sensors.items() if one.status and not one.last_status()
         ]
         return (
-            [f"Damaged in the database, and left out until sent again: {some_names(names)}."] if names else []
+            [f"Damaged in the database, and left out until sent again: {abbreviated_list(names)}."]
+            if names
+            else []
         )
 
     def fleet(self) -> Page:

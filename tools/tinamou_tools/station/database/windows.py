@@ -10,12 +10,12 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection, Row, bindparam, select
 
+from tinamou.model.names import name_key
 from tinamou.report.messages import Scores, Setup, encode
 from tinamou_tools.station.database import schema
 from tinamou_tools.station.database.amendments import reassigned_setup
 from tinamou_tools.station.database.overlaps import ANY, REACH_S, Counted, count_once
 from tinamou_tools.station.database.setups import SetupKey
-from tinamou_tools.tables.sheets import name_key
 
 WindowRow = Row[*tuple[Any, ...]]
 

@@ -13,7 +13,7 @@ from tinamou_tools.station.database.connection import Database
 from tinamou_tools.station.database.set_aside import plain
 from tinamou_tools.station.export import darwin, occupancy, tidy
 from tinamou_tools.station.export.selection import Selection, Wishes
-from tinamou_tools.tables.terminal import some_names
+from tinamou_tools.tables.terminal import abbreviated_list
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _notes(selection: Selection, layout: Layout) -> list[str]:
     if count := counts["second board"]:
         fate = "They have a site of their own" if layout.format == "csv" else "They are left out"
         notes.append(
-            f"{count} window(s) came from a second board named {some_names(sorted(selection.cloned))}. "
+            f"{count} window(s) came from a second board named {abbreviated_list(sorted(selection.cloned))}. "
             f"{fate}. 'tinamou-tools amend' can reassign them."
         )
     if count := counts["awaiting setup"]:
@@ -91,11 +91,13 @@ def _notes(selection: Selection, layout: Layout) -> list[str]:
             f"{count} window(s) lack their setup, so they count only for the classes that they heard."
         )
     if numbers := [str(one.number) for one in selection.amendments if one.sensor in selection.sensors]:
-        notes.append(f"Amendments in force: {some_names(numbers)}. 'tinamou-tools amend --list' shows them.")
+        notes.append(
+            f"Amendments in force: {abbreviated_list(numbers)}. 'tinamou-tools amend --list' shows them."
+        )
     notes += sorted({plain(text) for site in selection.seen_sites if (text := site.end_notice())})
     unplaced = (site for site in selection.seen_sites if site.latitude is None and not site.ended_row)
     if names := sorted(plain(site.name) for site in unplaced):
-        notes.append(f"No coordinates for: {some_names(names)}. Give each a row in the CSV of --fleet.")
+        notes.append(f"No coordinates for: {abbreviated_list(names)}. Give each a row in the CSV of --fleet.")
     damaged = {
         *map(damage.window_name, selection.reader.damaged),
         *map(damage.setup_name, selection.damaged_setups),

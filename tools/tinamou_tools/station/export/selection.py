@@ -14,6 +14,7 @@ from sqlalchemy import Connection, func, select
 
 from tinamou.analyze.tables import as_text
 from tinamou.errors import UsageError
+from tinamou.model.names import name_key
 from tinamou.progress import progress
 from tinamou.report.messages import Scores
 from tinamou_tools.fleet import Fleet
@@ -23,7 +24,6 @@ from tinamou_tools.station.database.overlaps import ANY, Counted, Share
 from tinamou_tools.station.database.setups import SetupKey, read_setups
 from tinamou_tools.station.database.windows import STORED, WindowReader, readable
 from tinamou_tools.station.sites import Site, Sites
-from tinamou_tools.tables.sheets import name_key
 
 _DAY_S = 86_400
 _AFTER_SEMICOLON = re.compile(r';(?=[\s"]*[-=+@])')  # a spreadsheet set to semicolons starts a cell there

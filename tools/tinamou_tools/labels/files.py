@@ -9,13 +9,20 @@ from pathlib import Path, PureWindowsPath
 from tinamou.analyze.output import NOT_LISTENED
 from tinamou.errors import UsageError
 from tinamou.recordings.files import RecordingError, duration_s, is_recording, may_be_sound, walk
+from tinamou_tools.labels.combining import PairedRow
 from tinamou_tools.labels.groups import GROUPS_FILE, read_groups
 from tinamou_tools.labels.options import LabelOptions
-from tinamou_tools.labels.pairing import Recordings
-from tinamou_tools.labels.readers import SUFFIXES, read_table
-from tinamou_tools.labels.table import NAMED_AS_LABELS, NotLabelsError, Row, Says, ScoresError, Table
-from tinamou_tools.labels.truth import Claim
-from tinamou_tools.tables.errors import Problem, TableError
+from tinamou_tools.labels.pairing import RecordingIndex
+from tinamou_tools.labels.readers import TABLE_SUFFIXES, read_label_table
+from tinamou_tools.labels.table import (
+    NAMED_AS_LABELS,
+    LabelRow,
+    LabelTable,
+    NotLabelsError,
+    RowKind,
+    ScoresError,
+)
+from tinamou_tools.tables.errors import FileProblem, TableError
 
 _NAMED_AS_OTHER = re.compile(
     r"(classes|metadata|deployments?|readme|config|licen[cs]e|birdnet_(analysis_params|selectiontable\.list))\b",
@@ -25,23 +32,23 @@ _SPREADSHEETS = frozenset({".xlsx", ".xls", ".ods"})
 
 
 @dataclass
-class Sources:
+class DatasetFiles:
     roots: dict[Path, Path] = field(default_factory=dict)  # each recording, and the folder that was named
-    tables: list[Table] = field(default_factory=list)
-    claims: dict[Path, list[Claim]] = field(default_factory=lambda: defaultdict(list))
+    tables: list[LabelTable] = field(default_factory=list)
+    claims: dict[Path, list[PairedRow]] = field(default_factory=lambda: defaultdict(list))
     groups: dict[Path, str] = field(default_factory=dict)
     absent: set[str] = field(default_factory=set)  # names in groups.csv that no recording has
     covered: set[Path] = field(default_factory=set)  # folders with a CSV of events for all their recordings
     doubtful: set[Path] = field(default_factory=set)  # recordings that may have labels which were not read
     scored: set[Path] = field(default_factory=set)  # files of a model's scores, which were not read
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[FileProblem] = field(default_factory=list)
 
 
-def read_sources(paths: Sequence[Path], options: LabelOptions) -> Sources:
+def read_dataset_files(paths: Sequence[Path], options: LabelOptions) -> DatasetFiles:
     """A folder stands for all that is under it, and a single file for itself and its partners beside it."""
-    sources = Sources()
+    sources = DatasetFiles()
     files = _files(paths, sources.problems)
-    index = Recordings(filter(is_recording, files))
+    index = RecordingIndex(filter(is_recording, files))
     named = {path.resolve() for path in paths}
     asked = {file for file, (_, wanted) in files.items() if wanted or file.resolve() in named}
     for file in files:
@@ -59,7 +66,7 @@ def read_sources(paths: Sequence[Path], options: LabelOptions) -> Sources:
         if is_recording(file):
             continue
         if file.resolve() in named:
-            _pair(sources, read_table(file, options.label_column), index)
+            _pair(sources, read_label_table(file, options.label_column), index)
         elif (file in asked or (file.parent in lone_folders and not for_others(file))) and (
             table := _read(sources, file, index, options)
         ):
@@ -73,7 +80,7 @@ def read_sources(paths: Sequence[Path], options: LabelOptions) -> Sources:
     return sources
 
 
-def _files(paths: Sequence[Path], problems: list[Problem]) -> dict[Path, tuple[Path, bool]]:
+def _files(paths: Sequence[Path], problems: list[FileProblem]) -> dict[Path, tuple[Path, bool]]:
     """Each visible file once, with its root, and whether that root was named as a whole."""
     found: dict[Path, tuple[Path, Path, bool]] = {}
     roots: dict[Path, bool] = {}
@@ -87,7 +94,7 @@ def _files(paths: Sequence[Path], problems: list[Problem]) -> dict[Path, tuple[P
     for root, whole in roots.items():
         files, unreadable = walk(root) if whole else (list(root.iterdir()), [])
         problems += [
-            Problem(folder, None, "this folder cannot be read, so it is left out. Check its permissions.")
+            FileProblem(folder, None, "this folder cannot be read, so it is left out. Check its permissions.")
             for folder in unreadable
         ]
         for file in sorted(files):
@@ -97,16 +104,18 @@ def _files(paths: Sequence[Path], problems: list[Problem]) -> dict[Path, tuple[P
     return {file: (root, whole) for file, root, whole in found.values()}
 
 
-def _read(sources: Sources, file: Path, index: Recordings, options: LabelOptions) -> Table | None:
+def _read(
+    sources: DatasetFiles, file: Path, index: RecordingIndex, options: LabelOptions
+) -> LabelTable | None:
     """None for a file that is not labels, or that has a fault."""
     if file.suffix.lower() in _SPREADSHEETS:
         text = "spreadsheets are not read. If it holds labels, save it as 'CSV UTF-8'."
-        sources.problems.append(Problem(file, None, text))
+        sources.problems.append(FileProblem(file, None, text))
     elif may_be_sound(file):
         text = "it is passed over, as it is not named like a recording. If it is one, rename it."
-        sources.problems.append(Problem(file, None, text))
+        sources.problems.append(FileProblem(file, None, text))
     if (
-        file.suffix.lower() not in SUFFIXES
+        file.suffix.lower() not in TABLE_SUFFIXES
         or file.name.lower() == GROUPS_FILE
         or file.name.endswith(NOT_LISTENED)
         or (_NAMED_AS_OTHER.match(file.name) and not index.namesakes(file))
@@ -114,7 +123,7 @@ def _read(sources: Sources, file: Path, index: Recordings, options: LabelOptions
     ):
         return None
     try:
-        return read_table(file, options.label_column)
+        return read_label_table(file, options.label_column)
     except NotLabelsError as fault:
         namesakes = index.namesakes(file)
         sources.doubtful.update(namesakes)
@@ -123,13 +132,13 @@ def _read(sources: Sources, file: Path, index: Recordings, options: LabelOptions
         if NAMED_AS_LABELS.search(file.name):
             sources.problems.append(fault.problem)
         elif namesakes or file.suffix.lower() != ".txt":
-            sources.problems.append(Problem(file, None, f"skipped, as {fault.problem.text}"))
+            sources.problems.append(FileProblem(file, None, f"skipped, as {fault.problem.text}"))
     except TableError as fault:
         sources.problems.append(fault.problem)
     return None
 
 
-def _pair(sources: Sources, table: Table, index: Recordings) -> None:
+def _pair(sources: DatasetFiles, table: LabelTable, index: RecordingIndex) -> None:
     by_name = defaultdict(list)
     for row in table.rows:
         by_name[row.file].append(row)
@@ -137,14 +146,14 @@ def _pair(sources: Sources, table: Table, index: Recordings) -> None:
     if not table.rows and not namesakes and table.format == "Audacity":
         if NAMED_AS_LABELS.search(table.path.name):
             sources.problems.append(
-                Problem(table.path, None, "it is empty. Export it again, or remove it.", True)
+                FileProblem(table.path, None, "it is empty. Export it again, or remove it.", True)
             )
         return
     sources.tables.append(table)
     sources.problems += table.problems
 
     complete = table.format == "CSV" and not table.guesses and not namesakes
-    for name, rows in (by_name or {"": [Row(0, Says.NOTHING)]}).items():
+    for name, rows in (by_name or {"": [LabelRow(0, RowKind.NOTHING)]}).items():
         found = index.named(name, table.path) if name else []
         if not found and len(by_name) <= 1:
             found = namesakes  # the recording may have been renamed together with its table
@@ -161,12 +170,14 @@ def _pair(sources: Sources, table: Table, index: Recordings) -> None:
             if found
             else f"no recording fits {what}, so its labels are not used. Give the two the same name."
         )
-        sources.problems.append(Problem(table.path, rows[0].number if name else None, text))
+        sources.problems.append(FileProblem(table.path, rows[0].number if name else None, text))
     if complete:
         sources.covered.add(table.path.parent)
 
 
-def _claim(sources: Sources, table: Table, row: Row, recording: Path, index: Recordings) -> None:
+def _claim(
+    sources: DatasetFiles, table: LabelTable, row: LabelRow, recording: Path, index: RecordingIndex
+) -> None:
     following = index.named(row.end_file, table.path) if row.end_file else []
     if row.event and len(following) == 1 and following != [recording]:
         try:

@@ -4,42 +4,42 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tinamou_tools.labels.model import IGNORED, Event, LabelledRecording
-from tinamou_tools.labels.table import Row, Says, Table
-from tinamou_tools.tables.errors import Problem
+from tinamou_tools.labels.table import LabelRow, LabelTable, RowKind
+from tinamou_tools.tables.errors import FileProblem
 
 Span = tuple[float, float]
-Claim = tuple[Table, Row]
+PairedRow = tuple[LabelTable, LabelRow]
 
 _OVERRUN_S = 0.1  # decoders and editors disagree a little about where a file ends
 
 
-def settle(
-    blank: LabelledRecording, channels: int, claims: Sequence[Claim], trust_candidates: bool
-) -> tuple[list[LabelledRecording], list[Problem]]:
+def combine_rows(
+    blank: LabelledRecording, channels: int, claims: Sequence[PairedRow], trust_candidates: bool
+) -> tuple[list[LabelledRecording], list[FileProblem]]:
     """The recording once for each labelled channel, or not at all if its labels cannot be relied on."""
-    if any(row.says is Says.UNREADABLE for _, row in claims):
+    if any(row.kind is RowKind.UNREADABLE for _, row in claims):
         return [], []  # the reader has reported the row
     problems = []
     for table, row in claims:
         if not 1 <= row.channel <= channels:
             text = f"{blank.path.name} has no channel {row.channel}, so it is left out."
-            return [], [Problem(table.path, row.number, text)]
+            return [], [FileProblem(table.path, row.number, text)]
         if row.event and row.event.start_s >= blank.duration_s:
             text = (
                 f"it starts at {row.event.start_s:g} s. {blank.path.name} ends at {blank.duration_s:g} s, "
                 "so it is left out. Check that they belong together."
             )
-            return [], [Problem(table.path, row.number, text)]
+            return [], [FileProblem(table.path, row.number, text)]
         if row.event and table.timed and row.event.end_s > blank.duration_s + _OVERRUN_S:
             text = f"it ends at {row.event.end_s:g} s, after {blank.path.name} does, so it is cut short."
-            problems.append(Problem(table.path, row.number, text))
+            problems.append(FileProblem(table.path, row.number, text))
 
     # A person's timed labels say more than their list, unless the list has a class that they lack.
-    marked = [(t, row) for t, row in claims if t.timed and (not t.guesses or row.says is Says.CHECKED)]
+    marked = [(t, row) for t, row in claims if t.timed and (not t.guesses or row.kind is RowKind.CHECKED)]
     listed = [(table, row) for table, row in claims if not table.timed]
     timed = [(table, row) for table, row in claims if table.timed]
     if listed:
-        sure = [row.event for _, row in timed if row.event and row.says is Says.EVENT]
+        sure = [row.event for _, row in timed if row.event and row.kind is RowKind.EVENT]
         unmarked = {row.event.label for _, row in listed if row.event} - {event.label for event in sure}
         if unmarked or not marked:
             labels = sorted(unmarked | {event.label for event in sure})
@@ -51,22 +51,24 @@ def settle(
     return [recording for recording in settled if recording], problems
 
 
-def _channel(blank: LabelledRecording, claims: Sequence[Claim], trust: bool) -> LabelledRecording | None:
+def _channel(blank: LabelledRecording, claims: Sequence[PairedRow], trust: bool) -> LabelledRecording | None:
     claims = [(table, row) for table, row in claims if row.channel == blank.channel]
-    points_only = {row.says for _, row in claims} - {Says.NOTHING} == {Says.POINT}
-    complete = {table.path for table, row in claims if not table.guesses or row.says is Says.CHECKED}
+    points_only = {row.kind for _, row in claims} - {RowKind.NOTHING} == {RowKind.POINT}
+    complete = {table.path for table, row in claims if not table.guesses or row.kind is RowKind.CHECKED}
 
-    def events(says: Says, among: Sequence[Claim] = claims) -> list[Event]:
-        found = (row.event for _, row in among if row.event and row.says is says)
+    def events(kind: RowKind, among: Sequence[PairedRow] = claims) -> list[Event]:
+        found = (row.event for _, row in among if row.event and row.kind is kind)
         return [replace(event, end_s=min(event.end_s, blank.duration_s)) for event in found]
 
-    sure = events(Says.EVENT)
+    sure = events(RowKind.EVENT)
     if trust:
-        sure, unchecked = sure + events(Says.CANDIDATE), []
+        sure, unchecked = sure + events(RowKind.CANDIDATE), []
     elif complete:  # a table that a person made or confirmed stands, whatever a model has proposed beside it
-        unchecked = _spans(events(Says.CANDIDATE, [claim for claim in claims if claim[0].path in complete]))
-    elif reviewed := sure + events(Says.REJECTED):
-        unchecked = _gaps(_spans(reviewed), blank.duration_s) + _spans(events(Says.CANDIDATE))
+        unchecked = _spans(
+            events(RowKind.CANDIDATE, [claim for claim in claims if claim[0].path in complete])
+        )
+    elif reviewed := sure + events(RowKind.REJECTED):
+        unchecked = _gaps(_spans(reviewed), blank.duration_s) + _spans(events(RowKind.CANDIDATE))
     else:
         return None
     if points_only:
