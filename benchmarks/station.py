@@ -33,11 +33,11 @@ from rigs.station import rainforest, rows, status, store, total, woodland
 from rigs.station_storm import storm
 from tinamou.report.messages import encode
 from tinamou_tools.fleet import read_fleet
-from tinamou_tools.station.access.broker import Plan, write_setup
+from tinamou_tools.station.access.broker import BrokerOptions, write_broker_folder
 from tinamou_tools.station.database import schema
 from tinamou_tools.station.database.connection import Database
-from tinamou_tools.station.export.run import Layout, export
-from tinamou_tools.station.export.selection import Wishes
+from tinamou_tools.station.export.selection import ExportFilter
+from tinamou_tools.station.export.write import ExportLayout, write_export
 
 BACKLOG, FLIGHT = 24, 10  # windows for each sensor, and messages that it has under way
 PAGES = ("", "sensor?name=s0&days=90", "classes")
@@ -93,8 +93,8 @@ def send(cards, queues, port, ca_file):
 def drain(folder, address, options):
     count, out = options.sensors or 1000, folder / "broker"
     (folder / "fleet.csv").write_text("\n".join(["sensor", *(f"s{number}" for number in range(count))]))
-    plan = Plan(["127.0.0.1"], free_port(), free_port(), listen="127.0.0.1", user=getpass.getuser())
-    write_setup(read_fleet(folder / "fleet.csv"), plan, out)
+    plan = BrokerOptions(["127.0.0.1"], free_port(), free_port(), listen="127.0.0.1", user=getpass.getuser())
+    write_broker_folder(read_fleet(folder / "fleet.csv"), plan, out)
     cards = read_fleet(out / "cards/fleet.csv").active
     queues, url = list(backlogs(cards)), f"mqtts://127.0.0.1:{plan.staff_port}"
     login = "--password-file", out / "private/collector.password", "--ca-file", out / "ca.crt"
@@ -149,13 +149,13 @@ def pages(folder, address, options):
             lines.append(f"  {max(times_s):.2f} s  /{path}")
     with Database(address) as database:
         for name, layout, wishes in (
-            ("csv", Layout(), Wishes(first=date.today() - timedelta(7), sensors=["s0"])),
-            ("sparse csv", Layout(sparse=True), Wishes(sensors=["s0"])),
-            ("occupancy", Layout("occupancy"), Wishes(sensors=["s0"])),
-            ("dwca", Layout("dwca"), Wishes(sensors=["s0"])),
+            ("csv", ExportLayout(), ExportFilter(first=date.today() - timedelta(7), sensors=["s0"])),
+            ("sparse csv", ExportLayout(sparse=True), ExportFilter(sensors=["s0"])),
+            ("occupancy", ExportLayout("occupancy"), ExportFilter(sensors=["s0"])),
+            ("dwca", ExportLayout("dwca"), ExportFilter(sensors=["s0"])),
         ):
             began_s = time.monotonic()
-            note, *_ = export(database, None, wishes, layout, folder / "export")
+            note, *_ = write_export(database, None, wishes, layout, folder / "export")
             size_mb, windows = (folder / "export").stat().st_size / 1e6, note.rpartition(" from ")[2]
             lines.append(f"  {time.monotonic() - began_s:.2f} s  {size_mb:.1f} MB of {name} from {windows}")
     return "\n".join(lines)

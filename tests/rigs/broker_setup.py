@@ -11,9 +11,9 @@ import paho.mqtt.client as mqtt
 from rigs.mosquitto import wait_until
 from rigs.needs import program
 from tinamou_tools.fleet import read_fleet
-from tinamou_tools.station.access.broker import Plan
+from tinamou_tools.station.access.broker import BrokerOptions
 
-PLAN = Plan(["localhost"], listen="127.0.0.1", user=getpass.getuser())
+PLAN = BrokerOptions(["localhost"], listen="127.0.0.1", user=getpass.getuser())
 REFUSED = 135
 
 

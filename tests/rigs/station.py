@@ -28,12 +28,12 @@ from tinamou.report.setups import setup_classes
 from tinamou_tools.fleet import read_fleet
 from tinamou_tools.station.collecting.collector import Collector
 from tinamou_tools.station.collecting.subscription import broker_from_options
-from tinamou_tools.station.dashboard.views import Views
-from tinamou_tools.station.database import ledger, schema, totals
-from tinamou_tools.station.database.windows import STORED, unpack
-from tinamou_tools.station.export.run import Layout, export
-from tinamou_tools.station.export.selection import Wishes
-from tinamou_tools.station.intake import Delivery
+from tinamou_tools.station.dashboard.queries import PageQueries
+from tinamou_tools.station.database import ingest, schema, totals
+from tinamou_tools.station.database.windows import SELECT_WINDOWS, amended_window
+from tinamou_tools.station.export.selection import ExportFilter
+from tinamou_tools.station.export.write import ExportLayout, write_export
+from tinamou_tools.station.intake import IncomingMessages
 
 LABELS = ("owl", "wren")
 
@@ -153,14 +153,16 @@ def rainforest(sensor, boot_s, count, classes=1200, seed=0, **place):
 def store(database, *items, now_s=None, **options):
     """As one delivery, with the totals brought up to date."""
     with database.writing() as db:
-        receipt = ledger.record(db, Delivery(list(items), **options), now_s or time.time())
+        receipt = ingest.store_messages(db, IncomingMessages(list(items), **options), now_s or time.time())
     totals.refresh_all(database)
     return receipt
 
 
 def stored(database):
     with database.reading() as db:
-        return [unpack(row) for row in db.execute(STORED.order_by(*schema.windows.primary_key))]
+        return [
+            amended_window(row) for row in db.execute(SELECT_WINDOWS.order_by(*schema.windows.primary_key))
+        ]
 
 
 def in_key_order(windows):
@@ -187,7 +189,7 @@ def exported(database, folder, *titles, fleet=None, wishes=None, **layout):
     if fleet:
         (folder / "fleet.csv").write_text(fleet)
     path, table = folder / "out", read_fleet(folder / "fleet.csv") if fleet else None
-    notes = export(database, table, wishes or Wishes(), Layout(**layout), path)
+    notes = write_export(database, table, wishes or ExportFilter(), ExportLayout(**layout), path)
     data = (
         zipfile.Path(path, "occurrence.csv").read_bytes() if zipfile.is_zipfile(path) else path.read_bytes()
     )
@@ -198,7 +200,7 @@ def exported(database, folder, *titles, fleet=None, wishes=None, **layout):
 def faults(database, fleet=None, now_s=NEW_YEAR_S):
     """The words on the fleet's page, by sensor."""
     with database.reading() as db:
-        return {one.name: list(one.faults) for one in Views(db, fleet, now_s).fleet()["conditions"]}
+        return {one.name: list(one.faults) for one in PageQueries(db, fleet, now_s).fleet()["conditions"]}
 
 
 def rows(database, table):

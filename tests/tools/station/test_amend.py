@@ -11,10 +11,10 @@ from rigs.station import collecting, effort_s, exported, faults, rows, setup, st
 from tinamou.errors import UsageError
 from tinamou.report.messages import encode
 from tinamou_tools.fleet import read_fleet
-from tinamou_tools.station.amend import Request, amend, listing, undo
+from tinamou_tools.station.amend import AmendOptions, list_amendments, make_amendment, undo_amendment
 from tinamou_tools.station.database import schema, totals
 from tinamou_tools.station.database.damage_scan import DamageScan
-from tinamou_tools.station.export.selection import Wishes
+from tinamou_tools.station.export.selection import ExportFilter
 
 MAY_S = 1_714_521_600  # 2024-05-01T00:00:00Z, which is 02:00 in Paris
 FLEET = "sensor,site,lat,lon\ns1,Fig,1,1\ns2,Oak,2,2\n"
@@ -28,20 +28,20 @@ def day(number, **fields):
 
 def amended(database, sensor="s1", **options):
     with database.writing() as db:
-        lines = amend(db, Request(sensor, **options), None, apply=True)
+        lines = make_amendment(db, AmendOptions(sensor, **options), None, apply=True)
     totals.refresh_all(database)
     return "\n".join(lines)
 
 
 def undone(database, number):
     with database.writing() as db:
-        undo(db, number, apply=True)
+        undo_amendment(db, number, apply=True)
     totals.refresh_all(database)
 
 
 def owls(database, folder):
     titles = "sensor", "site", "latitude", "start", "detections"
-    return exported(database, folder, *titles, fleet=FLEET, wishes=Wishes(labels=["owl"]))[0]
+    return exported(database, folder, *titles, fleet=FLEET, wishes=ExportFilter(labels=["owl"]))[0]
 
 
 def everything(database):
@@ -114,7 +114,12 @@ def test_windows_given_to_a_sensor_that_has_sent_nothing_leave_the_old_site(
     store(database, SETUP, day(2))
     (tmp_path / "fleet.csv").write_text(FLEET)
     with database.writing() as db:
-        amend(db, Request("s1", setup="a", new_sensor=sensor), read_fleet(tmp_path / "fleet.csv"), apply=True)
+        make_amendment(
+            db,
+            AmendOptions("s1", setup="a", new_sensor=sensor),
+            read_fleet(tmp_path / "fleet.csv"),
+            apply=True,
+        )
     assert owls(database, tmp_path) == [f"{expected} 2024-05-02T00:00:00Z 2"]
 
 
@@ -143,7 +148,7 @@ def test_a_new_replay_of_a_withdrawn_period_counts(database):
 def test_a_boot_that_was_never_dated_is_listed_and_can_be_dated(either, tmp_path):
     store(either, SETUP, window(2, {"owl": 4}, clock="unsynced"))
     with either.reading() as db:
-        assert listing(db)[1].startswith("Boot b1 of s1 has 1 window(s) with no true time")
+        assert list_amendments(db)[1].startswith("Boot b1 of s1 has 1 window(s) with no true time")
     amended(either, boot="b1", boot_start="2024-05-01 08:00")
     assert owls(either, tmp_path) == ["s1 Fig 1.0 2024-05-01T06:05:00Z 4"]
 

@@ -16,16 +16,16 @@ from rigs.mosquitto import free_port, wait_until
 from rigs.simulation import NEW_YEAR_S, Simulation
 from rigs.station import collecting, rows, setup, status, store, stored, window
 from tinamou.errors import TinamouError, UsageError
-from tinamou_tools.cli.station.export import Format
+from tinamou_tools.cli.station.export import ExportFormat
 from tinamou_tools.fleet import read_fleet
-from tinamou_tools.station.access.broker import write_setup
+from tinamou_tools.station.access.broker import write_broker_folder
 from tinamou_tools.station.backup import tables
-from tinamou_tools.station.backup.restore import Destinations, restore_backup
+from tinamou_tools.station.backup.restore import RestoreDestinations, restore_backup
 from tinamou_tools.station.backup.save import save_backup
 from tinamou_tools.station.database import schema
 from tinamou_tools.station.database.connection import Database, revision_of
-from tinamou_tools.station.export.run import Layout, export
-from tinamou_tools.station.export.selection import Wishes
+from tinamou_tools.station.export.selection import ExportFilter
+from tinamou_tools.station.export.write import ExportLayout, write_export
 
 RELEASE_1 = Path(__file__).parents[2] / "fixtures/release-1/station"
 FLEET = "sensor,site,latitude,longitude,timezone\ns1,Figuière,43.5,4.5,Europe/Paris\ns2,Oak,-2.9,-60.1,UTC\n"
@@ -44,7 +44,7 @@ def plan():
 
 @pytest.fixture
 def out(tmp_path, fleet, plan):
-    write_setup(read_fleet(fleet), plan, tmp_path / "set up")
+    write_broker_folder(read_fleet(fleet), plan, tmp_path / "set up")
     return tmp_path / "set up"
 
 
@@ -57,9 +57,11 @@ def fill(database):
 
 def exports(database, fleet):
     written = {}
-    for form in Format:
+    for form in ExportFormat:
         path = fleet.with_name("export.zip" if form == "dwca" else "export.csv")
-        export(database, read_fleet(fleet), Wishes(), Layout(form, untimed=form == "csv"), path)
+        write_export(
+            database, read_fleet(fleet), ExportFilter(), ExportLayout(form, untimed=form == "csv"), path
+        )
         written[form] = path.read_bytes()
     return written
 
@@ -82,7 +84,7 @@ def test_a_restored_backup_exports_the_same_bytes_as_its_source(
     new = str(tmp_path / "new/station.sqlite")
     if kind == "postgresql":
         new = request.getfixturevalue("postgres").empty_database()
-    restore_backup(backup, Destinations(new, fleet_file=tmp_path / "new/fleet.csv"))
+    restore_backup(backup, RestoreDestinations(new, fleet_file=tmp_path / "new/fleet.csv"))
     an_hour_on = time.time() + 3600
     monkeypatch.setattr(time, "time", lambda: an_hour_on)
     with Database(new, writable=True) as restored:
@@ -111,7 +113,7 @@ def test_a_backup_is_of_one_moment_though_windows_arrive_between_its_tables(
     with monkeypatch.context() as patch:
         patch.setattr(tables, "_packed_rows", write_then_read)
         save_backup(address, None, None, tmp_path / "backup.zip")
-    restore_backup(tmp_path / "backup.zip", Destinations(new := str(tmp_path / "new.sqlite")))
+    restore_backup(tmp_path / "backup.zip", RestoreDestinations(new := str(tmp_path / "new.sqlite")))
     with Database(new) as restored:
         assert every_row(restored) == expected != every_row(either)
 
@@ -121,7 +123,7 @@ def test_a_damaged_row_stops_neither_the_backup_nor_the_restore(database, tmp_pa
     with database.writing() as db:
         db.execute(text("UPDATE windows SET body = 'text', received_s = 'soon' WHERE seq = 7"))
     save_backup(database.name, None, None, tmp_path / "backup.zip")
-    restore_backup(tmp_path / "backup.zip", Destinations(new := str(tmp_path / "new.sqlite")))
+    restore_backup(tmp_path / "backup.zip", RestoreDestinations(new := str(tmp_path / "new.sqlite")))
     with Database(new) as restored:
         assert every_row(restored) == every_row(database)
 
@@ -131,7 +133,7 @@ def test_a_database_of_the_first_release_is_saved_untouched_and_restored_up_to_d
     (old := tmp_path / "old.sqlite").write_bytes(original)
     save_backup(str(old), None, None, tmp_path / "backup.zip")
     assert old.read_bytes() == original
-    restore_backup(tmp_path / "backup.zip", Destinations(address))
+    restore_backup(tmp_path / "backup.zip", RestoreDestinations(address))
     (fleet := tmp_path / "fleet.csv").write_bytes((RELEASE_1 / "fleet.csv").read_bytes())
     with Database(address) as restored, Database(str(old), writable=True) as upgraded:
         with restored.reading() as db:
@@ -173,11 +175,11 @@ def test_a_sensor_logs_in_to_the_restored_broker_and_fills_in_what_came_after_th
 
 def test_a_password_that_was_revoked_before_the_backup_stays_revoked(out, plan, fleet, database, tmp_path):
     stolen = card(out, "s1").password
-    write_setup(read_fleet(fleet), replace(plan, renew=["s1"]), out)
+    write_broker_folder(read_fleet(fleet), replace(plan, renew=["s1"]), out)
     save_backup(database.name, out, None, tmp_path / "backup.zip")
-    restore_backup(tmp_path / "backup.zip", Destinations(broker_folder=(new := tmp_path / "new")))
+    restore_backup(tmp_path / "backup.zip", RestoreDestinations(broker_folder=(new := tmp_path / "new")))
     fleet.write_text(f"sensor,password\ns1,{stolen}\ns2\n")
-    write_setup(read_fleet(fleet), plan, new)
+    write_broker_folder(read_fleet(fleet), plan, new)
     with running(new):
         assert not Account(new, "s1", stolen).admitted
         assert Account(new, "s1", card(out, "s1").password).admitted
@@ -186,9 +188,9 @@ def test_a_password_that_was_revoked_before_the_backup_stays_revoked(out, plan, 
 def test_a_theft_in_the_fleet_csv_is_revoked_again_after_a_restore(out, plan, fleet, database, tmp_path):
     stolen = card(out, "s1").password
     save_backup(database.name, out, None, tmp_path / "backup.zip")
-    restore_backup(tmp_path / "backup.zip", Destinations(broker_folder=(new := tmp_path / "new")))
+    restore_backup(tmp_path / "backup.zip", RestoreDestinations(broker_folder=(new := tmp_path / "new")))
     fleet.write_text("sensor,ended,password\ns1,stolen\ns1,,on-the-replacements-card\ns2\n")
-    write_setup(read_fleet(fleet), plan, new)
+    write_broker_folder(read_fleet(fleet), plan, new)
     with running(new):
         assert not Account(new, "s1", stolen).admitted
         assert Account(new, "s1", "on-the-replacements-card").admitted
@@ -200,7 +202,7 @@ def test_the_backup_and_the_restored_secrets_are_private_whatever_the_umask(out,
     before = os.umask(0)
     try:
         save_backup(database.name, out, None, backup := tmp_path / "backup.zip")
-        restore_backup(backup, Destinations(broker_folder=(new := tmp_path / "new")))
+        restore_backup(backup, RestoreDestinations(broker_folder=(new := tmp_path / "new")))
     finally:
         os.umask(before)
     assert stat.S_IMODE(backup.stat().st_mode) == 0o600
@@ -212,7 +214,7 @@ def test_a_restore_overwrites_nothing_and_then_restores_no_other_part(either, ad
     fill(either)
     save_backup(address, out, fleet, backup := tmp_path / "backup.zip")
     (tmp_path / "left.sqlite-wal").write_bytes(b"an earlier database's log")
-    free = Destinations(str(tmp_path / "new.sqlite"), tmp_path / "new", tmp_path / "new.csv")
+    free = RestoreDestinations(str(tmp_path / "new.sqlite"), tmp_path / "new", tmp_path / "new.csv")
     before, rows_before = listing(tmp_path), every_row(either)
     for taken in (
         {"database": address},
@@ -224,7 +226,7 @@ def test_a_restore_overwrites_nothing_and_then_restores_no_other_part(either, ad
             restore_backup(backup, replace(free, **taken))
     with pytest.raises(UsageError, match="a place of its own"):
         restore_backup(backup, replace(free, fleet_file=tmp_path / "new/fleet.csv"))
-    assert "Nothing was restored" in restore_backup(backup, Destinations())[-1]
+    assert "Nothing was restored" in restore_backup(backup, RestoreDestinations())[-1]
     assert (listing(tmp_path), every_row(either)) == (before, rows_before)
 
 
@@ -255,4 +257,4 @@ def test_what_a_backup_leaves_out_is_named(either, address, out, tmp_path):
     assert f"{out / 'private/notes'}, the table 'visits'" in said
     assert "add --broker-folder" in save_backup(address, None, None, tmp_path / "bare.zip")[-1]
     with pytest.raises(UsageError, match="Leave out --broker-folder"):
-        restore_backup(tmp_path / "bare.zip", Destinations(broker_folder=tmp_path / "new"))
+        restore_backup(tmp_path / "bare.zip", RestoreDestinations(broker_folder=tmp_path / "new"))

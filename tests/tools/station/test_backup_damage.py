@@ -13,9 +13,9 @@ from rigs.broker_setup import PLAN
 from rigs.station import setup, store, window
 from tinamou.errors import TinamouError
 from tinamou_tools.fleet import read_fleet
-from tinamou_tools.station.access.broker import write_setup
+from tinamou_tools.station.access.broker import write_broker_folder
 from tinamou_tools.station.backup import archive
-from tinamou_tools.station.backup.restore import Destinations, restore_backup
+from tinamou_tools.station.backup.restore import RestoreDestinations, restore_backup
 from tinamou_tools.station.backup.save import save_backup
 from tinamou_tools.station.database.connection import Database
 
@@ -24,7 +24,7 @@ from tinamou_tools.station.database.connection import Database
 def sound(tmp_path_factory):
     folder = tmp_path_factory.mktemp("backup")
     (folder / "fleet.csv").write_text("sensor\ns1\n")
-    write_setup(read_fleet(folder / "fleet.csv"), PLAN, folder / "out")
+    write_broker_folder(read_fleet(folder / "fleet.csv"), PLAN, folder / "out")
     with Database(str(folder / "station.sqlite"), writable=True) as database:
         store(database, setup(), window(1), window(2))
         save_backup(database.name, folder / "out", folder / "fleet.csv", folder / "backup.zip")
@@ -98,7 +98,7 @@ def test_a_forged_backup_is_refused_and_nothing_is_written(sound, tmp_path, chan
     path = forge(sound, tmp_path / "forged.zip", change)
     with pytest.raises(TinamouError, match=words):
         restore_backup(
-            path, Destinations(str(tmp_path / "new.sqlite"), tmp_path / "new", tmp_path / "new.csv")
+            path, RestoreDestinations(str(tmp_path / "new.sqlite"), tmp_path / "new", tmp_path / "new.csv")
         )
     assert list(tmp_path.iterdir()) == [path]
 
@@ -106,8 +106,8 @@ def test_a_forged_backup_is_refused_and_nothing_is_written(sound, tmp_path, chan
 def test_a_restore_that_fails_halfway_leaves_postgresql_empty(sound, tmp_path, postgres):
     path, address = forge(sound, tmp_path / "forged.zip", with_facts(("id", "x"))), postgres.empty_database()
     with pytest.raises(TinamouError):
-        restore_backup(path, Destinations(address))
-    assert "Restored the database" in restore_backup(sound, Destinations(address))[-1]
+        restore_backup(path, RestoreDestinations(address))
+    assert "Restored the database" in restore_backup(sound, RestoreDestinations(address))[-1]
 
 
 def contents(path):

@@ -16,7 +16,7 @@ from rigs.station import collecting, stored, window
 from tinamou.errors import TinamouError
 from tinamou.report.messages import encode
 from tinamou_tools.fleet import read_fleet
-from tinamou_tools.station.access.broker import write_setup
+from tinamou_tools.station.access.broker import write_broker_folder
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +96,7 @@ def test_any_clock_accepts_the_certificate(out, clock_s):
 def test_home_assistant_can_delete_a_device_as_staff_and_still_writes_no_scores(tmp_path):
     (tmp_path / "fleet.csv").write_text("sensor\ns1\n")
     plan = replace(PLAN, port=free_port(), staff_port=free_port(), home_assistant=True)
-    write_setup(read_fleet(tmp_path / "fleet.csv"), plan, out := tmp_path / "out")
+    write_broker_folder(read_fleet(tmp_path / "fleet.csv"), plan, out := tmp_path / "out")
     with running(out):
         staff = Account(out, "staff")
         assert staff.publish("homeassistant/sensor/tinamou_s1/owl/config", b"") != REFUSED
@@ -111,7 +111,7 @@ def test_no_secret_is_open_to_other_users(out):
 def test_written_again_it_keeps_cards_valid_and_shuts_out_what_has_ended(tmp_path):
     def write(text, plan=PLAN, out=tmp_path / "out"):
         (tmp_path / "fleet.csv").write_text(f"sensor,ended,password\n{text}")
-        write_setup(read_fleet(tmp_path / "fleet.csv"), plan, out)
+        write_broker_folder(read_fleet(tmp_path / "fleet.csv"), plan, out)
         return card(out, "s1").password, (out / "cards/ca.crt").read_text(), collector_url(out)
 
     assert write("s1\ns2") == write("s1\ns2,stolen\ns3")

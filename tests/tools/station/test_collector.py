@@ -17,9 +17,9 @@ from tinamou.report.messages import encode
 from tinamou.report.setups import pack_setup
 from tinamou_tools.cli.station.collect import collect
 from tinamou_tools.station.collecting.subscription import Subscription, broker_from_options
-from tinamou_tools.station.database import gaps, ledger, schema, totals
+from tinamou_tools.station.database import gaps, ingest, schema, totals
 from tinamou_tools.station.database.connection import Database
-from tinamou_tools.station.intake import Delivery
+from tinamou_tools.station.intake import IncomingMessages
 
 
 @pytest.fixture
@@ -91,8 +91,8 @@ def test_a_setup_and_status_that_a_full_queue_dropped_are_fetched_again(database
 
 
 def test_a_message_that_breaks_the_storing_does_not_block_the_others(broker, database, monkeypatch):
-    pack = ledger.pack
-    monkeypatch.setattr(ledger, "pack", lambda one: 1 / 0 if one.seq == 2 else pack(one))
+    pack = ingest.compress_window
+    monkeypatch.setattr(ingest, "compress_window", lambda one: 1 / 0 if one.seq == 2 else pack(one))
     with collecting(database, broker.url):
         pass
     with broker.subscribe() as client:
@@ -103,7 +103,8 @@ def test_a_message_that_breaks_the_storing_does_not_block_the_others(broker, dat
 
 
 @pytest.mark.parametrize(
-    ("owner", "job"), [(totals, "refresh"), (gaps.ResendScheduler, "requests"), (Delivery, "take")]
+    ("owner", "job"),
+    [(totals, "refresh"), (gaps.ResendScheduler, "requests"), (IncomingMessages, "add_message")],
 )
 def test_a_fault_that_nobody_foresaw_does_not_stop_the_collector(broker, database, monkeypatch, owner, job):
     faults, sound = [], getattr(owner, job)

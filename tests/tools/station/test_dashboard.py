@@ -16,11 +16,11 @@ from rigs.station import setup, status, store, window
 from tinamou.errors import UsageError
 from tinamou.report.messages import HeldRange, Status
 from tinamou_tools.station.dashboard import server
-from tinamou_tools.station.dashboard.charts import Grid, Period
-from tinamou_tools.station.dashboard.views import Views
+from tinamou_tools.station.dashboard.charts import DayRange, HeatMapGrid
+from tinamou_tools.station.dashboard.queries import PageQueries
 from tinamou_tools.station.database import schema
 from tinamou_tools.station.database.connection import Database, upsert
-from tinamou_tools.station.intake import Refusal
+from tinamou_tools.station.intake import RefusedMessage
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&/../?#" + "w" * 100
 MAY_S = 1_714_521_600  # 2024-05-01T00:00:00Z
@@ -46,7 +46,7 @@ def fill(database, now_s):
         *(report("asleep", 5 * 3600, state="sleeping", next_s=6 * 3600), report("overdue", 3600)),
         *(report("dead"), Status(v=1, sensor="dead", state="offline")),
         *(report("behind", held=(1, 40), backlog=40), report("unset", clock="unsynced")),
-        refusals=[Refusal("malformed", MARKUP, MARKUP, b"")],
+        refusals=[RefusedMessage("malformed", MARKUP, MARKUP, b"")],
         now_s=now_s,
     )
     store(database, report("slow", 7200), now_s=now_s, prompt=True)
@@ -144,7 +144,7 @@ def test_a_wrong_address_gets_a_plain_answer(url):
 def test_beyond_loopback_it_needs_a_password_and_then_asks_for_it(folder, url):
     for address in "0.0.0.0", "::", "":
         with pytest.raises(UsageError, match="--password-file"):
-            server.listening(address, 0, None)
+            server.open_listener(address, 0, None)
     assert fetch(url, Host="rebound.example")[0] == 403
     with serving(folder / "station.sqlite", password="sésame ouvre") as guarded:
         right, wrong = (
@@ -178,7 +178,7 @@ def test_old_news_from_the_broker_does_not_make_a_sensor_look_alive(database):
     def faults(*items, now_s, **options):
         store(database, *items, now_s=now_s, **options)
         with database.reading() as db:
-            return list(Views(db, None, now_s).fleet()["conditions"][0].faults)
+            return list(PageQueries(db, None, now_s).fleet()["conditions"][0].faults)
 
     unset = status(NEW_YEAR_S + 900, clock="unsynced")
     assert faults(unset, now_s=NEW_YEAR_S + 900, prompt=True) == ["wrong clock"]
@@ -189,7 +189,7 @@ def test_old_news_from_the_broker_does_not_make_a_sensor_look_alive(database):
 def faults_by_sensor(database, *items):
     store(database, *items, now_s=NEW_YEAR_S)
     with database.reading() as db:
-        return {one.name: list(one.faults) for one in Views(db, None, NEW_YEAR_S).fleet()["conditions"]}
+        return {one.name: list(one.faults) for one in PageQueries(db, None, NEW_YEAR_S).fleet()["conditions"]}
 
 
 def test_a_sensor_that_clipped_before_its_rest_is_not_deaf(database):
@@ -208,18 +208,19 @@ def test_the_sensor_that_holds_windows_under_another_name_is_the_one_behind(data
 def test_a_lone_sensor_west_of_utc_has_its_newest_evening_on_the_class_page(database):
     store(database, setup(timezone="America/Manaus"), window(1, {"owl": 3}, boot_s=MAY_S))
     with database.reading() as db:
-        ((_, tally),) = Views(db, None, NEW_YEAR_S).one_class("owl", 7, None)["tallies"]
-        (ahead,) = Views(db, None, MAY_S - 99 * 86_400).sensor("s1", 7, None, None)["places"]
+        ((_, tally),) = PageQueries(db, None, NEW_YEAR_S).one_class("owl", 7, None)["tallies"]
+        (ahead,) = PageQueries(db, None, MAY_S - 99 * 86_400).sensor("s1", 7, None, None)["places"]
     assert tally.detections == 3
     assert ahead["grid"].past.startswith("M0 0h1v24")  # hatched, though the station's clock is not there yet
 
 
 def test_the_grid_follows_summer_time_and_half_hour_zones():
     def hours(day, zone):
-        return [row for _, row in Grid(Period(day, day), ZoneInfo(zone), 0).cells.values()]
+        return [row for _, row in HeatMapGrid(DayRange(day, day), ZoneInfo(zone), 0).cells.values()]
 
     assert hours(date(2027, 3, 28), "Europe/Paris")[:4] == [0, 1, 3, 4]
     assert hours(date(2027, 10, 31), "Europe/Paris")[:5] == [0, 1, 2, 2, 3]
     assert (
-        Grid(Period(date(2027, 1, 1), date(2027, 1, 1)), ZoneInfo("Asia/Kolkata"), 0).hour_ticks[1] == "06:30"
+        HeatMapGrid(DayRange(date(2027, 1, 1), date(2027, 1, 1)), ZoneInfo("Asia/Kolkata"), 0).hour_ticks[1]
+        == "06:30"
     )

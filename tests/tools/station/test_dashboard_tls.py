@@ -30,9 +30,9 @@ def pem(tmp_path):
 def test_a_public_address_is_refused_unless_it_has_both_a_password_and_tls(address, pem, monkeypatch):
     monkeypatch.setattr("socket.create_server", lambda *_, **__: pytest.fail("it would have listened"))
     with pytest.raises(UsageError, match=r"unencrypted\. Give --cert-file"):
-        server.listening(address, 0, PASSWORD)
+        server.open_listener(address, 0, PASSWORD)
     with pytest.raises(UsageError, match="--password-file"):
-        server.listening(address, 0, None, server.read_tls(pem / "own.crt", pem / "own.key"))
+        server.open_listener(address, 0, None, server.read_tls(pem / "own.crt", pem / "own.key"))
 
 
 def test_with_a_certificate_the_pages_come_over_https_and_need_the_password(database, pem):

@@ -10,9 +10,9 @@ from rigs.commands import tools
 from rigs.station import exported, faults, setup, store, window
 from tinamou.errors import TinamouError
 from tinamou_tools.fleet import read_fleet
-from tinamou_tools.station.dashboard.views import Views
-from tinamou_tools.station.export.run import Layout, export
-from tinamou_tools.station.export.selection import Wishes
+from tinamou_tools.station.dashboard.queries import PageQueries
+from tinamou_tools.station.export.selection import ExportFilter
+from tinamou_tools.station.export.write import ExportLayout, write_export
 
 DAY, DWC = 288, "http://rs.tdwg.org/dwc/terms/"
 FLEET = """sensor,site,latitude,longitude,timezone,ended
@@ -37,8 +37,12 @@ def fill(database):
 
 def written(database, folder, wishes=None, **layout):
     (folder / "fleet.csv").write_text(FLEET)
-    notes = export(
-        database, read_fleet(folder / "fleet.csv"), wishes or Wishes(), Layout(**layout), folder / "out"
+    notes = write_export(
+        database,
+        read_fleet(folder / "fleet.csv"),
+        wishes or ExportFilter(),
+        ExportLayout(**layout),
+        folder / "out",
     )
     return folder / "out", " ".join(notes)
 
@@ -78,7 +82,7 @@ def test_histories_tell_heard_from_silent_from_not_listening_by_local_day(databa
         "wren Fig 2026-12-31 0 NA 0 NA NA",
         "wren Oak 2026-12-31 NA NA NA NA NA",
     ]
-    wishes = Wishes(date(2026, 12, 31), date(2027, 1, 3), ["S1"], ["Owl"])
+    wishes = ExportFilter(date(2026, 12, 31), date(2027, 1, 3), ["S1"], ["Owl"])
     path, _ = written(database, tmp_path, wishes, format="occupancy", occasion_days=3)
     assert table(path, "site", "y.1", "y.2", "listened_h.1", "listened_h.2") == ["Fig 1 NA 0.25 0.0"]
 
@@ -137,27 +141,27 @@ def test_a_refused_export_leaves_the_old_file_and_the_database(database, tmp_pat
     fill(database)
     (tmp_path / "out").write_text("earlier")
     for wishes, words in (
-        (Wishes(labels=["owel"]), "Did you mean 'owl'"),
-        (Wishes(first=date(2030, 1, 1)), "No window matches"),
-        (Wishes(first=date(2000, 1, 1)), "more than 2000 occasions"),
+        (ExportFilter(labels=["owel"]), "Did you mean 'owl'"),
+        (ExportFilter(first=date(2030, 1, 1)), "No window matches"),
+        (ExportFilter(first=date(2000, 1, 1)), "more than 2000 occasions"),
     ):
         with pytest.raises(TinamouError, match=words):
             written(database, tmp_path, wishes, format="occupancy")
     with pytest.raises(TinamouError, match="own source"):
-        export(database, None, Wishes(), Layout(), database.file)
+        write_export(database, None, ExportFilter(), ExportLayout(), database.file)
     for form, name, words in (
         ("csv", "a.zip", "--format dwca"),
         ("csv", "a.xlsx", "in .csv"),
         ("dwca", "a.csv", "in .zip"),
     ):
         with pytest.raises(TinamouError, match=words):
-            export(database, None, Wishes(), Layout(form), tmp_path / name)
+            write_export(database, None, ExportFilter(), ExportLayout(form), tmp_path / name)
     assert (tmp_path / "out").read_text() == "earlier"
 
 
 def test_a_class_can_be_chosen_though_none_of_its_windows_has_a_time(database, tmp_path):
     store(database, setup(), window(1, {"owl": 3}, clock="unsynced"))
-    path, _ = written(database, tmp_path, Wishes(labels=["owl"]), untimed=True)
+    path, _ = written(database, tmp_path, ExportFilter(labels=["owl"]), untimed=True)
     assert table(path, "label", "detections") == ["owl 3"]
 
 
@@ -191,5 +195,5 @@ def test_windows_after_a_row_has_ended_are_not_placed_at_its_site_and_are_named(
     table, now_s = read_fleet(tmp_path / "fleet.csv"), noon_s + 2 * 86_400
     assert faults(either, table, now_s) == {"s1": ["site ended"]}
     with either.reading() as db:
-        tallies = Views(db, table, now_s).one_class("owl", 7, None)["tallies"]
+        tallies = PageQueries(db, table, now_s).one_class("owl", 7, None)["tallies"]
     assert {site.name: tally.detections for site, tally in tallies} == {"Fig": 1, "s1, after it left Fig": 2}

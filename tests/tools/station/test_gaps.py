@@ -7,13 +7,13 @@ from rigs.station import rows, status, store, window
 from tinamou.report.messages import HeldRange
 from tinamou_tools.station.database import schema
 from tinamou_tools.station.database.gaps import (
-    MOST_FUTILE,
     MOST_RANGES,
+    MOST_STALLED_REQUESTS,
     ResendScheduler,
     ask_again,
-    shortfall,
+    count_missing,
 )
-from tinamou_tools.station.database.sensor_state import Stream
+from tinamou_tools.station.database.sensor_state import StreamState
 
 
 def asked(database, asker=None, now_s=0):
@@ -26,7 +26,7 @@ def asked(database, asker=None, now_s=0):
 def short(database):
     (row,) = rows(database, schema.streams)
     with database.reading() as db:
-        return shortfall(db, Stream(**row._mapping))
+        return count_missing(db, StreamState(**row._mapping))
 
 
 def test_gaps_are_found_at_the_start_between_and_at_the_end_but_not_in_a_backlog(either):
@@ -97,7 +97,7 @@ def test_many_streams_are_all_asked_for_and_take_turns_once_that_is_futile(datab
         asker.heard(["s1"], now_s)
         with database.writing() as db:
             rounds.append({request.stream for _, request in asker.requests(db, now_s)})
-    assert [len(streams) for streams in (rounds[0], rounds[1], rounds[-1])] == [60, 60, MOST_FUTILE]
+    assert [len(streams) for streams in (rounds[0], rounds[1], rounds[-1])] == [60, 60, MOST_STALLED_REQUESTS]
     assert set().union(*rounds[-12:]) == rounds[0]
 
 

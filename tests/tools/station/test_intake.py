@@ -9,7 +9,7 @@ from rigs.station import setup, status, window
 from tinamou.report.batch import encode_batch
 from tinamou.report.messages import encode
 from tinamou.report.setups import pack_setup
-from tinamou_tools.station.intake import MAX_BYTES, Delivery
+from tinamou_tools.station.intake import MAX_MESSAGE_BYTES, IncomingMessages
 
 PART = {"id": "r", "from_s": 0, "at_s": 0, "length_s": 300}
 
@@ -25,7 +25,7 @@ def owl(v=1, **scores):
 
 
 def taken(topic, payload):
-    (delivery := Delivery()).take("a/b", f"a/b/{topic}", payload)
+    (delivery := IncomingMessages()).add_message("a/b", f"a/b/{topic}", payload)
     return delivery.items, [refusal.kind for refusal in delivery.refusals]
 
 
@@ -80,7 +80,7 @@ def test_a_long_stretch_with_nothing_heard_may_be_one_message():
         ("s1/packed-setup/b", pack_setup(setup()), "misattributed"),
         ("s1/status", changed(status(NEW_YEAR_S), next_s=10**30), "malformed"),
         ("s1/batch", encode_batch([window(1)])[:-5], "malformed"),
-        ("s1/scores", b" " * MAX_BYTES + encode(window(1)), "oversized"),
+        ("s1/scores", b" " * MAX_MESSAGE_BYTES + encode(window(1)), "oversized"),
         ("s2/scores", encode(window(1)), "misattributed"),
         ("s2/status", encode(status(NEW_YEAR_S)), "misattributed"),
         ("s1/setup/b", encode(setup()), "misattributed"),

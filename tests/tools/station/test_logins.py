@@ -12,7 +12,7 @@ from rigs.mosquitto import free_port
 from tinamou.errors import TinamouError
 from tinamou_tools import fleet as fleet_module
 from tinamou_tools.fleet import read_fleet
-from tinamou_tools.station.access.broker import write_setup
+from tinamou_tools.station.access.broker import write_broker_folder
 
 OWN_PASSWORD = "chosen-by-the-operator"
 
@@ -30,7 +30,7 @@ def write(tmp_path, out):
     def write(rows, **changes):
         if isinstance(path := rows, str):
             (path := tmp_path / "fleet.csv").write_text(f"sensor,site,ended,password\n{rows}\n")
-        return "\n".join(write_setup(read_fleet(path), replace(plan, **changes), out).report)
+        return "\n".join(write_broker_folder(read_fleet(path), replace(plan, **changes), out).report)
 
     return write
 

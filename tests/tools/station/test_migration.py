@@ -11,10 +11,10 @@ from rigs.simulation import NEW_YEAR_S
 from rigs.station import detections_by_hour, rows, store, stored, window
 from tinamou_tools.fleet import read_fleet
 from tinamou_tools.station.database import schema, totals
-from tinamou_tools.station.database.connection import Database, upgrade
+from tinamou_tools.station.database.connection import Database, migrate
 from tinamou_tools.station.database.damage_scan import DamageScan
-from tinamou_tools.station.export.run import Layout, export
-from tinamou_tools.station.export.selection import Wishes
+from tinamou_tools.station.export.selection import ExportFilter
+from tinamou_tools.station.export.write import ExportLayout, write_export
 
 RELEASE_1 = Path(__file__).parents[2] / "fixtures/release-1/station"
 
@@ -32,7 +32,7 @@ def old(address, tmp_path):
             Database(address, True, any_revision=True) as target,
             target.writing() as db,
         ):
-            upgrade(db, "1")
+            migrate(db, "1")
             (tables := MetaData()).reflect(source)
             for table in tables.sorted_tables:
                 db.execute(table.delete())
@@ -51,13 +51,13 @@ def test_it_exports_what_it_did_and_goes_on_collecting(old, tmp_path):
         assert [rows(database, table) for table in (schema.hours, schema.detections)] == before
         assert [row.kind for row in rows(database, schema.set_aside)] == ["conflicting"]
         for form, name in ("csv", "windows.csv"), ("occupancy", "histories.csv"), ("dwca", "occurrence.csv"):
-            layout, path = Layout(form, untimed=form == "csv"), tmp_path / "out"
-            export(database, read_fleet(RELEASE_1 / "fleet.csv"), Wishes(), layout, path)
+            layout, path = ExportLayout(form, untimed=form == "csv"), tmp_path / "out"
+            write_export(database, read_fleet(RELEASE_1 / "fleet.csv"), ExportFilter(), layout, path)
             data = ZipFile(path).read(name) if form == "dwca" else path.read_bytes()
             assert data == (RELEASE_1 / name).read_bytes()
         owls = sum(detections_by_hour(database).values())
         receipt = store(database, window(1, {"owl": 1}, boot_s=NEW_YEAR_S + 9999), window(4, {"owl": 5}))
-        assert (receipt.repeated, receipt.new, receipt.repaired) == (1, 1, 0)
+        assert (receipt.repeated, receipt.new, receipt.redated) == (1, 1, 0)
         assert sum(detections_by_hour(database).values()) == owls + 5
 
 

@@ -20,12 +20,12 @@ from rigs.station import (
     window,
 )
 from tinamou.report.messages import ClassScores, RecordingPart
-from tinamou_tools.station.dashboard.views import Views
+from tinamou_tools.station.dashboard.queries import PageQueries
 from tinamou_tools.station.database import schema
-from tinamou_tools.station.database.overlaps import Counted, count_once
-from tinamou_tools.station.export.selection import Wishes
+from tinamou_tools.station.database.overlaps import TimedWindow, resolve_overlaps
+from tinamou_tools.station.export.selection import ExportFilter
 
-OWL = Wishes(labels=["owl"])
+OWL = ExportFilter(labels=["owl"])
 
 
 def replay(recording, start_s, length_s, run, calls_s=(), labels=("owl",), **fields):
@@ -107,7 +107,7 @@ def test_a_clone_on_a_second_board_is_kept_apart_and_named(either, tmp_path, boa
     assert "3 window(s) came from a second board named s1" in notes
     with either.reading() as db:
         assert {
-            one.stream for one, _ in Views(db, None, NEW_YEAR_S).sensor("s1", 7, None, None)["newest"]
+            one.stream for one, _ in PageQueries(db, None, NEW_YEAR_S).sensor("s1", 7, None, None)["newest"]
         } == {"k1"}
     assert exported(either, tmp_path, "organismQuantity", "sampleSizeValue", format="dwca")[0] == [
         "14 4200.0"
@@ -135,7 +135,7 @@ def test_a_recording_counts_once_under_the_time_zone_of_its_latest_replay(either
     assert [detections_by_hour(either, label) for label in ("owl", "frog")] == [{0: 2}, {0: 2}]
     assert [effort_s(either, label) for label in ("owl", "frog", "")] == [900, 900, 900]
     with either.reading() as db:
-        newest = Views(db, None, NEW_YEAR_S).sensor("s1", 7, None, None)["newest"]
+        newest = PageQueries(db, None, NEW_YEAR_S).sensor("s1", 7, None, None)["newest"]
     assert {one.start.timestamp() - NEW_YEAR_S for one, _ in newest} == {0, 300, 600}
 
 
@@ -172,10 +172,12 @@ def test_any_recordings_together_count_the_seconds_and_calls_that_they_cover(rec
         for one in replay(f"r{run}", 10 * start, 10 * length, run, calls_s=range(0, 10 * length, 10))
     ]
     counted = [
-        Counted(one, int(one.start.timestamp()), frozenset(["owl"]), 0, False, "", 0) for one in windows
+        TimedWindow(one, int(one.start.timestamp()), frozenset(["owl"]), 0, False, "", 0) for one in windows
     ]
     shares = [
-        share for one in count_once(sorted(counted, key=lambda one: one.start_s)) for share in one.shares
+        share
+        for one in resolve_overlaps(sorted(counted, key=lambda one: one.start_s))
+        for share in one.shares
     ]
     segments = {segment for start, length in recordings for segment in range(start, start + length)}
     assert sum(share.listened_s for share in shares) == 10 * len(segments)

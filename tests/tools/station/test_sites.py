@@ -5,12 +5,12 @@ import pytest
 
 from rigs.station import setup
 from tinamou_tools.fleet import read_fleet
-from tinamou_tools.station.sites import Sites
+from tinamou_tools.station.sites import SiteResolver
 
 
 def places(folder, rows, *setups):
     (folder / "fleet.csv").write_text(f"sensor,site,latitude,longitude,timezone,ended,deployment\n{rows}")
-    sites = Sites({(one.sensor, one.id): one for one in setups}, read_fleet(folder / "fleet.csv"))
+    sites = SiteResolver({(one.sensor, one.id): one for one in setups}, read_fleet(folder / "fleet.csv"))
     return [
         (site.name, site.latitude, site.zone.key) for site in (sites.of(one.sensor, one.id) for one in setups)
     ]
@@ -46,7 +46,7 @@ def sites_at(folder, rows, *times, saved="2025-06-01T00:00Z"):
     """Where windows that start at those times are placed, if their sensor's card says Fig."""
     (path := folder / "fleet.csv").write_text(f"sensor,site,latitude,longitude,timezone,ended\n{rows}")
     os.utime(path, (datetime.fromisoformat(saved).timestamp(),) * 2)
-    sites = Sites({("s1", "a"): setup(site="Fig")}, read_fleet(path))
+    sites = SiteResolver({("s1", "a"): setup(site="Fig")}, read_fleet(path))
     return [sites.of("s1", "a", datetime.fromisoformat(text).timestamp()) for text in times]
 
 

@@ -6,7 +6,7 @@ from rigs.browser import fetch, serving
 from rigs.station import detections_by_hour, effort_s, exported, rows, setup, store, stored, window
 from tinamou.report.messages import ClassScores
 from tinamou_tools.station.database import schema
-from tinamou_tools.station.export.selection import Wishes
+from tinamou_tools.station.export.selection import ExportFilter
 
 LABELS = ["owl", "wren", *(f"bird {number}" for number in range(1198))]
 SETUP = replace(setup(site="Fig", labels=LABELS), v=2, floor=0.1)
@@ -37,7 +37,7 @@ def test_exports_have_true_zeros_and_the_whole_effort(database, tmp_path):
     ]
     sparse = exported(database, tmp_path, *titles, sparse=True)[0]
     assert sparse == [" 300 0 ", "owl 300 1 0.8", "wren 300 0 0.2", " 300 0 ", " 0  "]
-    unheard = exported(database, tmp_path, *titles, wishes=Wishes(labels=["bird 7"]))[0]
+    unheard = exported(database, tmp_path, *titles, wishes=ExportFilter(labels=["bird 7"]))[0]
     assert unheard == ["bird 7 300 0 ", "bird 7 300 0 ", "bird 7 0  "]
     histories = exported(database, tmp_path, "label", "y.1", "listened_h.1", format="occupancy")[0]
     assert sorted(histories) == sorted(f"{label} {int(label == 'owl')} 0.16667" for label in LABELS)

@@ -35,7 +35,7 @@ def test_a_clock_that_steps_a_year_ahead_and_back_leaves_no_window_there_in_any_
 
 def test_a_step_back_moves_the_earlier_windows_too_so_that_none_overlap(either):
     store(either, window(1, {"owl": 1}, length_s=60), window(2, {"owl": 2}, length_s=60))
-    assert store(either, window(3, {"owl": 4}, length_s=60, boot_s=NEW_YEAR_S - 60)).repaired == 2
+    assert store(either, window(3, {"owl": 4}, length_s=60, boot_s=NEW_YEAR_S - 60)).redated == 2
     assert starts_s(either) == [-60, 0, 60]
     assert (detections_by_hour(either), effort_s(either)) == ({-1: 1, 0: 6}, 180)
 

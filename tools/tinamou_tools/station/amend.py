@@ -20,18 +20,18 @@ from tinamou_tools.fleet import Fleet
 from tinamou_tools.station.database import schema
 from tinamou_tools.station.database.amendments import (
     Amendment,
-    Position,
+    WindowPosition,
     position_of,
     read_amendments,
     reassigned_setup,
     reported_boot_s,
 )
-from tinamou_tools.station.database.sensor_state import Sensor
-from tinamou_tools.station.database.set_aside import plain
+from tinamou_tools.station.database.sensor_state import SensorState
+from tinamou_tools.station.database.set_aside import printable
 from tinamou_tools.station.database.setups import read_setups
-from tinamou_tools.station.database.times import WITHOUT_BODY, reposition
+from tinamou_tools.station.database.start_times import SELECT_WITHOUT_BODY, reposition_windows
 from tinamou_tools.station.export.selection import find_name
-from tinamou_tools.station.sites import Sites
+from tinamou_tools.station.sites import SiteResolver
 
 _YEARS = range(1971, 2200)
 _LONGEST_SITE = 200
@@ -40,7 +40,7 @@ _windows = schema.windows
 
 
 @dataclass(frozen=True)
-class Request:
+class AmendOptions:
     """The command's options, as they were typed."""
 
     sensor: str
@@ -57,10 +57,10 @@ class Request:
     note: str = ""
 
 
-def amend(db: Connection, request: Request, fleet: Fleet | None, apply: bool) -> list[str]:
+def make_amendment(db: Connection, request: AmendOptions, fleet: Fleet | None, apply: bool) -> list[str]:
     """Returns sentences on what changes. Without `apply`, nothing is written."""
     _check_options(request)
-    sites = Sites(read_setups(db), fleet)
+    sites = SiteResolver(read_setups(db), fleet)
     sensors = {row.sensor: row.setup or "" for row in db.execute(select(schema.sensors))}
     name = find_name("sensor", request.sensor, sensors)
     zone = sites.of(name, sensors[name]).zone
@@ -70,7 +70,7 @@ def amend(db: Connection, request: Request, fleet: Fleet | None, apply: bool) ->
         row = fleet.active.get(amendment.new_sensor) if fleet else None
         site = (setup and setup.site) or (row and row.site) or amendment.new_sensor
         amendment = replace(amendment, new_site=site)
-    candidates = db.execute(WITHOUT_BODY.where(*_candidates(amendment))).mappings()
+    candidates = db.execute(SELECT_WITHOUT_BODY.where(*_candidates(amendment))).mappings()
     rows = [row for row in candidates if amendment.covers(row, _position(row))]
     if not rows:
         raise UsageError(f"There are no {_chosen(amendment, zone)}. Check the period and the ids.")
@@ -90,19 +90,19 @@ def amend(db: Connection, request: Request, fleet: Fleet | None, apply: bool) ->
     known_sites = {name_key(row.site or "") for row in fleet.placements} if fleet else None
     if amendment.new_site and known_sites is not None and name_key(amendment.new_site) not in known_sites:
         lines.append(
-            f"The fleet CSV has no site '{plain(amendment.new_site)}', so it will have no coordinates."
+            f"The fleet CSV has no site '{printable(amendment.new_site)}', so it will have no coordinates."
         )
     if not apply:
         return [*lines, "Nothing is changed yet. Add --apply to make this amendment."]
     body = msgspec.json.encode(amendment).decode()
     db.execute(insert(schema.amendments).values(number=amendment.number, body=body))
     if amendment.new_sensor and amendment.new_sensor not in sensors:
-        db.execute(insert(schema.sensors).values(vars(Sensor(amendment.new_sensor))))
-    reposition(db, *_candidates(amendment))
+        db.execute(insert(schema.sensors).values(vars(SensorState(amendment.new_sensor))))
+    reposition_windows(db, *_candidates(amendment))
     return [*lines, f"Made amendment {amendment.number}. --undo {amendment.number} takes it back."]
 
 
-def undo(db: Connection, number: int, apply: bool) -> list[str]:
+def undo_amendment(db: Connection, number: int, apply: bool) -> list[str]:
     """The amendment stays in the list, marked as undone."""
     table = schema.amendments
     in_force = table.c.number == number, table.c.undone_s.is_(None)
@@ -113,7 +113,7 @@ def undo(db: Connection, number: int, apply: bool) -> list[str]:
     others = [one for one in amendments if one is not undone]
     # A damaged amendment does not say whose windows it has moved.
     concerned = [_windows.c.sensor.in_({one.sensor for one in amendments})] if undone else []
-    rows = db.execute(WITHOUT_BODY.where(*concerned), execution_options={"yield_per": 5000}).mappings()
+    rows = db.execute(SELECT_WITHOUT_BODY.where(*concerned), execution_options={"yield_per": 5000}).mappings()
     count = sum(position_of(row, others) != _position(row) for row in rows)
     lines = [
         f"{number}. {_describe(undone, UTC) if undone else 'Damaged.'}",
@@ -122,7 +122,7 @@ def undo(db: Connection, number: int, apply: bool) -> list[str]:
     if not apply:
         return [*lines, "Nothing is changed yet. Add --apply to undo it."]
     db.execute(update(table).where(*in_force).values(undone_s=int(time.time())))
-    reposition(db, *concerned)
+    reposition_windows(db, *concerned)
     if undone and undone.new_sensor not in {one.new_sensor for one in others}:
         sensors = schema.sensors
         never_heard = sensors.c.state.is_(None), sensors.c.setup.is_(None)
@@ -130,14 +130,14 @@ def undo(db: Connection, number: int, apply: bool) -> list[str]:
     return [*lines, "It is undone."]
 
 
-def listing(db: Connection) -> list[str]:
+def list_amendments(db: Connection) -> list[str]:
     """Every amendment, and then the boots that only an amendment can date."""
     lines = []
     for row in db.execute(select(schema.amendments).order_by(schema.amendments.c.number)):
         text = "Damaged."
         with suppress(msgspec.DecodeError):
             one = msgspec.json.decode(row.body, type=Amendment)
-            text = f"{_describe(one, UTC)} Made {_moment(one.made_s, UTC)}. {plain(one.note)}".strip()
+            text = f"{_describe(one, UTC)} Made {_moment(one.made_s, UTC)}. {printable(one.note)}".strip()
         lines.append(
             f"{row.number}. {f'(Undone {_moment(row.undone_s, UTC)}.) ' if row.undone_s else ''}{text}"
         )
@@ -153,7 +153,7 @@ def listing(db: Connection) -> list[str]:
     ]
 
 
-def _check_options(request: Request) -> None:
+def _check_options(request: AmendOptions) -> None:
     changes = request.shift or request.boot_start or request.new_sensor or request.new_site
     if bool(changes) == request.withdraw:
         raise UsageError(
@@ -172,10 +172,10 @@ def _check_options(request: Request) -> None:
         raise UsageError(f"--to-site must be a site's name, of at most {_LONGEST_SITE} characters.")
 
 
-def _parse(request: Request, sensor: str, zone: tzinfo) -> Amendment:
+def _parse(request: AmendOptions, sensor: str, zone: tzinfo) -> Amendment:
     amendment = Amendment(
         made_s=int(time.time()),
-        note=plain(request.note),
+        note=printable(request.note),
         sensor=sensor,
         from_s=_time_s("--from", request.first, zone),
         to_s=_time_s("--to", request.last, zone, end_of_day=True),
@@ -233,12 +233,12 @@ def _candidates(amendment: Amendment) -> list[ColumnElement[bool]]:
     return conditions
 
 
-def _position(row: RowMapping) -> Position:
-    return Position(row["owner"], row["start_s"], row["reassigned_by"])
+def _position(row: RowMapping) -> WindowPosition:
+    return WindowPosition(row["owner"], row["start_s"], row["reassigned_by"])
 
 
 def _old_sites(
-    amendment: Amendment, rows: Sequence[RowMapping], sites: Sites
+    amendment: Amendment, rows: Sequence[RowMapping], sites: SiteResolver
 ) -> frozenset[str | None] | None:
     """A placement with no end must not outlast the sensor's next move, which its card will tell of."""
     keys = {(amendment.sensor, reassigned_setup(row["setup"], row["reassigned_by"])) for row in rows}
@@ -254,18 +254,22 @@ def _count_in_the_way(db: Connection, amendment: Amendment, rows: Sequence[RowMa
     if not starts_s or not (amendment.shift_s or amendment.boot_start_s or amendment.new_sensor):
         return 0
     own = _windows.c.owner == (amendment.new_sensor or amendment.sensor)
-    there = db.execute(WITHOUT_BODY.where(own, _windows.c.start_s.between(min(starts_s), max(starts_s))))
+    there = db.execute(
+        SELECT_WITHOUT_BODY.where(own, _windows.c.start_s.between(min(starts_s), max(starts_s)))
+    )
     return sum(not amendment.covers(row, _position(row)) for row in there.mappings())
 
 
-def _changes(amendment: Amendment, rows: Sequence[RowMapping], sites: Sites, zone: tzinfo) -> list[str]:
+def _changes(
+    amendment: Amendment, rows: Sequence[RowMapping], sites: SiteResolver, zone: tzinfo
+) -> list[str]:
     """A line for each setup, since setups tell sites and boards apart."""
     by_setup = defaultdict(list)
     for row in rows:
         by_setup[reassigned_setup(row["setup"], row["reassigned_by"])].append(row)
     lines = []
     for setup, own in sorted(by_setup.items()):
-        site = plain(sites.of(amendment.sensor, setup).name)
+        site = printable(sites.of(amendment.sensor, setup).name)
         before = [row["start_s"] for row in own]
         after = [amendment.apply(row, _position(row)).start_s for row in own]
         if any(start_s is not None and start_s < 0 for start_s in after):
@@ -289,7 +293,7 @@ def _describe(amendment: Amendment, zone: tzinfo) -> str:
         amendment.shift_s and f"move them {timedelta(seconds=abs(amendment.shift_s))} {direction}",
         amendment.boot_start_s and f"date them from a boot at {_moment(amendment.boot_start_s, zone)}",
         amendment.new_sensor and f"give them to the sensor {amendment.new_sensor}",
-        amendment.new_site and f"place them at the site '{plain(amendment.new_site)}'",
+        amendment.new_site and f"place them at the site '{printable(amendment.new_site)}'",
     ]
     return f"For the {_chosen(amendment, zone)}: {', and '.join(action for action in actions if action)}."
 
@@ -298,7 +302,7 @@ def _chosen(amendment: Amendment, zone: tzinfo) -> str:
     parts = [
         f"windows of {amendment.sensor}",
         *(
-            f"with {name} {plain(one)}"
+            f"with {name} {printable(one)}"
             for name in ("stream", "setup", "boot")
             if (one := getattr(amendment, name))
         ),

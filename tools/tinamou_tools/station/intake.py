@@ -14,7 +14,7 @@ from tinamou.report.batch import BatchError, decode_batch
 from tinamou.report.messages import MAX_CLASSES, ClassScores, Scores, Setup, Status
 from tinamou.report.setups import unpack_setup
 
-MAX_BYTES = 1_000_000
+MAX_MESSAGE_BYTES = 1_000_000
 _OVERRUN_S = 12  # a segment can begin in a window's last second, and times are rounded
 _SHORTEST_SEGMENT_S = 1.0
 _SHORTEST_RECORDING_S = 0.01
@@ -22,11 +22,11 @@ _MAX_S = 2**33  # as a time, the year 2242
 _MAX_NAME = 200
 _MAX_STREAMS = 100
 
-Fault = Literal["malformed", "oversized", "misattributed", "conflicting", "damaged"]
-FAULTS: tuple[Fault, ...] = ("malformed", "oversized", "misattributed", "conflicting", "damaged")
-Item = Scores | Setup | Status
+RefusalKind = Literal["malformed", "oversized", "misattributed", "conflicting", "damaged"]
+REFUSAL_KINDS: tuple[RefusalKind, ...] = ("malformed", "oversized", "misattributed", "conflicting", "damaged")
+SensorMessage = Scores | Setup | Status
 
-_DECODERS: dict[str, Callable[[bytes], Item]] = {
+_DECODERS: dict[str, Callable[[bytes], SensorMessage]] = {
     "scores": msgspec.json.Decoder(Scores).decode,
     "status": msgspec.json.Decoder(Status).decode,
     "setup/": msgspec.json.Decoder(Setup).decode,
@@ -35,23 +35,23 @@ _DECODERS: dict[str, Callable[[bytes], Item]] = {
 
 
 @dataclass(frozen=True)
-class Refusal:
-    kind: Fault
+class RefusedMessage:
+    kind: RefusalKind
     topic: str
     reason: str
     payload: bytes
 
 
 @dataclass
-class Delivery:
+class IncomingMessages:
     """What goes into one transaction. `prompt` means that it has not waited long at the broker."""
 
-    items: list[Item] = field(default_factory=list)
-    refusals: list[Refusal] = field(default_factory=list)
+    items: list[SensorMessage] = field(default_factory=list)
+    refusals: list[RefusedMessage] = field(default_factory=list)
     prompt: bool = False
     by_card: bool = False
 
-    def take(self, prefix: str, topic: str, payload: bytes) -> list[Scores]:
+    def add_message(self, prefix: str, topic: str, payload: bytes) -> list[Scores]:
         """Adds a message from under the prefix. Returns its windows if it was a batch."""
         sensor, _, rest = topic.removeprefix(f"{prefix}/").partition("/")
         level, slash, setup_id = rest.partition("/")
@@ -59,13 +59,13 @@ class Delivery:
         # An empty message clears a retained one. Other topics repeat the windows, or are a later release's.
         if kind not in (*_DECODERS, "batch") or (not payload and kind not in ("scores", "batch")):
             return []
-        if len(payload) > MAX_BYTES:
-            return self._refuse("oversized", topic, f"It is over {MAX_BYTES} bytes.", payload)
+        if len(payload) > MAX_MESSAGE_BYTES:
+            return self._refuse("oversized", topic, f"It is over {MAX_MESSAGE_BYTES} bytes.", payload)
         try:
             batch = decode_batch(payload) if kind == "batch" else []
-            items: list[Item] = [*batch] if kind == "batch" else [_DECODERS[kind](payload)]
+            items: list[SensorMessage] = [*batch] if kind == "batch" else [_DECODERS[kind](payload)]
             for item in items:
-                check(item)
+                check_message(item)
         except (BatchError, msgspec.DecodeError, ValueError, OverflowError, RecursionError) as fault:
             return self._refuse("malformed", topic, str(fault), payload)
         for item in items:
@@ -76,12 +76,12 @@ class Delivery:
         self.items += items
         return batch
 
-    def _refuse(self, kind: Fault, topic: str, reason: str, payload: bytes) -> list[Scores]:
-        self.refusals.append(Refusal(kind, topic, reason, payload))
+    def _refuse(self, kind: RefusalKind, topic: str, reason: str, payload: bytes) -> list[Scores]:
+        self.refusals.append(RefusedMessage(kind, topic, reason, payload))
         return []
 
 
-def check(item: Item) -> None:
+def check_message(item: SensorMessage) -> None:
     """What the message types leave open. Raises `ValueError`."""
     if isinstance(item, Scores):
         _check_window(item)

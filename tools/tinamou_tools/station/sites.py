@@ -31,7 +31,7 @@ _zone_names = cache(available_timezones)
 
 
 @dataclass(frozen=True)
-class Site:
+class ListeningSite:
     """Equal for all deployments at one place. `ended_row` is set for what was heard after that row ended."""
 
     key: str
@@ -58,12 +58,12 @@ class Site:
 
 @dataclass(frozen=True)
 class _DeploymentSites:
-    before: Site
+    before: ListeningSite
     end_s: float
-    after: Site
+    after: ListeningSite
 
 
-class Sites:
+class SiteResolver:
     def __init__(self, setups: Mapping[tuple[str, str], Setup], fleet: Fleet | None) -> None:
         self.setups = setups
         self._rows: dict[str, list[Placement]] = defaultdict(list)
@@ -77,7 +77,7 @@ class Sites:
                 self._deployments[setup.sensor].add(setup.deployment)
         self._found: dict[tuple[str, str], _DeploymentSites] = {}
 
-    def of(self, sensor: str, setup_id: str, at_s: float | None = None) -> Site:
+    def of(self, sensor: str, setup_id: str, at_s: float | None = None) -> ListeningSite:
         """`at_s` is the start of a window or an hour. Without it, this is the site before any end."""
         found = self._sites(sensor, setup_id)
         return found.before if at_s is None or at_s < found.end_s else found.after
@@ -104,7 +104,7 @@ class Sites:
             end_s = self._row_end_s(last, site.zone)
             unknown = end_s == -math.inf
             name = f"{sensor}, at or after {site.name}" if unknown else f"{sensor}, after it left {site.name}"
-            after = Site(name_key(name), None, None, name, site.zone, last)
+            after = ListeningSite(name_key(name), None, None, name, site.zone, last)
             self._found[key] = _DeploymentSites(after if unknown else site, end_s, after)
         return self._found[key]
 
@@ -127,14 +127,14 @@ class Sites:
             if row.sensor == setup.sensor and not row.ended
         }
 
-    def _site(self, sensor: str, setup: Setup | None, row: Placement) -> Site:
+    def _site(self, sensor: str, setup: Setup | None, row: Placement) -> ListeningSite:
         name = row.site or (setup and setup.site)
         if not name:
             alone = len(self._deployments[sensor]) <= bool(setup)
             name = sensor if alone else f"{sensor}, deployment {setup.deployment if setup else 'unknown'}"
         told = setup.timezone if setup and setup.timezone in _zone_names() else None
         zone = ZoneInfo(row.timezone or told or "UTC")
-        return Site(name_key(name), row.latitude, row.longitude, name, zone)
+        return ListeningSite(name_key(name), row.latitude, row.longitude, name, zone)
 
     def _matching_rows(self, sensor: str, setup: Setup | None) -> list[Placement]:
         own = self._rows[sensor]

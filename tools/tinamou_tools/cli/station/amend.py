@@ -58,7 +58,7 @@ def amend(
     from tinamou_tools.station.database import totals
     from tinamou_tools.station.database.connection import Database
 
-    request = amending.Request(
+    request = amending.AmendOptions(
         sensor or "",
         first,
         last,
@@ -72,7 +72,7 @@ def amend(
         new_site,
         note,
     )
-    if [request != amending.Request(""), undo is not None, show_list].count(True) != 1 or not (
+    if [request != amending.AmendOptions(""), undo is not None, show_list].count(True) != 1 or not (
         sensor or undo or show_list
     ):
         raise UsageError("Give one of these: --sensor with a change, --undo NUMBER, or --list.")
@@ -82,9 +82,13 @@ def amend(
     with Database(database, writable=apply) as opened:
         with opened.writing() if apply else opened.reading() as db:
             if show_list:
-                lines = amending.listing(db)
+                lines = amending.list_amendments(db)
             else:
-                lines = amending.undo(db, undo, apply) if undo else amending.amend(db, request, table, apply)
+                lines = (
+                    amending.undo_amendment(db, undo, apply)
+                    if undo
+                    else amending.make_amendment(db, request, table, apply)
+                )
         print(*lines, sep="\n", flush=True)
         if apply:
             totals.refresh_all(opened)

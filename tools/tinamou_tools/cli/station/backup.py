@@ -55,6 +55,6 @@ def restore(
       sudo tinamou-tools restore 2027-03-14.zip --database station.sqlite --broker-folder /srv/tinamou
     """
     require_extra("station", *_MODULES)
-    from tinamou_tools.station.backup.restore import Destinations, restore_backup
+    from tinamou_tools.station.backup.restore import RestoreDestinations, restore_backup
 
-    print(*restore_backup(file, Destinations(database, broker_folder, fleet, user)), sep="\n")
+    print(*restore_backup(file, RestoreDestinations(database, broker_folder, fleet, user)), sep="\n")

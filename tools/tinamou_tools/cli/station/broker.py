@@ -54,13 +54,13 @@ def broker(
     """
     require_extra("station", "cryptography", "jinja2")
     from tinamou_tools.fleet import read_fleet
-    from tinamou_tools.station.access.broker import Plan, write_setup
+    from tinamou_tools.station.access.broker import BrokerOptions, write_broker_folder
 
     own_prefix = topic_prefix("--prefix", prefix)
-    plan = Plan(
+    plan = BrokerOptions(
         host, port, staff_port, own_prefix, listen, user, home_assistant, revoke or (), new_password or ()
     )
-    written = write_setup(read_fleet(fleet), plan, out)
+    written = write_broker_folder(read_fleet(fleet), plan, out)
     ca_file, password_file = str(out / "ca.crt"), str(out / "private/collector.password")
     collect = [
         "tinamou-tools",

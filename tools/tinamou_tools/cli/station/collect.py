@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tinamou_tools.station.database.connection import Database
 
 
-class Version(StrEnum):
+class MqttVersion(StrEnum):
     new = "5"
     old = "3.1.1"
 
@@ -45,8 +45,8 @@ def collect(
         ),
     ] = None,
     mqtt_version: Annotated[
-        Version, typer.Option(envvar="TINAMOU_MQTT_VERSION", help="What the broker speaks.")
-    ] = Version.new,
+        MqttVersion, typer.Option(envvar="TINAMOU_MQTT_VERSION", help="What the broker speaks.")
+    ] = MqttVersion.new,
 ) -> None:
     """Store a fleet's windows, and ask again for missing ones.
 

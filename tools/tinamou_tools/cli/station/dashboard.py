@@ -45,7 +45,7 @@ def dashboard(
     from tinamou_tools.station.database.connection import Database
 
     password, tls = server.read_password(password_file), server.read_tls(cert_file, key_file)
-    with server.listening(listen, port, password, tls) as socket, Database(database) as opened:
+    with server.open_listener(listen, port, password, tls) as socket, Database(database) as opened:
         pages = server.new_server(opened, fleet, password, tls)
         print(f"The dashboard is at {server.address_of(socket, tls)}", flush=True)
         with suppress(KeyboardInterrupt):

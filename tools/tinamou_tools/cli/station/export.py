@@ -15,7 +15,7 @@ from tinamou_tools.cli.station.options import DATABASE, DatabaseOption, FleetOpt
 Day = datetime | None
 
 
-class Format(StrEnum):
+class ExportFormat(StrEnum):
     csv = "csv"
     occupancy = "occupancy"
     dwca = "dwca"
@@ -24,8 +24,9 @@ class Format(StrEnum):
 def export(
     output: Annotated[Path, output_option("FILE", "The file to write.")],
     form: Annotated[
-        Format, typer.Option("--format", help="Tidy rows, detection histories or a Darwin Core Archive.")
-    ] = Format.csv,
+        ExportFormat,
+        typer.Option("--format", help="Tidy rows, detection histories or a Darwin Core Archive."),
+    ] = ExportFormat.csv,
     database: DatabaseOption = DATABASE,
     fleet: FleetOption = None,
     first: Annotated[
@@ -61,14 +62,14 @@ def export(
     require_extra("station", "sqlalchemy", "jinja2")
     from tinamou_tools.fleet import read_fleet
     from tinamou_tools.station.database.connection import Database
-    from tinamou_tools.station.export import run, selection
+    from tinamou_tools.station.export import selection, write
 
-    if untimed and form != Format.csv:
+    if untimed and form != ExportFormat.csv:
         raise UsageError(f"--format {form} is by date, so it has no place for --untimed. Use --format csv.")
-    if sparse and form != Format.csv:
+    if sparse and form != ExportFormat.csv:
         raise UsageError(f"--format {form} has no sparse layout. Use --format csv.")
-    wishes = selection.Wishes(first and first.date(), last and last.date(), sensor or (), names or ())
-    layout = run.Layout(form, untimed, occasion_days, exact, sparse)
+    wishes = selection.ExportFilter(first and first.date(), last and last.date(), sensor or (), names or ())
+    layout = write.ExportLayout(form, untimed, occasion_days, exact, sparse)
     with Database(database) as opened:
-        notes = run.export(opened, read_fleet(fleet) if fleet else None, wishes, layout, output)
+        notes = write.write_export(opened, read_fleet(fleet) if fleet else None, wishes, layout, output)
     print(*notes, sep="\n", file=sys.stderr)

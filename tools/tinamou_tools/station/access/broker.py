@@ -23,12 +23,12 @@ from tinamou.link.settings import BrokerUrl
 from tinamou.system.files import write_whole
 from tinamou_tools.fleet import Fleet, FleetError
 from tinamou_tools.station.access import certificates, logins
-from tinamou_tools.station.intake import MAX_BYTES
+from tinamou_tools.station.intake import MAX_MESSAGE_BYTES
 
 LIMITS = {
     "queued_messages": 100_000,
     "queued_bytes": 100_000_000,
-    "packet_bytes": MAX_BYTES,
+    "packet_bytes": MAX_MESSAGE_BYTES,
     "memory_bytes": 800_000_000,
 }
 _FOLDER_MODES = {
@@ -45,7 +45,7 @@ MOSQUITTO_SECRETS = (
 
 
 @dataclass(frozen=True)
-class Plan:
+class BrokerOptions:
     """The first of the `hosts` goes on the cards. `user` is the account that Mosquitto runs as.
 
     `revoke` and `renew` name the sensors that are to lose their login, and those that get a new password.
@@ -63,7 +63,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class WrittenSetup:
+class WrittenBrokerFolder:
     """The collector's URL has no password. `report` says who gained and lost access."""
 
     collector_url: str
@@ -71,7 +71,7 @@ class WrittenSetup:
     report: list[str]
 
 
-def write_setup(fleet: Fleet, plan: Plan, out: Path) -> WrittenSetup:
+def write_broker_folder(fleet: Fleet, plan: BrokerOptions, out: Path) -> WrittenBrokerFolder:
     out = out.absolute()
     plan = replace(plan, hosts=[_host(text) for text in plan.hosts], user=plan.user or _default_user())
     _check(fleet, plan, out)
@@ -112,7 +112,7 @@ def write_setup(fleet: Fleet, plan: Plan, out: Path) -> WrittenSetup:
     for name, text in secret.items():
         _write(own / name, text)
     give_to_mosquitto(out, plan.user or "root")
-    return WrittenSetup(collector, len(decided.passwords), decided.report)
+    return WrittenBrokerFolder(collector, len(decided.passwords), decided.report)
 
 
 def make_folders(out: Path) -> None:
@@ -129,7 +129,7 @@ def give_to_mosquitto(out: Path, user: str) -> None:
             shutil.chown(out / "mosquitto" / name, user)
 
 
-def _card_cells(fleet: Fleet, decided: logins.Logins, plan: Plan) -> dict[int, dict[str, str]]:
+def _card_cells(fleet: Fleet, decided: logins.SensorLogins, plan: BrokerOptions) -> dict[int, dict[str, str]]:
     """The cells to fill in, by row. No row keeps a password that a card must not be given."""
     shared = {"url": _url(plan.hosts[0], plan.port), "prefix": plan.prefix, "ca_file": "ca.crt"}
     cells = {}
@@ -142,7 +142,7 @@ def _card_cells(fleet: Fleet, decided: logins.Logins, plan: Plan) -> dict[int, d
     return cells
 
 
-def _sensor_rules(names: Sequence[str], plan: Plan) -> str:
+def _sensor_rules(names: Sequence[str], plan: BrokerOptions) -> str:
     lines = []
     for name in names:
         lines += [
@@ -154,7 +154,7 @@ def _sensor_rules(names: Sequence[str], plan: Plan) -> str:
     return "\n".join([*lines, ""])
 
 
-def _staff_rules(plan: Plan) -> str:
+def _staff_rules(plan: BrokerOptions) -> str:
     decoded = f"{plan.prefix}-decoded/#"
     collector = f"topic read {plan.prefix}/#", f"topic write {plan.prefix}/+/resend", f"topic write {decoded}"
     staff = [
@@ -180,13 +180,13 @@ def _hashed(passwords: Mapping[str, str]) -> str:
     return "".join(lines)
 
 
-def _authority(out: Path) -> certificates.Pair:
+def _authority(out: Path) -> certificates.CertificateAndKey:
     certificate, key = out / "ca.crt", out / "private/ca.key"
     if not certificate.exists() and not (out / "cards/ca.crt").exists():
         authority = certificates.new_authority()
         _write(key, authority.key)
         _write(certificate, authority.certificate, 0o644)
-    return certificates.Pair(certificate.read_text("utf-8"), key.read_text("utf-8"))
+    return certificates.CertificateAndKey(certificate.read_text("utf-8"), key.read_text("utf-8"))
 
 
 def _write(path: Path, text: str, mode: int = 0o600) -> None:
@@ -215,7 +215,7 @@ def _default_user() -> str:
     return "mosquitto" if _is_root() else getpass.getuser()
 
 
-def _check(fleet: Fleet, plan: Plan, out: Path) -> None:
+def _check(fleet: Fleet, plan: BrokerOptions, out: Path) -> None:
     if not fleet.active and not (out / logins.CARDS_FILE).exists():  # a fleet's last sensor can be stolen
         raise FleetError(fleet.path, None, "every row has ended. Add one for each sensor in use.")
     if plan.port == plan.staff_port:

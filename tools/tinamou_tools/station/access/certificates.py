@@ -19,21 +19,21 @@ _NO_END = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)  # RFC 5280's value for
 _OTHER_USES = ("content_commitment", "key_encipherment", "data_encipherment", "key_agreement")
 
 
-class Pair(NamedTuple):
+class CertificateAndKey(NamedTuple):
     """Both as PEM."""
 
     certificate: str
     key: str
 
 
-def new_authority() -> Pair:
+def new_authority() -> CertificateAndKey:
     key = ec.generate_private_key(ec.SECP256R1())
     name = _name(f"Tinamou fleet {x509.random_serial_number() % 16**8:08x}")
     builder = _builder(name, key, authority=True).issuer_name(name)
     return _pair(builder.sign(key, hashes.SHA256()), key)
 
 
-def broker_certificate(authority: Pair, hosts: Iterable[str]) -> Pair:
+def broker_certificate(authority: CertificateAndKey, hosts: Iterable[str]) -> CertificateAndKey:
     """Raises `ValueError` if the authority's files are damaged or do not belong together."""
     issuer = x509.load_pem_x509_certificate(authority.certificate.encode())
     signer = serialization.load_pem_private_key(authority.key.encode(), None)
@@ -79,7 +79,7 @@ def _address(host: str) -> x509.GeneralName:
         return x509.DNSName(host.encode("idna").decode())
 
 
-def _pair(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> Pair:
+def _pair(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> CertificateAndKey:
     pem = serialization.Encoding.PEM
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    return Pair(certificate.public_bytes(pem).decode(), private.decode())
+    return CertificateAndKey(certificate.public_bytes(pem).decode(), private.decode())

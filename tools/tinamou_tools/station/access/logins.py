@@ -25,7 +25,7 @@ ACCOUNTS_FILE = "mosquitto/sensors.passwords"
 _SHORTEST_PASSWORD = 12
 
 
-class Revoked(msgspec.Struct, frozen=True):
+class Revocations(msgspec.Struct, frozen=True):
     """`sensors` have no login until they are given a new password. `digests` are SHA-256 of passwords."""
 
     version: Literal[1] = 1
@@ -37,11 +37,11 @@ class Revoked(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Logins:
+class SensorLogins:
     """`passwords` is by sensor. `report` has a sentence for each kind of change since the last run."""
 
     passwords: dict[str, str]
-    revoked: Revoked
+    revoked: Revocations
     report: list[str]
 
 
@@ -49,10 +49,10 @@ class Logins:
 class _LastRun:
     rows: Sequence[Placement]
     passwords: dict[str, str]
-    revoked: Revoked
+    revoked: Revocations
 
 
-def decide_logins(fleet: Fleet, folder: Path, revoke: Iterable[str], renew: Iterable[str]) -> Logins:
+def decide_logins(fleet: Fleet, folder: Path, revoke: Iterable[str], renew: Iterable[str]) -> SensorLogins:
     """Reads what the last run left in `folder`, and writes nothing."""
     last, active = _read_last_run(folder), fleet.active
     known = {row.sensor for row in fleet.placements}
@@ -83,7 +83,7 @@ def decide_logins(fleet: Fleet, folder: Path, revoke: Iterable[str], renew: Iter
             raise FleetError(fleet.path, row.row, f"{fault} Empty the cell, and one is made.")
         passwords[name] = password
         taken.add(password)
-    return Logins(passwords, revoked, _report(fleet, last, passwords, revoked))
+    return SensorLogins(passwords, revoked, _report(fleet, last, passwords, revoked))
 
 
 def new_password() -> str:
@@ -91,19 +91,19 @@ def new_password() -> str:
     return "".join(secrets.choice("abcdefghijkmnpqrstuvwxyz") for _ in range(24))
 
 
-def _revoke(fleet: Fleet, last: _LastRun, revoking: set[str], renewing: set[str]) -> Revoked:
+def _revoke(fleet: Fleet, last: _LastRun, revoking: set[str], renewing: set[str]) -> Revocations:
     # A row stays marked as stolen for good, so only a new mark may revoke the password that is in use.
     newly_stolen = _count(fleet.placements, "stolen") - _count(last.rows, "stolen")
     named = revoking | renewing
     passwords = [last.passwords.get(name) for name in (*named, *newly_stolen)]
     passwords += [row.password for row in fleet.placements if row.stolen or row.sensor in named]
-    return Revoked(
+    return Revocations(
         sensors=(last.revoked.sensors | revoking) - renewing,
         digests=last.revoked.digests | {_digest(password) for password in passwords if password},
     )
 
 
-def _report(fleet: Fleet, last: _LastRun, passwords: dict[str, str], revoked: Revoked) -> list[str]:
+def _report(fleet: Fleet, last: _LastRun, passwords: dict[str, str], revoked: Revocations) -> list[str]:
     before, active = last.passwords, fleet.active
     staying = before.keys() & passwords.keys()
     changed = {name for name in staying if before[name] != passwords[name]}
@@ -141,7 +141,9 @@ def _report(fleet: Fleet, last: _LastRun, passwords: dict[str, str], revoked: Re
 def _read_last_run(folder: Path) -> _LastRun:
     cards, accounts, record = folder / CARDS_FILE, folder / ACCOUNTS_FILE, folder / REVOKED_FILE
     try:
-        revoked = msgspec.json.decode(record.read_bytes(), type=Revoked) if record.exists() else Revoked()
+        revoked = (
+            msgspec.json.decode(record.read_bytes(), type=Revocations) if record.exists() else Revocations()
+        )
     except msgspec.DecodeError:
         raise TinamouError(
             f"{record} is damaged, or from a newer release. Put back a copy from a backup, or upgrade."

@@ -27,7 +27,12 @@ from tinamou.progress import progress
 from tinamou.system.files import write_whole
 
 VERSION = 1
-MANIFEST, FLEET, BROKER, TABLES = "manifest.json", "fleet.csv", "broker/", "tables/"
+MANIFEST_MEMBER, FLEET_MEMBER, BROKER_PREFIX, TABLES_PREFIX = (
+    "manifest.json",
+    "fleet.csv",
+    "broker/",
+    "tables/",
+)
 MAX_BYTES = 16_000_000  # of a row or a file, each of which is held in memory
 MAX_FILES_BYTES = 100_000_000  # of all files together
 BROKER_FOLDERS = ("cards", "private", "mosquitto", "mosquitto/conf.d")
@@ -64,7 +69,7 @@ class FileEntry(msgspec.Struct, frozen=True):
     public: bool
 
 
-class Manifest(msgspec.Struct, frozen=True):
+class BackupManifest(msgspec.Struct, frozen=True):
     """`revision` is the database's. `tables` is by the table's name, and `files` by the member's."""
 
     version: int
@@ -79,7 +84,7 @@ class Manifest(msgspec.Struct, frozen=True):
 
     @property
     def has_broker(self) -> bool:
-        return any(name.startswith(BROKER) for name in self.files)
+        return any(name.startswith(BROKER_PREFIX) for name in self.files)
 
 
 class _Versioned(msgspec.Struct):
@@ -118,7 +123,7 @@ class Backup:
         """Each row, with its size in bytes."""
         entry, digest = self.manifest.tables[table], RowDigest()
         decoder = msgspec.msgpack.Decoder(tuple[(Any,) * len(entry.columns)])  # type: ignore[misc]
-        with _reading(self.path), self._archive.open(TABLES + table) as member:
+        with _reading(self.path), self._archive.open(TABLES_PREFIX + table) as member:
             while head := member.read(4):
                 if (size := int.from_bytes(head)) > MAX_BYTES:
                     raise BackupError(self.path, f"a row of {table[:80]!r} is too large")
@@ -136,7 +141,7 @@ class Backup:
     def _check_sizes(self) -> None:
         """Python reads no more of a member than the size that is checked here."""
         members = self._archive.infolist()
-        files = [member.file_size for member in members if not member.filename.startswith(TABLES)]
+        files = [member.file_size for member in members if not member.filename.startswith(TABLES_PREFIX)]
         allowed = MAX_FILES_BYTES + _MOST_EXPANSION * self.path.stat().st_size
         if (
             max(files, default=0) > MAX_BYTES
@@ -147,21 +152,27 @@ class Backup:
         if {member.compress_type for member in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
             raise BackupError(self.path, "it is compressed by another method than Deflate")
 
-    def _read_manifest(self) -> Manifest:
-        if MANIFEST not in self._archive.namelist():
-            raise BackupError(self.path, f"it has no {MANIFEST}")
-        text = self._read_member(MANIFEST)
+    def _read_manifest(self) -> BackupManifest:
+        if MANIFEST_MEMBER not in self._archive.namelist():
+            raise BackupError(self.path, f"it has no {MANIFEST_MEMBER}")
+        text = self._read_member(MANIFEST_MEMBER)
         with _reading(self.path):
             if msgspec.json.decode(text, type=_Versioned).version > VERSION:
                 raise TinamouError(f"{self.path} was written by a newer release. Upgrade Tinamou.")
-            return msgspec.json.decode(text, type=Manifest)
+            return msgspec.json.decode(text, type=BackupManifest)
 
     def _check_names(self) -> None:
-        listed = [MANIFEST, *(TABLES + name for name in self.manifest.tables), *self.manifest.files]
+        listed = [
+            MANIFEST_MEMBER,
+            *(TABLES_PREFIX + name for name in self.manifest.tables),
+            *self.manifest.files,
+        ]
         if sorted(listed) != sorted(self._archive.namelist()):
             raise BackupError(self.path, "its members are not those that it lists")
         for name in self.manifest.files:
-            if name != FLEET and not (name.startswith(BROKER) and is_broker_file(name[len(BROKER) :])):
+            if name != FLEET_MEMBER and not (
+                name.startswith(BROKER_PREFIX) and is_broker_file(name[len(BROKER_PREFIX) :])
+            ):
                 raise BackupError(self.path, f"it holds the path {name[:80]!r}")
 
     def _read_file(self, name: str, entry: FileEntry) -> bytes:

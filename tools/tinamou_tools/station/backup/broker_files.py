@@ -44,7 +44,7 @@ def find_fault(files: Mapping[str, bytes]) -> str | None:
     if not _OWN_FOLDER.search(files[_SETTINGS]) or not _USER.search(files[_SETTINGS]):
         return f"{_SETTINGS} is not as 'broker' writes it"
     try:
-        authority = certificates.Pair(files["ca.crt"].decode(), files["private/ca.key"].decode())
+        authority = certificates.CertificateAndKey(files["ca.crt"].decode(), files["private/ca.key"].decode())
         certificates.broker_certificate(authority, ["localhost"])
     except ValueError:
         return "ca.crt and private/ca.key are not a certificate and its key"

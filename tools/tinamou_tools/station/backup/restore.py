@@ -16,12 +16,19 @@ from sqlalchemy import inspect
 from tinamou.errors import UsageError
 from tinamou_tools.station.access import broker
 from tinamou_tools.station.backup import broker_files, tables
-from tinamou_tools.station.backup.archive import BROKER, FLEET, Backup, BackupError, Manifest, open_backup
+from tinamou_tools.station.backup.archive import (
+    BROKER_PREFIX,
+    FLEET_MEMBER,
+    Backup,
+    BackupError,
+    BackupManifest,
+    open_backup,
+)
 from tinamou_tools.station.database.connection import Database
 
 
 @dataclass(frozen=True)
-class Destinations:
+class RestoreDestinations:
     """A part with no destination is not restored. `user` replaces the account that Mosquitto ran as."""
 
     database: str | None = None
@@ -30,7 +37,7 @@ class Destinations:
     user: str | None = None
 
 
-def restore_backup(path: Path, to: Destinations) -> list[str]:
+def restore_backup(path: Path, to: RestoreDestinations) -> list[str]:
     """Returns sentences on what was restored. With no destination, it only checks the backup."""
     file = Database(to.database, writable=True, any_revision=True).file if to.database else None
     _check_apart(file, to.broker_folder, to.fleet_file)
@@ -54,7 +61,7 @@ def restore_backup(path: Path, to: Destinations) -> list[str]:
         _check_free(file, to)  # a collector may have started meanwhile
         for destination, draft in drafts.items():
             move_into_place(draft, destination)
-        return [f"{path} is sound.", describe(backup.manifest), *_what_was_done(backup.manifest, to)]
+        return [f"{path} is sound.", describe_backup(backup.manifest), *_what_was_done(backup.manifest, to)]
 
 
 def check_backup(backup: Backup) -> None:
@@ -64,10 +71,10 @@ def check_backup(backup: Backup) -> None:
         raise BackupError(backup.path, fault)
 
 
-def describe(manifest: Manifest) -> str:
+def describe_backup(manifest: BackupManifest) -> str:
     parts = [f"a database of {manifest.row_count:,} rows"]
     parts += ["the broker's accounts and keys"] * manifest.has_broker
-    parts += ["the fleet CSV"] * (FLEET in manifest.files)
+    parts += ["the fleet CSV"] * (FLEET_MEMBER in manifest.files)
     return f"It holds the station as of {manifest.made:%Y-%m-%d %H:%M} UTC: {'; '.join(parts)}."
 
 
@@ -93,7 +100,7 @@ def _check_apart(*destinations: Path | None) -> None:
             raise UsageError(f"{inner} is at or within {outer}. Give each part a place of its own.")
 
 
-def _check_free(database_file: Path | None, to: Destinations) -> None:
+def _check_free(database_file: Path | None, to: RestoreDestinations) -> None:
     # SQLite would apply a log that an earlier database left behind to the restored one.
     files = [Path(f"{database_file}{end}") for end in ("", "-wal", "-journal")] if database_file else []
     taken = [path for path in (*files, to.fleet_file) if path and os.path.lexists(path)]
@@ -119,7 +126,11 @@ def _new_draft(stack: ExitStack, destination: Path) -> Path:
 
 
 def _broker_files(backup: Backup) -> dict[str, bytes]:
-    return {name.removeprefix(BROKER): one for name, one in backup.files.items() if name.startswith(BROKER)}
+    return {
+        name.removeprefix(BROKER_PREFIX): one
+        for name, one in backup.files.items()
+        if name.startswith(BROKER_PREFIX)
+    }
 
 
 def _restore_broker(backup: Backup, draft: Path, folder: Path, user: str | None) -> None:
@@ -129,14 +140,14 @@ def _restore_broker(backup: Backup, draft: Path, folder: Path, user: str | None)
     broker.check_folder_and_user(folder, user)
     broker.make_folders(draft)
     for name, content in broker_files.for_new_place(files, folder, user).items():
-        backup.write_file(BROKER + name, draft / name, content)
+        backup.write_file(BROKER_PREFIX + name, draft / name, content)
     broker.give_to_mosquitto(draft, user)
 
 
 def _restore_fleet(backup: Backup, draft: Path) -> None:
-    if FLEET not in backup.files:
+    if FLEET_MEMBER not in backup.files:
         raise UsageError(f"{backup.path} has no fleet CSV. Leave out --fleet.")
-    backup.write_file(FLEET, draft, backup.files[FLEET])
+    backup.write_file(FLEET_MEMBER, draft, backup.files[FLEET_MEMBER])
 
 
 def _restore_database(backup: Backup, address: str) -> None:
@@ -156,7 +167,7 @@ def _give_to_folders_owner(draft: Path, folder: Path) -> None:
         os.chown(draft, folder.stat().st_uid, folder.stat().st_gid)
 
 
-def _what_was_done(manifest: Manifest, to: Destinations) -> list[str]:
+def _what_was_done(manifest: BackupManifest, to: RestoreDestinations) -> list[str]:
     sentences = []
     if to.database:
         sentences.append("Restored the database. The collector will ask the sensors for what came later.")

@@ -13,7 +13,7 @@ import msgspec
 from tinamou.errors import TinamouError, UsageError
 from tinamou_tools.fleet import read_fleet
 from tinamou_tools.station.backup import archive, broker_files, tables
-from tinamou_tools.station.backup.restore import check_backup, describe, move_into_place
+from tinamou_tools.station.backup.restore import check_backup, describe_backup, move_into_place
 from tinamou_tools.station.database.connection import Database, revision_of
 
 
@@ -34,12 +34,12 @@ def save_backup(address: str, broker_folder: Path | None, fleet_file: Path | Non
             own = tables.tables_of(revision, database.name)
             left_out += [f"the table {name!r}" for name in tables.other_tables(db, own)]
             entries = tables.save_tables(db, own, members)
-            manifest = archive.Manifest(archive.VERSION, made, revision, entries, files)
-            members.writestr(archive.MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)))
+            manifest = archive.BackupManifest(archive.VERSION, made, revision, entries, files)
+            members.writestr(archive.MANIFEST_MEMBER, msgspec.json.format(msgspec.json.encode(manifest)))
         with archive.open_backup(draft) as backup:
             check_backup(backup)
         move_into_place(draft, output)
-    sentences = [f"Wrote and checked {output}.", describe(manifest)]
+    sentences = [f"Wrote and checked {output}.", describe_backup(manifest)]
     if left_out:
         sentences.append(f"Left out, as no part of a station: {', '.join(left_out)}.")
     if broker_folder:
@@ -56,7 +56,7 @@ def _check_output(output: Path, broker_folder: Path | None) -> None:
 
 def _files_to_save(broker_folder: Path | None, fleet_file: Path | None) -> tuple[dict[str, Path], list[str]]:
     """The files by their names in the backup, and those that are left out."""
-    paths = {archive.FLEET: read_fleet(fleet_file, read_dates=False).path} if fleet_file else {}
+    paths = {archive.FLEET_MEMBER: read_fleet(fleet_file, read_dates=False).path} if fleet_file else {}
     if broker_folder is None:
         return paths, []
     names, others = broker_files.list_files(broker_folder)
@@ -64,7 +64,9 @@ def _files_to_save(broker_folder: Path | None, fleet_file: Path | None) -> tuple
         raise TinamouError(
             f"{broker_folder} is not a whole set-up: {fault}. Mend it, and run 'broker' again."
         )
-    return paths | {archive.BROKER + name: broker_folder / name for name in names}, list(map(str, others))
+    return paths | {archive.BROKER_PREFIX + name: broker_folder / name for name in names}, list(
+        map(str, others)
+    )
 
 
 def _save_files(paths: dict[str, Path], members: zipfile.ZipFile) -> dict[str, archive.FileEntry]:

@@ -11,9 +11,16 @@ from sqlalchemy import Connection, MetaData, Table, TableClause, column, create_
 
 from tinamou.errors import TinamouError
 from tinamou.progress import progress
-from tinamou_tools.station.backup.archive import TABLES, Backup, BackupError, RowDigest, TableEntry, pack_row
+from tinamou_tools.station.backup.archive import (
+    TABLES_PREFIX,
+    Backup,
+    BackupError,
+    RowDigest,
+    TableEntry,
+    pack_row,
+)
 from tinamou_tools.station.database import schema
-from tinamou_tools.station.database.connection import upgrade
+from tinamou_tools.station.database.connection import migrate
 
 ALEMBIC_TABLE = "alembic_version"
 _ROWS_PER_FETCH = 200
@@ -26,7 +33,7 @@ def tables_of(revision: str, source: str) -> list[Table]:
         raise TinamouError(f"{source} was written by a newer release. Upgrade Tinamou.")
     engine, metadata = create_engine("sqlite://"), MetaData()
     with engine.begin() as db:
-        upgrade(db, revision)
+        migrate(db, revision)
         metadata.reflect(db)
     engine.dispose()
     return [table for table in metadata.sorted_tables if table.name != ALEMBIC_TABLE]
@@ -43,7 +50,7 @@ def save_tables(db: Connection, tables: list[Table], archive: zipfile.ZipFile) -
     with progress("Copying the database", total) as advance:
         for table in tables:
             entries[str(table.name)] = entry = TableEntry(list(map(str, table.c.keys())), RowDigest())
-            with archive.open(TABLES + table.name, "w", force_zip64=True) as member:
+            with archive.open(TABLES_PREFIX + table.name, "w", force_zip64=True) as member:
                 for packed in _packed_rows(db, table, entry.columns):
                     member.write(len(packed).to_bytes(4) + packed)
                     entry.rows.add(packed)
@@ -63,7 +70,7 @@ def tables_in(backup: Backup) -> list[Table]:
 def load_tables(db: Connection, backup: Backup) -> None:
     """Makes the tables of the backup's revision, fills them, and reads them back to compare."""
     tables = tables_in(backup)
-    upgrade(db, backup.manifest.revision)
+    migrate(db, backup.manifest.revision)
     for table in reversed(tables):  # the scripts put in some rows, such as a new station's id
         db.execute(table.delete())
     with progress("Restoring the database", backup.manifest.row_count) as advance:

@@ -9,9 +9,9 @@ from sqlalchemy import func, select
 from tinamou.errors import UsageError
 from tinamou.progress import progress
 from tinamou.report.results import FOLDER, Results, mark_collected, read_results, result_files
-from tinamou_tools.station.database import ledger, schema, totals
+from tinamou_tools.station.database import ingest, schema, totals
 from tinamou_tools.station.database.connection import Database
-from tinamou_tools.station.intake import Delivery, Item, Refusal, check
+from tinamou_tools.station.intake import IncomingMessages, RefusedMessage, SensorMessage, check_message
 
 
 @dataclass
@@ -57,7 +57,7 @@ def import_card(database: Database, boot: Path) -> Imported:
     with progress(f"Importing {boot}", len(result_files(boot))) as advance:
         for results in read_results(boot):
             with database.writing() as db:
-                receipt = ledger.record(db, delivery := _delivery(results), time())
+                receipt = ingest.store_messages(db, delivery := _delivery(results), time())
                 totals.refresh(db)
             imported.sensors |= {item.sensor for item in delivery.items}
             imported.new, imported.repeated = imported.new + receipt.new, imported.repeated + receipt.repeated
@@ -79,13 +79,13 @@ def import_card(database: Database, boot: Path) -> Imported:
     return imported
 
 
-def _delivery(results: Results) -> Delivery:
-    delivery = Delivery(by_card=True)
-    items: list[Item] = [*results.setups, *results.windows]
+def _delivery(results: Results) -> IncomingMessages:
+    delivery = IncomingMessages(by_card=True)
+    items: list[SensorMessage] = [*results.setups, *results.windows]
     for item in items:
         try:
-            check(item)
+            check_message(item)
             delivery.items.append(item)
         except (ValueError, OverflowError) as fault:
-            delivery.refusals.append(Refusal("malformed", results.path.name, str(fault), b""))
+            delivery.refusals.append(RefusedMessage("malformed", results.path.name, str(fault), b""))
     return delivery

@@ -18,10 +18,11 @@ from tinamou.errors import TinamouError
 from tinamou.link.connection import Broker, LinkError, RefusedError
 from tinamou.report.messages import Scores, Setup, encode
 from tinamou_tools.station.collecting.subscription import UNACKNOWLEDGED, Subscription
-from tinamou_tools.station.database import gaps, ledger, schema, totals
+from tinamou_tools.station.database import gaps, ingest, schema, totals
 from tinamou_tools.station.database.connection import Database, DatabaseError, read_facts, upsert
 from tinamou_tools.station.database.damage_scan import DamageScan
-from tinamou_tools.station.intake import Delivery, Refusal
+from tinamou_tools.station.database.set_aside import printable
+from tinamou_tools.station.intake import IncomingMessages, RefusedMessage
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +106,9 @@ class Collector:
                 else:
                     flood += sum(not message.retain for message in subscription.inbox)
                     self._take(subscription, prompt=now_s - self._quiet_s < _PROMPT_S)
-                if quiet and (work or self._asker.in_a_hurry or now_s - self._chores_s >= _CHORES_S):
+                if quiet and (
+                    work or self._asker.has_returned_sensors or now_s - self._chores_s >= _CHORES_S
+                ):
                     work = self._chores(subscription)
                 elif now_s - self._chores_s >= _BUSY_CHORES_S:
                     while self._chores(subscription) and time.monotonic() - now_s < _BUSY_CHORES_S / 3:
@@ -129,7 +132,7 @@ class Collector:
     def _take(self, subscription: Subscription, prompt: bool) -> None:
         inbox = subscription.inbox
         retained = inbox[0].retain  # such a message can be of any age
-        delivery, messages, cells = Delivery(prompt=prompt and not retained), [], 0
+        delivery, messages, cells = IncomingMessages(prompt=prompt and not retained), [], 0
         unpacked: list[Scores | Setup] = []
         while inbox and inbox[0].retain == retained and cells < _CELLS_PER_COMMIT:
             messages.append(message := inbox.popleft())
@@ -150,26 +153,26 @@ class Collector:
         for message in messages:
             subscription.acknowledge(message)
 
-    def _decode(self, message: MQTTMessage, delivery: Delivery) -> list[Scores]:
+    def _decode(self, message: MQTTMessage, delivery: IncomingMessages) -> list[Scores]:
         """Add a message to the delivery. Returns its windows if it is a batch."""
         try:
-            return delivery.take(self._mqtt.prefix, message.topic, bytes(message.payload))
+            return delivery.add_message(self._mqtt.prefix, message.topic, bytes(message.payload))
         except Exception as fault:  # whatever the decoders did not foresee
             delivery.refusals.append(_malformed(message, fault))
             return []
 
-    def _commit(self, delivery: Delivery, messages: Sequence[MQTTMessage]) -> None:
+    def _commit(self, delivery: IncomingMessages, messages: Sequence[MQTTMessage]) -> None:
         if not (delivery.items or delivery.refusals):
             return
         try:
             with self._database.writing() as db:
-                receipt = ledger.record(db, delivery, time.time())
+                receipt = ingest.store_messages(db, delivery, time.time())
         except DatabaseError:
             raise
         except Exception as fault:  # a message that got past the checks must not block all behind it
             log.exception("Storing failed.")
             for message in messages:
-                alone = Delivery(prompt=delivery.prompt)
+                alone = IncomingMessages(prompt=delivery.prompt)
                 if len(messages) > 1:
                     self._decode(message, alone)
                 else:
@@ -180,10 +183,10 @@ class Collector:
             log.warning(
                 "Set aside as %s: %s. %s",
                 refusal.kind,
-                ledger.plain(refusal.topic),
-                ledger.plain(refusal.reason),
+                printable(refusal.topic),
+                printable(refusal.reason),
             )
-        counts = {"new": receipt.new, "repeated": receipt.repeated, "given a true time": receipt.repaired}
+        counts = {"new": receipt.new, "repeated": receipt.repeated, "given a true time": receipt.redated}
         self._tally.update(counts | {"set aside": len(receipt.refusals)})
 
     def _pass_on(self, subscription: Subscription, items: Sequence[Scores | Setup], retained: bool) -> None:
@@ -255,5 +258,5 @@ class Collector:
         self._failed.clear()
 
 
-def _malformed(message: MQTTMessage, fault: Exception) -> Refusal:
-    return Refusal("malformed", message.topic, repr(fault), bytes(message.payload))
+def _malformed(message: MQTTMessage, fault: Exception) -> RefusedMessage:
+    return RefusedMessage("malformed", message.topic, repr(fault), bytes(message.payload))

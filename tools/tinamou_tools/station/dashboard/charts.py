@@ -10,11 +10,11 @@ RATE_STEPS = (3, 10, 30, 100)  # detections per listened hour
 SHARE_STEPS = (0.25, 0.5, 0.75, 0.95)  # of an hour
 _TICKS = 4
 
-Cell = tuple[int, int]  # column and row
+GridCell = tuple[int, int]  # column and row
 
 
 @dataclass(frozen=True)
-class Period:
+class DayRange:
     """Both days are included."""
 
     first: date
@@ -30,11 +30,11 @@ class Period:
         return from_s - margin_days * 86_400, from_s + (self.days + margin_days) * 86_400
 
 
-class Grid:
+class HeatMapGrid:
     """An hour that the clocks repeat shares its cell. One that they skip is blank, as is the future."""
 
-    def __init__(self, period: Period, zone: tzinfo, now_s: float) -> None:
-        self.period, self.cells = period, dict[int, Cell]()
+    def __init__(self, period: DayRange, zone: tzinfo, now_s: float) -> None:
+        self.period, self.cells = period, dict[int, GridCell]()
         self._minute = 0  # of a zone that is not whole hours from UTC
         for hour_s in range(*period.span_s(1), 3600):
             local = datetime.fromtimestamp(hour_s, zone)
@@ -60,9 +60,9 @@ class Grid:
         ]
 
 
-def rate_levels(listened_s: Mapping[Cell, float], detections: Mapping[Cell, int]) -> dict[int, str]:
+def rate_levels(listened_s: Mapping[GridCell, float], detections: Mapping[GridCell, int]) -> dict[int, str]:
     """An SVG path for each shade. Shade 0 is listening with nothing heard. Not listening has no path."""
-    shades: dict[int, list[Cell]] = defaultdict(list)
+    shades: dict[int, list[GridCell]] = defaultdict(list)
     for cell, count in detections.items():
         if effort_s := listened_s.get(cell):
             shades[1 + bisect_right(RATE_STEPS, count * 3600 / effort_s)].append(cell)
@@ -70,16 +70,16 @@ def rate_levels(listened_s: Mapping[Cell, float], detections: Mapping[Cell, int]
     return {shade: _path(cells) for shade, cells in sorted(shades.items())}
 
 
-def share_levels(listened_s: Mapping[Cell, float]) -> dict[int, str]:
+def share_levels(listened_s: Mapping[GridCell, float]) -> dict[int, str]:
     """The same, for the share of each hour that was listened to."""
-    shades: dict[int, list[Cell]] = defaultdict(list)
+    shades: dict[int, list[GridCell]] = defaultdict(list)
     for cell, effort_s in listened_s.items():
         if effort_s:
             shades[1 + bisect_right(SHARE_STEPS, effort_s / 3600)].append(cell)
     return {shade: _path(cells) for shade, cells in sorted(shades.items())}
 
 
-def _path(cells: Iterable[Cell]) -> str:
+def _path(cells: Iterable[GridCell]) -> str:
     """A rectangle for each unbroken run in a column."""
     runs: list[list[int]] = []
     for column, row in sorted(set(cells)):

@@ -18,9 +18,9 @@ from starlette.routing import Route
 
 from tinamou.errors import TinamouError
 from tinamou_tools.fleet import Fleet, read_fleet
-from tinamou_tools.station.dashboard.attention import in_words
 from tinamou_tools.station.dashboard.charts import RATE_STEPS
-from tinamou_tools.station.dashboard.views import Page, Views
+from tinamou_tools.station.dashboard.conditions import duration_text
+from tinamou_tools.station.dashboard.queries import PageQueries, TemplateValues
 from tinamou_tools.station.database.connection import Database, DatabaseError
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ _templates.globals |= {
     "RATE_STEPS": RATE_STEPS,
 }
 _templates.filters |= {
-    "in_words": in_words,
+    "duration_text": duration_text,
     "moment": _moment,
     "day": lambda day: f"{day.day} {day:%b}",
     "count": lambda count: f"{count:,}",
@@ -75,14 +75,16 @@ def _fleet_as_of(path: Path, _version: object) -> Fleet:
     return read_fleet(path)
 
 
-def new_app(database: Database, fleet_file: Path | None) -> Starlette:
+def dashboard_app(database: Database, fleet_file: Path | None) -> Starlette:
     """The fleet CSV is read again whenever it changes. Raises if it is bad at the start."""
     style = (files("tinamou_tools.station.dashboard") / "templates/style.css").read_text("utf-8")
 
     def fleet() -> Fleet | None:
         return _fleet_as_of(fleet_file, fleet_file.stat().st_mtime_ns) if fleet_file else None
 
-    def route(path: str, template: str, build: Callable[[Views, Page], Page | None]) -> Route:
+    def route(
+        path: str, template: str, build: Callable[[PageQueries, TemplateValues], TemplateValues | None]
+    ) -> Route:
         def respond(request: Request) -> Response:
             asked, now_s, warnings = _parameters(request), time.time(), []
             try:
@@ -94,14 +96,14 @@ def new_app(database: Database, fleet_file: Path | None) -> Starlette:
                     ["The fleet CSV is not in use. The dashboard's log says what to mend."],
                 )
             with database.reading() as db:
-                page = build(views := Views(db, table, now_s), asked)
+                page = build(views := PageQueries(db, table, now_s), asked)
             if page is None:
                 raise HTTPException(404, "The station knows no sensor or class of that name.")
             warnings += views.damage_warnings()
             if (silent_s := now_s - views.facts.get("connected_s", now_s)) > _COLLECTOR_SILENT_S:
                 warnings.append(
-                    f"The collector has been stopped, or away from its broker, for {in_words(silent_s)}. "
-                    "Sensors that look offline may be well."
+                    f"The collector has been stopped, or away from its broker, for "
+                    f"{duration_text(silent_s)}. Sensors that look offline may be well."
                 )
             return _render(
                 template, 200, **asked, **page, now_s=now_s, common=views.common, warnings=warnings
@@ -124,7 +126,7 @@ def new_app(database: Database, fleet_file: Path | None) -> Starlette:
     return Starlette(routes=routes, exception_handlers={HTTPException: _fault, DatabaseError: _fault})
 
 
-def _parameters(request: Request) -> Page:
+def _parameters(request: Request) -> TemplateValues:
     asked = request.query_params
     try:
         days, until = (

@@ -20,21 +20,21 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tinamou.errors import TinamouError, UsageError
-from tinamou_tools.station.dashboard.pages import new_app
+from tinamou_tools.station.dashboard.pages import dashboard_app
 from tinamou_tools.station.database.connection import Database
 
 _SHORTEST_PASSWORD = 8
 
 
 @dataclass(frozen=True)
-class Tls:
+class TlsFiles:
     """Two PEM files that belong together."""
 
     certificate: Path
     key: Path
 
 
-def read_tls(certificate: Path | None, key: Path | None) -> Tls | None:
+def read_tls(certificate: Path | None, key: Path | None) -> TlsFiles | None:
     if certificate is None and key is None:
         return None
     if certificate is None or key is None:
@@ -49,7 +49,7 @@ def read_tls(certificate: Path | None, key: Path | None) -> Tls | None:
             f"{certificate} and {key} are not a certificate and its key. "
             "Both must be PEM files, and the key must have no passphrase."
         ) from None
-    return Tls(certificate, key)
+    return TlsFiles(certificate, key)
 
 
 def read_password(file: Path | None) -> str | None:
@@ -66,7 +66,9 @@ def read_password(file: Path | None) -> str | None:
     return password
 
 
-def listening(address: str, port: int, password: str | None, tls: Tls | None = None) -> socket.socket:
+def open_listener(
+    address: str, port: int, password: str | None, tls: TlsFiles | None = None
+) -> socket.socket:
     if not password and not _is_loopback(address):
         raise UsageError(
             f"On '{address}' others could open the pages. "
@@ -88,15 +90,15 @@ def listening(address: str, port: int, password: str | None, tls: Tls | None = N
         ) from None
 
 
-def address_of(listener: socket.socket, tls: Tls | None = None) -> str:
+def address_of(listener: socket.socket, tls: TlsFiles | None = None) -> str:
     host, port = listener.getsockname()[:2]
     return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}/"
 
 
 def new_server(
-    database: Database, fleet_file: Path | None, password: str | None, tls: Tls | None = None
+    database: Database, fleet_file: Path | None, password: str | None, tls: TlsFiles | None = None
 ) -> uvicorn.Server:
-    app = _guarded(GZipMiddleware(new_app(database, fleet_file), compresslevel=4), password)
+    app = _guarded(GZipMiddleware(dashboard_app(database, fleet_file), compresslevel=4), password)
     options = uvicorn.Config(app, ws="none", lifespan="off", log_level="warning", server_header=False)
     options.timeout_graceful_shutdown = 2
     if tls:
@@ -108,7 +110,7 @@ def new_server(
 @contextmanager
 def serving(database: Database, fleet_file: Path | None = None, password: str | None = None) -> Iterator[str]:
     """On a thread, and on a free port of loopback. Yields the address."""
-    with listening("127.0.0.1", 0, password) as listener:
+    with open_listener("127.0.0.1", 0, password) as listener:
         server, address = new_server(database, fleet_file, password), address_of(listener)
         (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
         try:

@@ -16,7 +16,7 @@ from tinamou_tools.station.database import schema
 _CLOCK_SLACK_S = 3600
 
 
-class Position(NamedTuple):
+class WindowPosition(NamedTuple):
     """The columns of `windows` that amendments decide."""
 
     owner: str | None
@@ -55,7 +55,7 @@ class Amendment(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def reassigns(self) -> bool:
         return bool(self.new_sensor or self.new_site)
 
-    def covers(self, row: Mapping[Any, Any], position: Position) -> bool:
+    def covers(self, row: Mapping[Any, Any], position: WindowPosition) -> bool:
         start_s = position.start_s
         ids = (self.stream, row["stream"]), (self.setup, row["setup"]), (self.boot, row["boot"])
         if position.owner != self.sensor or any(wanted not in (None, own) for wanted, own in ids):
@@ -71,13 +71,13 @@ class Amendment(Struct, frozen=True, kw_only=True, omit_defaults=True):
         # A clock that ran ahead gave dates in the future. Windows that are really heard then are not moved.
         return not (self.shift_s and self.made_s < start_s <= row["received_s"] + _CLOCK_SLACK_S)
 
-    def apply(self, row: Mapping[Any, Any], position: Position) -> Position:
+    def apply(self, row: Mapping[Any, Any], position: WindowPosition) -> WindowPosition:
         if not self.covers(row, position):
             return position
         if self.withdraw:
             return position._replace(owner=None)
         start_s = position.start_s if self.boot_start_s is None else self.boot_start_s + row["uptime_s"]
-        return Position(
+        return WindowPosition(
             self.new_sensor or position.owner,
             None if start_s is None else start_s + self._shift_still_due_s(row),
             self.number if self.reassigns else position.reassigned_by,
@@ -96,9 +96,9 @@ def reported_boot_s(row: Mapping[Any, Any]) -> int | None:
     return row["reported_s"] - row["uptime_s"] if known else None
 
 
-def position_of(row: Mapping[Any, Any], amendments: list[Amendment]) -> Position:
+def position_of(row: Mapping[Any, Any], amendments: list[Amendment]) -> WindowPosition:
     """`row` is one of the table `windows`."""
-    position = Position(row["sensor"], row["reported_s"])
+    position = WindowPosition(row["sensor"], row["reported_s"])
     for amendment in amendments:
         position = amendment.apply(row, position)
     return position

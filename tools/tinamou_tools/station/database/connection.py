@@ -91,7 +91,7 @@ class Database:
             raise DatabaseError(f"{self.name} was written by a newer release. Upgrade Tinamou.")
         if not writable:
             raise DatabaseError(f"{self.name} is empty or from an older release. Run 'collect' on it first.")
-        upgrade(db)
+        migrate(db)
         self.is_new = not found
 
     @contextmanager
@@ -127,7 +127,7 @@ def revision_of(db: Connection) -> str | None:
     return found
 
 
-def upgrade(db: Connection, revision: str = "head") -> None:
+def migrate(db: Connection, revision: str = "head") -> None:
     from alembic import command
     from alembic.config import Config
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from sqlalchemy import Connection, delete, select, update
 
 from tinamou_tools.station.database import gaps, schema
-from tinamou_tools.station.database.sensor_state import Sensor
-from tinamou_tools.station.database.set_aside import plain, set_aside
+from tinamou_tools.station.database.sensor_state import SensorState
+from tinamou_tools.station.database.set_aside import printable, set_aside
 from tinamou_tools.station.database.setups import SetupKey
 from tinamou_tools.station.database.stale import mark_stale
 from tinamou_tools.station.database.windows import WindowRow
-from tinamou_tools.station.intake import Refusal
+from tinamou_tools.station.intake import RefusedMessage
 
 log = logging.getLogger(__name__)
 
@@ -20,11 +20,11 @@ _windows = schema.windows
 
 
 def window_name(row: WindowRow) -> str:
-    return plain(f"window {row.seq} of stream {row.stream} of {row.sensor}")
+    return printable(f"window {row.seq} of stream {row.stream} of {row.sensor}")
 
 
 def setup_name(key: SetupKey) -> str:
-    return plain(f"setup {key[1]} of {key[0]}")
+    return printable(f"setup {key[1]} of {key[0]}")
 
 
 def discard_windows(db: Connection, rows: Iterable[WindowRow]) -> None:
@@ -49,13 +49,13 @@ def discard_setups(db: Connection, keys: Iterable[SetupKey]) -> None:
 def discard_statuses(db: Connection) -> None:
     table = schema.sensors
     for row in db.execute(select(table).where(table.c.status.is_not(None))).all():
-        if not Sensor(**row._mapping).last_status():
+        if not SensorState(**row._mapping).last_status():
             db.execute(update(table).where(table.c.sensor == row.sensor).values(status=None))
-            _report(db, f"{row.sensor}/status", plain(f"status of {row.sensor}"), row.status)
+            _report(db, f"{row.sensor}/status", printable(f"status of {row.sensor}"), row.status)
 
 
 def _report(db: Connection, topic: str, name: str, body: object) -> None:
     reason = f"The stored {name} is damaged. It is left out until the sensor sends it again."
     log.warning("%s Check the station's disk.", reason)
     payload = body if isinstance(body, bytes) else str(body).encode()
-    set_aside(db, [Refusal("damaged", topic, reason, payload)], time.time())
+    set_aside(db, [RefusedMessage("damaged", topic, reason, payload)], time.time())

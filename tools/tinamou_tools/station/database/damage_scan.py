@@ -6,11 +6,16 @@ from typing import Any
 from sqlalchemy import Connection, tuple_
 
 from tinamou.report.messages import Scores
-from tinamou_tools.station.database import damage, ledger, schema
+from tinamou_tools.station.database import damage, ingest, schema
 from tinamou_tools.station.database.amendments import position_of, read_amendments
 from tinamou_tools.station.database.setups import SetupKey, stored_setups
-from tinamou_tools.station.database.windows import STORED, DamagedWindowError, WindowRow, as_sent
-from tinamou_tools.station.intake import Delivery
+from tinamou_tools.station.database.windows import (
+    SELECT_WINDOWS,
+    DamagedWindowError,
+    WindowRow,
+    window_as_sent,
+)
+from tinamou_tools.station.intake import IncomingMessages
 
 _ROWS_AT_ONCE = 200
 _REST_S = 3600
@@ -31,7 +36,7 @@ class DamageScan:
         # A step that fails, as on a page that the database cannot read, ends the pass. Trying it again at
         # once would keep the collector from its other work.
         after, self._after, self._stepped_s = self._after, None, now_s
-        query, setups = STORED.order_by(*_KEY).limit(_ROWS_AT_ONCE), list[SetupKey]()
+        query, setups = SELECT_WINDOWS.order_by(*_KEY).limit(_ROWS_AT_ONCE), list[SetupKey]()
         if after:
             query = query.where(tuple_(*_KEY) > after)
         else:
@@ -52,7 +57,7 @@ def _check_windows(db: Connection, rows: list[WindowRow]) -> None:
     inconsistent: list[tuple[WindowRow, Scores]] = []
     for row in rows:
         try:
-            window = as_sent(row)
+            window = window_as_sent(row)
         except DamagedWindowError:
             unreadable.append(row)
             continue
@@ -62,4 +67,4 @@ def _check_windows(db: Connection, rows: list[WindowRow]) -> None:
             inconsistent.append((row, window))
     damage.discard_windows(db, [*unreadable, *(row for row, _ in inconsistent)])
     for row, window in inconsistent:
-        ledger.record(db, Delivery([window], by_card=True), row.received_s)
+        ingest.store_messages(db, IncomingMessages([window], by_card=True), row.received_s)

@@ -20,10 +20,10 @@ from sqlalchemy import Connection, delete, func, select, update
 
 from tinamou.report.messages import Resend, Scores, Setup, Status
 from tinamou_tools.station.database import schema
-from tinamou_tools.station.database.sensor_state import Stream
+from tinamou_tools.station.database.sensor_state import StreamState
 
 MOST_RANGES = 1000
-MOST_FUTILE = 5  # of the requests that have long brought nothing, to one sensor at a time
+MOST_STALLED_REQUESTS = 5  # of the requests that have long brought nothing, to one sensor at a time
 _QUIET_S = 3
 _SILENCE_S = 60
 _FIRST_WAIT_S = 2.0
@@ -31,7 +31,7 @@ _MOST_WAIT_S = 3600.0
 
 
 @dataclass(frozen=True)
-class _Asked:
+class _SentRequest:
     at_s: float
     wait_s: float
     lacking: int
@@ -46,11 +46,11 @@ class ResendScheduler:
         self._came_s: dict[str, float] = {}  # only for the sensors that have not said that they are leaving
         self._returned: set[str] = set()  # heard after a silence, since the last call of `requests`
         self._futile_asked_s: dict[str, float] = {}
-        self._asked: dict[tuple[str, str], _Asked] = {}  # by sensor and stream
-        self._setups_asked: dict[tuple[str, str], _Asked] = {}  # by sensor and setup
+        self._asked: dict[tuple[str, str], _SentRequest] = {}  # by sensor and stream
+        self._setups_asked: dict[tuple[str, str], _SentRequest] = {}  # by sensor and setup
 
     @property
-    def in_a_hurry(self) -> bool:
+    def has_returned_sensors(self) -> bool:
         """Whether `requests` should be called at the first quiet moment."""
         return bool(self._returned)
 
@@ -76,7 +76,7 @@ class ResendScheduler:
         requests = [] if setups is None else self._setup_requests(db, setups, now_s)
         table, futile = schema.streams, defaultdict(list)
         for row in db.execute(select(table).where(table.c.settled < table.c.sent)).all():
-            stream = Stream(**row._mapping)
+            stream = StreamState(**row._mapping)
             asked, lacking = self._asked.get((stream.sensor, stream.stream)), stream.sent - stream.stored
             has_new_gap = asked and lacking > asked.lacking and now_s - asked.at_s >= _FIRST_WAIT_S
             if asked is None or has_new_gap or lacking <= 0:
@@ -87,15 +87,15 @@ class ResendScheduler:
                 else:
                     futile[stream.holder].append((asked.at_s, stream.stream, stream))
         for sensor, due in futile.items():
-            for _, _, stream in sorted(due, key=lambda repeat: repeat[:2])[:MOST_FUTILE]:
+            for _, _, stream in sorted(due, key=lambda repeat: repeat[:2])[:MOST_STALLED_REQUESTS]:
                 requests += self._window_requests(db, stream, now_s)
             self._futile_asked_s[sensor] = now_s
         self._returned.clear()
         return requests
 
-    def _window_requests(self, db: Connection, stream: Stream, now_s: float) -> list[tuple[str, Resend]]:
+    def _window_requests(self, db: Connection, stream: StreamState, now_s: float) -> list[tuple[str, Resend]]:
         table, key = schema.streams, (stream.sensor, stream.stream)
-        ranges = lacking_ranges(db, stream)
+        ranges = missing_ranges(db, stream)
         settled = ranges[0][0] - 1 if ranges else stream.sent
         if settled != stream.settled:
             own = table.c.sensor == stream.sensor, table.c.stream == stream.stream
@@ -123,7 +123,7 @@ class ResendScheduler:
                 requests += [(name, request) for name in {sensor, row.holder}]
         return requests
 
-    def _may_repeat(self, names: set[str], asked: _Asked, lacking: int, now_s: float) -> bool:
+    def _may_repeat(self, names: set[str], asked: _SentRequest, lacking: int, now_s: float) -> bool:
         """`names` are those of one sensor, which has two once it was renamed."""
         returned = bool(names & self._returned)
         if returned and asked.while_away:
@@ -134,10 +134,12 @@ class ResendScheduler:
         last_asked_s = max(asked.at_s, *(self._futile_asked_s.get(name, -math.inf) for name in names))
         return returned or last_asked_s < heard_s <= now_s - _QUIET_S
 
-    def _asked_again(self, sensor: str, earlier: _Asked | None, lacking: int, now_s: float) -> _Asked:
+    def _asked_again(
+        self, sensor: str, earlier: _SentRequest | None, lacking: int, now_s: float
+    ) -> _SentRequest:
         """The wait doubles for as long as requests bring nothing."""
         wait_s = 2 * earlier.wait_s if earlier and earlier.lacking == lacking else _FIRST_WAIT_S
-        return _Asked(now_s, min(wait_s, _MOST_WAIT_S), lacking, self._is_away(sensor, now_s))
+        return _SentRequest(now_s, min(wait_s, _MOST_WAIT_S), lacking, self._is_away(sensor, now_s))
 
     def _is_away(self, sensor: str, now_s: float) -> bool:
         return sensor not in self._came_s or now_s - self._heard_s[sensor] >= _SILENCE_S
@@ -174,7 +176,7 @@ def missing_setups(db: Connection, setups: set[tuple[str, str]]) -> set[tuple[st
     return setups - {(sensor, setup_id) for sensor, setup_id in stored}
 
 
-def lacking_ranges(db: Connection, stream: Stream) -> list[tuple[int, int]]:
+def missing_ranges(db: Connection, stream: StreamState) -> list[tuple[int, int]]:
     """The oldest gaps, as many as fit one request. Both ends of each are included."""
     table = schema.windows
     before = func.lag(table.c.seq, 1, stream.settled).over(order_by=table.c.seq).label("before")
@@ -187,7 +189,7 @@ def lacking_ranges(db: Connection, stream: Stream) -> list[tuple[int, int]]:
     return ranges[:MOST_RANGES]
 
 
-def shortfall(db: Connection, stream: Stream) -> tuple[int, int]:
+def count_missing(db: Connection, stream: StreamState) -> tuple[int, int]:
     """How many windows are still to come, and how many the sensor no longer has."""
     if stream.stored >= stream.made:
         return 0, 0

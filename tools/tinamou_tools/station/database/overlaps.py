@@ -8,8 +8,8 @@
   same recording. Live is better than replayed, and a later replay is better than an earlier one. The first
   release did not say which seconds a window holds, so its windows count whole or not at all.
 
-The rules look only at windows that start within `REACH_S` of each other, so the totals of one hour agree with
-an export of everything.
+The rules look only at windows that start within `LONGEST_WINDOW_S` of each other, so the totals of one hour
+agree with an export of everything.
 """
 
 import math
@@ -23,17 +23,17 @@ from msgspec.structs import replace
 from tinamou.audio.segments import SEGMENT_S
 from tinamou.report.messages import ClassScores, Scores
 
-ANY = ""  # stands among a window's classes for its time as such
-REACH_S = 3600  # a sensor's longest window, but for one that has not listened
+ANY_CLASS = ""  # stands among a window's classes for its time as such
+LONGEST_WINDOW_S = 3600  # a sensor's longest window, but for one that has not listened
 _SLACK_S = 9  # less than a segment: a drifting recorder's files overlap by that, and must not cost a window
 _ROUNDING_S = 1.0
 
-Span = tuple[float, float]  # in Unix seconds
+TimeSpan = tuple[float, float]  # in Unix seconds
 _ALWAYS = [(-math.inf, math.inf)]
 
 
 @dataclass(frozen=True)
-class Share:
+class WindowShare:
     """What a window adds to some classes. One of `labels` that is not in `classes` had no detection.
 
     If `trimmed`, only some of the window's seconds count, and only `detections` and `segments` are right.
@@ -46,8 +46,8 @@ class Share:
 
 
 @dataclass(eq=False)
-class Counted:
-    """A window with a true time. `labels` has `ANY` and the classes that it is known to be scored for."""
+class TimedWindow:
+    """A window with a true time. `labels` has `ANY_CLASS` and the classes that it was scored for."""
 
     window: Scores
     start_s: int
@@ -56,9 +56,9 @@ class Counted:
     seq_reused: bool
     site: str
     board_order: int  # 0 if the board is unknown; otherwise lower for a board that the station met earlier
-    _lost: list[tuple[frozenset[str], list[Span]]] = field(default_factory=list)
-    _beside_other_board: list[Span] = field(default_factory=list)
-    _explained: list[Span] = field(default_factory=list)
+    _lost: list[tuple[frozenset[str], list[TimeSpan]]] = field(default_factory=list)
+    _beside_other_board: list[TimeSpan] = field(default_factory=list)
+    _explained: list[TimeSpan] = field(default_factory=list)
 
     @property
     def on_second_board(self) -> bool:
@@ -67,12 +67,12 @@ class Counted:
         return _length_s(_without(self._running, self._beside_other_board)) < _length_s(self._running) / 2
 
     @cached_property
-    def shares(self) -> list[Share]:
+    def shares(self) -> list[WindowShare]:
         """Each of `labels` is in one share at most. There are none if nothing of the window counts."""
         window = self.window
         if self._explained and not (window.listened_s or self.missed_s):
             return []
-        lost_by_labels: dict[frozenset[str], list[Span]] = {self.labels: []}
+        lost_by_labels: dict[frozenset[str], list[TimeSpan]] = {self.labels: []}
         for labels, spans in self._lost:
             split = [
                 pair
@@ -99,10 +99,10 @@ class Counted:
         parts = self.window.recordings
         return self.start_s + max([self.window.length_s, *(part.at_s + part.length_s for part in parts)])
 
-    def compare(self, earlier: "Counted") -> None:
+    def compare(self, earlier: "TimedWindow") -> None:
         """Notes in both windows what they lose to each other."""
         worse, better = sorted((self, earlier), key=lambda one: one._rank)
-        near = self.start_s - earlier.start_s < REACH_S
+        near = self.start_s - earlier.start_s < LONGEST_WINDOW_S
         if worse.window.clock == "file":
             if near and worse._repeats_sound_of(better):
                 worse._lost.append((better.labels, better._heard if worse.window.recordings else _ALWAYS))
@@ -116,17 +116,17 @@ class Counted:
             second._beside_other_board += first._running
 
     @property
-    def _stopped(self) -> list[Span]:
+    def _stopped(self) -> list[TimeSpan]:
         """A daemon notes how long it was stopped as it starts, so that time opens a live window."""
         stopped_s = min(self.window.missed_s.get("stopped", 0), self.window.length_s)
         return [(self.start_s, self.start_s + stopped_s)] if self.window.clock != "file" else []
 
     @cached_property
-    def _running(self) -> list[Span]:
+    def _running(self) -> list[TimeSpan]:
         return _without([(self.start_s, self.start_s + self.window.length_s)], self._stopped)
 
     @cached_property
-    def _heard(self) -> list[Span]:
+    def _heard(self) -> list[TimeSpan]:
         starts = ((self.start_s + part.at_s, part.length_s) for part in self.window.recordings)
         return [(start_s, start_s + length_s) for start_s, length_s in starts] or self._running
 
@@ -144,13 +144,13 @@ class Counted:
         """In the first release a clone numbers its windows from 1, so the original has the higher `seq`."""
         return self.board_order, -self.window.seq, self.window.boot
 
-    def _shares_board_with(self, other: "Counted") -> bool:
+    def _shares_board_with(self, other: "TimedWindow") -> bool:
         """Boots of one board overlap only through a wrong clock, and then both have really listened."""
         if self.board_order or other.board_order:
             return self.board_order == other.board_order
         return self.window.stream == other.window.stream and not (self.seq_reused or other.seq_reused)
 
-    def _repeats_sound_of(self, better: "Counted") -> bool:
+    def _repeats_sound_of(self, better: "TimedWindow") -> bool:
         own, other = self.window, better.window
         if own.listened_s and not other.listened_s:
             return False
@@ -158,28 +158,28 @@ class Counted:
         same_place = bool(recordings) or own.boot == other.boot or self.site == better.site
         return same_place and (bool(own.recordings) or _overlap_much(self._heard, better._heard))
 
-    def _explain(self, spans: list[Span]) -> None:
+    def _explain(self, spans: list[TimeSpan]) -> None:
         if _shared_s(self._stopped, spans):
             self._explained += spans
 
-    def _share(self, labels: frozenset[str], lost: list[Span]) -> Share | None:
+    def _share(self, labels: frozenset[str], lost: list[TimeSpan]) -> WindowShare | None:
         window = self.window
         classes = {label: scores for label, scores in window.classes.items() if label in labels}
         if not lost:
-            return Share(labels, window.listened_s, classes)
+            return WindowShare(labels, window.listened_s, classes)
         whole_s, kept_s = _length_s(self._heard), _length_s(_without(self._heard, lost))
         if kept_s <= min(_ROUNDING_S, whole_s / 2):
             return None
         if whole_s - kept_s < _ROUNDING_S:
-            return Share(labels, window.listened_s, classes)
+            return WindowShare(labels, window.listened_s, classes)
         trimmed = {label: self._trim(scores, lost) for label, scores in classes.items()}
-        return Share(labels, round(window.listened_s * kept_s / whole_s, 1), trimmed, trimmed=True)
+        return WindowShare(labels, round(window.listened_s * kept_s / whole_s, 1), trimmed, trimmed=True)
 
-    def _trim(self, scores: ClassScores, lost: list[Span]) -> ClassScores:
+    def _trim(self, scores: ClassScores, lost: list[TimeSpan]) -> ClassScores:
         """A segment stays if most of its sound does. The detections are the segments that scored highest."""
         kept, detections = [], 0
         for place, (at_s, score) in enumerate(sorted(scores.segments, key=lambda segment: -segment[1])):
-            span: list[Span] = [(self.start_s + at_s, self.start_s + at_s + SEGMENT_S)]
+            span: list[TimeSpan] = [(self.start_s + at_s, self.start_s + at_s + SEGMENT_S)]
             sound = _without(span, _without(span, self._heard))
             if _shared_s(sound, lost) < _length_s(sound) / 2:
                 kept.append((at_s, score))
@@ -187,10 +187,10 @@ class Counted:
         return replace(scores, detections=detections, segments=tuple(sorted(kept)))
 
 
-def count_once(windows: Iterable[Counted]) -> Iterator[Counted]:
+def resolve_overlaps(windows: Iterable[TimedWindow]) -> Iterator[TimedWindow]:
     """Takes and gives windows in order of their start. Each is given once it has met all that it overlaps."""
-    waiting: deque[Counted] = deque()
-    unfinished: list[Counted] = []
+    waiting: deque[TimedWindow] = deque()
+    unfinished: list[TimedWindow] = []
     for one in windows:
         unfinished = [other for other in unfinished if other.end_s > one.start_s]
         while waiting and not (unfinished and waiting[0] is unfinished[0]):
@@ -202,7 +202,7 @@ def count_once(windows: Iterable[Counted]) -> Iterator[Counted]:
     yield from waiting
 
 
-def _without(spans: list[Span], cuts: list[Span]) -> list[Span]:
+def _without(spans: list[TimeSpan], cuts: list[TimeSpan]) -> list[TimeSpan]:
     for cut_from_s, cut_to_s in cuts:
         pieces = (
             piece
@@ -213,13 +213,13 @@ def _without(spans: list[Span], cuts: list[Span]) -> list[Span]:
     return spans
 
 
-def _length_s(spans: list[Span]) -> float:
+def _length_s(spans: list[TimeSpan]) -> float:
     return sum(to_s - from_s for from_s, to_s in spans)
 
 
-def _shared_s(spans: list[Span], others: list[Span]) -> float:
+def _shared_s(spans: list[TimeSpan], others: list[TimeSpan]) -> float:
     return _length_s(spans) - _length_s(_without(spans, others))
 
 
-def _overlap_much(spans: list[Span], others: list[Span]) -> bool:
+def _overlap_much(spans: list[TimeSpan], others: list[TimeSpan]) -> bool:
     return _shared_s(spans, others) > min(_SLACK_S, _length_s(spans) / 2)

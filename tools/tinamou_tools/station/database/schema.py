@@ -80,7 +80,7 @@ amendments = Table(
     Column("body", Text, nullable=False),
 )
 
-# `accounts.Stream` and `accounts.Sensor` explain the columns of these two.
+# `StreamState` and `SensorState` in `sensor_state.py` explain the columns of these two.
 streams = Table(
     "streams",
     metadata,

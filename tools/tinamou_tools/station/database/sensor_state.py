@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import msgspec
 
 from tinamou.report.messages import HeldRange, Scores, Status, encode
-from tinamou_tools.station.intake import check
+from tinamou_tools.station.intake import check_message
 
 _LISTED_STREAMS = 20  # a status with fewer lists all that the sensor holds
 
 
 @dataclass
-class Stream:
+class StreamState:
     """All numbers but `stored` are values of `seq`."""
 
     sensor: str
@@ -47,7 +47,7 @@ class Stream:
 
 
 @dataclass
-class Sensor:
+class SensorState:
     sensor: str
     state: str | None = None  # None for one that is known only by its windows
     status: str | None = None  # the newest that was more than a last will, as JSON
@@ -62,7 +62,7 @@ class Sensor:
         """None also if the stored one is damaged. The next status replaces it."""
         try:
             status = msgspec.json.decode(self.status or "", type=Status)
-            check(status)
+            check_message(status)
         except (msgspec.DecodeError, ValueError, OverflowError):
             return None
         return status

@@ -14,15 +14,15 @@ from tinamou.model.names import name_key
 from tinamou.report.messages import Scores, Setup, encode
 from tinamou_tools.station.database import schema
 from tinamou_tools.station.database.amendments import reassigned_setup
-from tinamou_tools.station.database.overlaps import ANY, REACH_S, Counted, count_once
+from tinamou_tools.station.database.overlaps import ANY_CLASS, LONGEST_WINDOW_S, TimedWindow, resolve_overlaps
 from tinamou_tools.station.database.setups import SetupKey
 
 WindowRow = Row[*tuple[Any, ...]]
 
 _decode = msgspec.json.Decoder(Scores).decode
 _table = schema.windows
-STORED = select(_table)
-_IN_SPAN = STORED.where(
+SELECT_WINDOWS = select(_table)
+_IN_SPAN = SELECT_WINDOWS.where(
     _table.c.owner == bindparam("name"),
     _table.c.start_s >= bindparam("from_s"),
     _table.c.start_s < bindparam("to_s"),
@@ -33,21 +33,21 @@ class DamagedWindowError(Exception):
     """A row of `windows` cannot be read."""
 
 
-def pack(window: Scores) -> bytes:
+def compress_window(window: Scores) -> bytes:
     return zlib.compress(encode(window))
 
 
-def as_sent(row: WindowRow) -> Scores:
-    """The message in a row of `STORED`. Raises `DamagedWindowError`."""
+def window_as_sent(row: WindowRow) -> Scores:
+    """The message in a row of `SELECT_WINDOWS`. Raises `DamagedWindowError`."""
     try:
         return _decode(zlib.decompress(row.body))
     except (zlib.error, msgspec.DecodeError, ValueError, TypeError) as fault:
         raise DamagedWindowError from fault
 
 
-def unpack(row: WindowRow) -> Scores:
+def amended_window(row: WindowRow) -> Scores:
     """The same, with the best time that is known, and as amended."""
-    window = as_sent(row)
+    window = window_as_sent(row)
     if row.reassigned_by:
         setup = reassigned_setup(window.setup, row.reassigned_by)
         window = replace(window, sensor=row.owner or row.sensor, setup=setup)
@@ -61,11 +61,13 @@ def unpack(row: WindowRow) -> Scores:
     return replace(window, start=start, end=end, clock="file" if window.clock == "file" else "synced")
 
 
-def readable(rows: Iterable[WindowRow], damaged: list[WindowRow]) -> Iterator[tuple[WindowRow, Scores]]:
+def readable_windows(
+    rows: Iterable[WindowRow], damaged: list[WindowRow]
+) -> Iterator[tuple[WindowRow, Scores]]:
     """Each row with its window. Rows that cannot be read are added to `damaged`."""
     for row in rows:
         try:
-            window = unpack(row)
+            window = amended_window(row)
         except DamagedWindowError:
             damaged.append(row)
         else:
@@ -87,15 +89,15 @@ class WindowReader:
             if setup.board
         }
 
-    def timed(self, sensor: str, from_s: int, to_s: int, streamed: bool = False) -> Iterator[Counted]:
+    def timed(self, sensor: str, from_s: int, to_s: int, streamed: bool = False) -> Iterator[TimedWindow]:
         """The windows that start in a span, in order."""
-        span = {"name": sensor, "from_s": from_s - REACH_S, "to_s": to_s + REACH_S}
+        span = {"name": sensor, "from_s": from_s - LONGEST_WINDOW_S, "to_s": to_s + LONGEST_WINDOW_S}
         rows = self._db.execute(_IN_SPAN, span, execution_options={"yield_per": 1000} if streamed else {})
-        counted = count_once(self._counted(*pair) for pair in readable(rows, self.damaged))
+        counted = resolve_overlaps(self._counted(*pair) for pair in readable_windows(rows, self.damaged))
         return (one for one in counted if from_s <= one.start_s < to_s)
 
     def labels(self, window: Scores) -> frozenset[str]:
-        """`ANY`, and the classes that the window is known to be scored for."""
+        """`ANY_CLASS`, and the classes that the window is known to be scored for."""
         key = window.sensor, window.setup
         if window.v == 1 or not window.listened_s or key not in self._setups:
             return _lineup(tuple(window.classes))
@@ -108,10 +110,10 @@ class WindowReader:
         """A sparse window names only the classes that it heard. Its setup tells which others are zeros."""
         return window.v == 2 and bool(window.listened_s) and (window.sensor, window.setup) not in self._setups
 
-    def _counted(self, row: WindowRow, window: Scores) -> Counted:
+    def _counted(self, row: WindowRow, window: Scores) -> TimedWindow:
         key = window.sensor, window.setup
         site, board_order = self._sites.get(key, ""), self._board_order.get(key, 0)
-        return Counted(
+        return TimedWindow(
             window, row.start_s, self.labels(window), row.received_s, row.reuse > 0, site, board_order
         )
 
@@ -119,4 +121,4 @@ class WindowReader:
 @lru_cache(256)
 def _lineup(labels: tuple[str, ...]) -> frozenset[str]:
     """Cached, so that windows share one set and its hash is worked out once."""
-    return frozenset((ANY, *labels))
+    return frozenset((ANY_CLASS, *labels))

@@ -5,15 +5,17 @@ from datetime import date, timedelta
 from typing import TextIO
 
 from tinamou.errors import UsageError
-from tinamou_tools.station.export.selection import DayTotals, Selection, Table, Wishes
-from tinamou_tools.station.sites import Site
+from tinamou_tools.station.export.selection import DayTotals, ExportFilter, SafeCsvWriter, WindowSelection
+from tinamou_tools.station.sites import ListeningSite
 
 MOST_OCCASIONS = 2000
 
 
-def write_occupancy(out: TextIO, selection: Selection, wishes: Wishes, occasion_days: int) -> None:
+def write_occupancy(
+    out: TextIO, selection: WindowSelection, wishes: ExportFilter, occasion_days: int
+) -> None:
     """`y` is 1 for a detection, 0 for listening without one, and NA for not listening for that class."""
-    sites: dict[Site, dict[date, DayTotals]] = defaultdict(lambda: defaultdict(DayTotals))
+    sites: dict[ListeningSite, dict[date, DayTotals]] = defaultdict(lambda: defaultdict(DayTotals))
     for record in selection.timed():
         assert record.day
         sites[record.site][record.day].add(record)
@@ -27,7 +29,9 @@ def write_occupancy(out: TextIO, selection: Selection, wishes: Wishes, occasion_
         )
     starts = [(first + timedelta(days=index * occasion_days)).isoformat() for index in range(count)]
     repeated = [f"{name}.{index + 1}" for name in ("y", "listened_h", "date") for index in range(count)]
-    table = Table(out, ["site", *repeated[:count], "label", "latitude", "longitude", *repeated[count:]], "NA")
+    table = SafeCsvWriter(
+        out, ["site", *repeated[:count], "label", "latitude", "longitude", *repeated[count:]], "NA"
+    )
     lineups = {lineup for own in sites.values() for totals in own.values() for lineup in totals.lineups_s}
     ordered = sorted(sites, key=lambda site: (site.key, site.latitude or 0, site.longitude or 0))
     for label in sorted(filter(selection.wants, frozenset().union(*lineups))):

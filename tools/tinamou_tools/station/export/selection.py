@@ -20,17 +20,17 @@ from tinamou.report.messages import Scores
 from tinamou_tools.fleet import Fleet
 from tinamou_tools.station.database import schema
 from tinamou_tools.station.database.amendments import read_amendments
-from tinamou_tools.station.database.overlaps import ANY, Counted, Share
+from tinamou_tools.station.database.overlaps import ANY_CLASS, TimedWindow, WindowShare
 from tinamou_tools.station.database.setups import SetupKey, read_setups
-from tinamou_tools.station.database.windows import STORED, WindowReader, readable
-from tinamou_tools.station.sites import Site, Sites
+from tinamou_tools.station.database.windows import SELECT_WINDOWS, WindowReader, readable_windows
+from tinamou_tools.station.sites import ListeningSite, SiteResolver
 
 _DAY_S = 86_400
 _AFTER_SEMICOLON = re.compile(r';(?=[\s"]*[-=+@])')  # a spreadsheet set to semicolons starts a cell there
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ExportFilter:
     """Days are the site's own, and both are included. No sensors or labels means all."""
 
     first: date | None = None
@@ -40,13 +40,13 @@ class Wishes:
 
 
 @dataclass(frozen=True)
-class Record:
+class ExportedWindow:
     """`day` is None if the window's time was never established."""
 
     window: Scores
-    shares: list[Share]
+    shares: list[WindowShare]
     missed_s: dict[str, float]
-    site: Site
+    site: ListeningSite
     day: date | None
 
 
@@ -57,7 +57,7 @@ class DayTotals:
     lineups_s: dict[frozenset[str], float] = field(default_factory=lambda: defaultdict(float))
     detections: Counter[str] = field(default_factory=Counter)
 
-    def add(self, record: Record) -> None:
+    def add(self, record: ExportedWindow) -> None:
         for share in record.shares:
             self.lineups_s[share.labels] += share.listened_s
             for label, scores in share.classes.items():
@@ -67,29 +67,29 @@ class DayTotals:
         return sum(length_s for lineup, length_s in self.lineups_s.items() if label in lineup)
 
 
-class Selection:
+class WindowSelection:
     """`counts` is complete once `timed` has been read to its end."""
 
-    def __init__(self, db: Connection, fleet: Fleet | None, wishes: Wishes) -> None:
+    def __init__(self, db: Connection, fleet: Fleet | None, wishes: ExportFilter) -> None:
         self._db, self._wishes = db, wishes
         self.damaged_setups: list[SetupKey] = []
         self.damaged_amendments: list[str] = []
         self.amendments = read_amendments(db, self.damaged_amendments)
-        self.sites = Sites(read_setups(db, None, self.damaged_setups), fleet)
+        self.sites = SiteResolver(read_setups(db, None, self.damaged_setups), fleet)
         self.reader = WindowReader(db, self.sites.setups)
         sensors = set(db.scalars(select(schema.sensors.c.sensor)))
         self.sensors = sorted({find_name("sensor", name, sensors) for name in wishes.sensors} or sensors)
         self.labels = self._find_labels(wishes.labels)  # empty for all
         self.counts = Counter[str]()
         self.cloned: set[str] = set()
-        self.seen_sites: set[Site] = set()
+        self.seen_sites: set[ListeningSite] = set()
         self._own = schema.windows.c.owner.in_(self.sensors)
         self.untimed_count = self._count(schema.windows.c.start_s.is_(None))
 
     def wants(self, label: str) -> bool:
-        return label in self.labels if self.labels else label != ANY
+        return label in self.labels if self.labels else label != ANY_CLASS
 
-    def timed(self, second_boards: bool = False) -> Iterator[Record]:
+    def timed(self, second_boards: bool = False) -> Iterator[ExportedWindow]:
         """By sensor, then by time. With `second_boards`, a clone's windows come too, at their own site."""
         first, last = self._wishes.first or date.min, self._wishes.last or date.max
         from_s, to_s = _midnight_s(first) - _DAY_S, _midnight_s(last) + 2 * _DAY_S  # in any time zone
@@ -103,16 +103,18 @@ class Selection:
                     if first <= day <= last and (record := self._timed_record(one, site, day, second_boards)):
                         yield record
 
-    def untimed(self) -> Iterator[Record]:
+    def untimed(self) -> Iterator[ExportedWindow]:
         table = schema.windows
-        query = STORED.where(self._own, table.c.start_s.is_(None)).order_by(*table.primary_key)
+        query = SELECT_WINDOWS.where(self._own, table.c.start_s.is_(None)).order_by(*table.primary_key)
         rows = self._db.execute(query, execution_options={"yield_per": 1000})
-        for _, window in readable(rows, self.reader.damaged):
-            share = Share(self.reader.labels(window), window.listened_s, window.classes)
+        for _, window in readable_windows(rows, self.reader.damaged):
+            share = WindowShare(self.reader.labels(window), window.listened_s, window.classes)
             self.seen_sites.add(site := self.sites.of(window.sensor, window.setup))
-            yield self._counted(Record(window, [share], window.missed_s, site, None))
+            yield self._counted(ExportedWindow(window, [share], window.missed_s, site, None))
 
-    def _timed_record(self, one: Counted, site: Site, day: date, second_boards: bool) -> Record | None:
+    def _timed_record(
+        self, one: TimedWindow, site: ListeningSite, day: date, second_boards: bool
+    ) -> ExportedWindow | None:
         if one.on_second_board:
             self.counts["second board"] += 1
             self.cloned.add(one.window.sensor)
@@ -122,11 +124,15 @@ class Selection:
             site = replace(site, key=name_key(name), name=name, latitude=None, longitude=None)
         else:
             self.seen_sites.add(site)
-        if not any(ANY in share.labels and not share.trimmed for share in one.shares):
+        if not any(ANY_CLASS in share.labels and not share.trimmed for share in one.shares):
             self.counts["overlapping replay" if one.window.clock == "file" else "overlapping live"] += 1
-        return self._counted(Record(one.window, one.shares, one.missed_s, site, day)) if one.shares else None
+        return (
+            self._counted(ExportedWindow(one.window, one.shares, one.missed_s, site, day))
+            if one.shares
+            else None
+        )
 
-    def _counted(self, record: Record) -> Record:
+    def _counted(self, record: ExportedWindow) -> ExportedWindow:
         self.counts["written"] += 1
         self.counts["awaiting setup"] += self.reader.awaits_setup(record.window)
         return record
@@ -135,7 +141,7 @@ class Selection:
         if not typed_names:
             return set()
         listed = (one.name for setup in self.sites.setups.values() for one in setup.targets)
-        known = {*self._db.scalars(select(schema.lineups.c.label)), *listed} - {ANY}
+        known = {*self._db.scalars(select(schema.lineups.c.label)), *listed} - {ANY_CLASS}
         common = self.sites.common_names()
         return {find_name("class", typed, known, common.get) for typed in typed_names}
 
@@ -143,7 +149,7 @@ class Selection:
         return self._db.scalar(select(func.count()).where(self._own, condition)) or 0
 
 
-class Table:
+class SafeCsvWriter:
     """CSV in which no text runs as a formula. Numbers must come as numbers. None is written as `empty`."""
 
     def __init__(self, out: TextIO, titles: Iterable[str], empty: str = "") -> None:

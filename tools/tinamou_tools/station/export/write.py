@@ -10,14 +10,14 @@ from tinamou.errors import TinamouError, UsageError
 from tinamou_tools.fleet import Fleet
 from tinamou_tools.station.database import damage
 from tinamou_tools.station.database.connection import Database
-from tinamou_tools.station.database.set_aside import plain
-from tinamou_tools.station.export import darwin, occupancy, tidy
-from tinamou_tools.station.export.selection import Selection, Wishes
+from tinamou_tools.station.database.set_aside import printable
+from tinamou_tools.station.export import darwin_core, occupancy, tidy_csv
+from tinamou_tools.station.export.selection import ExportFilter, WindowSelection
 from tinamou_tools.tables.terminal import abbreviated_list
 
 
 @dataclass(frozen=True)
-class Layout:
+class ExportLayout:
     format: str = "csv"
     untimed: bool = False
     occasion_days: int = 1
@@ -25,8 +25,8 @@ class Layout:
     sparse: bool = False
 
 
-def export(
-    database: Database, fleet: Fleet | None, wishes: Wishes, layout: Layout, output: Path
+def write_export(
+    database: Database, fleet: Fleet | None, wishes: ExportFilter, layout: ExportLayout, output: Path
 ) -> list[str]:
     """Returns sentences on what went in and what did not."""
     _check_output(output, layout.format, database.file, fleet.path if fleet else None)
@@ -35,13 +35,13 @@ def export(
     special = output.is_symlink() or (output.exists() and not output.is_file())  # such as /dev/stdout
     with tempfile.TemporaryDirectory(prefix=".tinamou-", dir=None if special else output.parent) as folder:
         with database.reading() as db, (draft := Path(folder, "draft")).open("wb") as out:
-            selection = Selection(db, fleet, wishes)
+            selection = WindowSelection(db, fleet, wishes)
             if layout.format == "dwca":
-                darwin.write_archive(out, selection, layout.exact)
+                darwin_core.write_archive(out, selection, layout.exact)
             else:
                 with io.TextIOWrapper(out, "utf-8", newline="") as text:
                     if layout.format == "csv":
-                        tidy.write_tidy(text, selection, layout.untimed, layout.sparse)
+                        tidy_csv.write_tidy(text, selection, layout.untimed, layout.sparse)
                     else:
                         occupancy.write_occupancy(text, selection, wishes, layout.occasion_days)
         if not draft.stat().st_size:  # histories have no columns without a day
@@ -65,7 +65,7 @@ def _check_output(output: Path, form: str, *sources: Path | None) -> None:
         raise UsageError(f"--format {form} writes no {suffix} file. End --output in {own}{other}.")
 
 
-def _notes(selection: Selection, layout: Layout) -> list[str]:
+def _notes(selection: WindowSelection, layout: ExportLayout) -> list[str]:
     counts = selection.counts
     notes = [] if counts["written"] else ["No window matches. Check --database, --from, --to and --sensor."]
     if selection.untimed_count and not layout.untimed:
@@ -94,9 +94,9 @@ def _notes(selection: Selection, layout: Layout) -> list[str]:
         notes.append(
             f"Amendments in force: {abbreviated_list(numbers)}. 'tinamou-tools amend --list' shows them."
         )
-    notes += sorted({plain(text) for site in selection.seen_sites if (text := site.end_notice())})
+    notes += sorted({printable(text) for site in selection.seen_sites if (text := site.end_notice())})
     unplaced = (site for site in selection.seen_sites if site.latitude is None and not site.ended_row)
-    if names := sorted(plain(site.name) for site in unplaced):
+    if names := sorted(printable(site.name) for site in unplaced):
         notes.append(f"No coordinates for: {abbreviated_list(names)}. Give each a row in the CSV of --fleet.")
     damaged = {
         *map(damage.window_name, selection.reader.damaged),

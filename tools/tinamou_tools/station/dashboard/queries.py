@@ -10,16 +10,16 @@ from sqlalchemy import Column, ColumnElement, Connection, case, func, select
 
 from tinamou.report.messages import Scores
 from tinamou_tools.fleet import Fleet
-from tinamou_tools.station.dashboard.attention import Condition
-from tinamou_tools.station.dashboard.charts import Cell, Grid, Period, rate_levels, share_levels
+from tinamou_tools.station.dashboard.charts import DayRange, GridCell, HeatMapGrid, rate_levels, share_levels
+from tinamou_tools.station.dashboard.conditions import SensorCondition
 from tinamou_tools.station.database import damage, gaps, schema
 from tinamou_tools.station.database.connection import read_facts
-from tinamou_tools.station.database.overlaps import ANY
-from tinamou_tools.station.database.sensor_state import Sensor, Stream
+from tinamou_tools.station.database.overlaps import ANY_CLASS
+from tinamou_tools.station.database.sensor_state import SensorState, StreamState
 from tinamou_tools.station.database.setups import SetupKey, read_setups
-from tinamou_tools.station.database.windows import STORED, WindowReader, readable
-from tinamou_tools.station.intake import FAULTS
-from tinamou_tools.station.sites import Site, Sites
+from tinamou_tools.station.database.windows import SELECT_WINDOWS, WindowReader, readable_windows
+from tinamou_tools.station.intake import REFUSAL_KINDS
+from tinamou_tools.station.sites import ListeningSite, SiteResolver
 from tinamou_tools.tables.terminal import abbreviated_list
 
 MOST_MAPS = 24
@@ -27,11 +27,11 @@ _NEWEST_WINDOWS = 12
 _NEWEST_SET_ASIDE = 5
 
 hours, detections, lineups, windows = schema.hours, schema.detections, schema.lineups, schema.windows
-Page = dict[str, Any]
+TemplateValues = dict[str, Any]
 
 
 @dataclass
-class Tally:
+class DetectionTally:
     listened_s: float = 0
     detections: int = 0
 
@@ -41,23 +41,25 @@ class Tally:
 
 
 @dataclass
-class _Cells:
+class _SiteCells:
     """One sensor at one site. `listened_s` is by lineup, and `detections` by class."""
 
-    grid: Grid
-    listened_s: dict[str, dict[Cell, float]] = field(default_factory=lambda: defaultdict(dict))
-    detections: dict[str, Counter[Cell]] = field(default_factory=lambda: defaultdict(Counter))
+    grid: HeatMapGrid
+    listened_s: dict[str, dict[GridCell, float]] = field(default_factory=lambda: defaultdict(dict))
+    detections: dict[str, Counter[GridCell]] = field(default_factory=lambda: defaultdict(Counter))
 
 
-class Views:
+class PageQueries:
     """For one request. A page's method gives None if there is no such sensor or class."""
 
     def __init__(self, db: Connection, fleet: Fleet | None, now_s: float) -> None:
         self._db, self._fleet, self._now_s = db, fleet, now_s
         self._damaged_setups: list[SetupKey] = []
-        self._sites = Sites(read_setups(db, None, self._damaged_setups), fleet)
+        self._sites = SiteResolver(read_setups(db, None, self._damaged_setups), fleet)
         self._reader = WindowReader(db, self._sites.setups)
-        self._sensors = {row.sensor: Sensor(**row._mapping) for row in db.execute(select(schema.sensors))}
+        self._sensors = {
+            row.sensor: SensorState(**row._mapping) for row in db.execute(select(schema.sensors))
+        }
         self._lineups: dict[str, set[str]] = defaultdict(set)  # by class
         for row in db.execute(select(lineups)):
             self._lineups[row.label].add(row.lineup)
@@ -78,12 +80,14 @@ class Views:
             else []
         )
 
-    def fleet(self) -> Page:
+    def fleet(self) -> TemplateValues:
         names = {*self._sensors, *(self._fleet.active if self._fleet else ())}
         this_s = int(self._now_s) // 3600 * 3600
-        recent: dict[str, dict[Cell, float]] = defaultdict(lambda: defaultdict(float))
+        recent: dict[str, dict[GridCell, float]] = defaultdict(lambda: defaultdict(float))
         within = hours.c.sensor.in_(self._sensors), hours.c.hour_s.between(this_s - 24 * 3600, this_s - 1)
-        for row in self._db.execute(select(hours).where(*within, hours.c.lineup.in_(self._lineups[ANY]))):
+        for row in self._db.execute(
+            select(hours).where(*within, hours.c.lineup.in_(self._lineups[ANY_CLASS]))
+        ):
             recent[row.sensor][24 + (row.hour_s - this_s) // 3600, 0] += row.listened_s
         newest = select(schema.set_aside).order_by(schema.set_aside.c.number.desc()).limit(_NEWEST_SET_ASIDE)
         return {
@@ -91,21 +95,23 @@ class Views:
             "strips": {
                 name: (share_levels(recent[name]), sum(recent[name].values()) / 86_400) for name in names
             },
-            "set_aside": {kind: self.facts[kind] for kind in FAULTS if kind in self.facts},
+            "set_aside": {kind: self.facts[kind] for kind in REFUSAL_KINDS if kind in self.facts},
             "refusals": self._db.execute(newest).all(),
         }
 
-    def sensor(self, name: str, days: int, until: date | None, label: str | None) -> Page | None:
+    def sensor(self, name: str, days: int, until: date | None, label: str | None) -> TemplateValues | None:
         if name not in self._sensors and not (self._fleet and name in self._fleet.active):
             return None
         period, extent = self._period([name], self._site_now(name).zone, days, until)
         from_s, to_s = period.span_s(1)
-        places: dict[Site, _Cells] = {}
-        by_hour: dict[tuple[str, int], _Cells] = {}
+        places: dict[ListeningSite, _SiteCells] = {}
+        by_hour: dict[tuple[str, int], _SiteCells] = {}
         query = select(hours).where(hours.c.sensor == name, hours.c.hour_s.between(from_s, to_s))
         for _, hour_s, setup, lineup, listened_s in self._db.execute(query.order_by(hours.c.hour_s.desc())):
             if (site := self._sites.of(name, setup, hour_s)) not in places:
-                places[site] = _Cells(Grid(period, site.zone, max(self._now_s, hour_s)))  # its newest
+                places[site] = _SiteCells(
+                    HeatMapGrid(period, site.zone, max(self._now_s, hour_s))
+                )  # its newest
             own = by_hour[setup, hour_s] = places[site]
             if cell := own.grid.cells.get(hour_s):
                 own.listened_s[lineup][cell] = own.listened_s[lineup].get(cell, 0) + listened_s
@@ -123,14 +129,14 @@ class Views:
             "newest": [(window, self._sites.of(name, window.setup).zone) for window in self._newest(name)],
         }
 
-    def classes(self, days: int) -> Page:
+    def classes(self, days: int) -> TemplateValues:
         period, _ = self._period(list(self._sensors), UTC, days, None)
         from_s, to_s = period.span_s()
         effort = select(hours.c.lineup, func.sum(hours.c.listened_s)).group_by(hours.c.lineup)
         effort = effort.where(hours.c.sensor.in_(self._sensors), hours.c.hour_s.between(from_s, to_s - 1))
         listened_s: dict[str, float] = dict(self._db.execute(effort).all())
         tallies = {
-            label: Tally(sum(listened_s.get(lineup, 0) for lineup in own))
+            label: DetectionTally(sum(listened_s.get(lineup, 0) for lineup in own))
             for label, own in self._lineups.items()
             if label
         }
@@ -144,13 +150,13 @@ class Views:
             return {"period": period, "tallies": ranked, "unheard": []}
         return {"period": period, "tallies": ranked[: len(ranked) - len(unheard)], "unheard": unheard}
 
-    def one_class(self, label: str, days: int, until: date | None) -> Page | None:
+    def one_class(self, label: str, days: int, until: date | None) -> TemplateValues | None:
         if not label or label not in self._lineups:
             return None
         period, extent = self._period(list(self._sensors), UTC, days, until)
         from_s, to_s = period.span_s()
-        tallies: dict[Site, Tally] = defaultdict(Tally)
-        sensors: dict[Site, set[str]] = defaultdict(set)
+        tallies: dict[ListeningSite, DetectionTally] = defaultdict(DetectionTally)
+        sensors: dict[ListeningSite, set[str]] = defaultdict(set)
         scored = hours.c.sensor.in_(self._sensors), hours.c.lineup.in_(self._lineups[label])
         for sensor, site, listened_s in self._sum_by_site(hours.c.listened_s, from_s, to_s, *scored):
             tallies[site].listened_s += listened_s
@@ -163,7 +169,7 @@ class Views:
 
     def _sum_by_site(
         self, column: Column[Any], from_s: int, to_s: int, *conditions: ColumnElement[bool]
-    ) -> Iterator[tuple[str, Site, float]]:
+    ) -> Iterator[tuple[str, ListeningSite, float]]:
         """A setup has two sites if its row of the fleet CSV has ended, so those are added up hour by hour."""
         table = column.table
         ended = {key[0] for key in self._sites.setups if self._sites.end_s(*key) < to_s}
@@ -173,7 +179,9 @@ class Views:
         for sensor, setup, hour_s, total in self._db.execute(query.group_by("sensor", "setup", "hour")):
             yield sensor, self._sites.of(sensor, setup, hour_s), total
 
-    def _period(self, names: list[str], zone: tzinfo, days: int, until: date | None) -> tuple[Period, Period]:
+    def _period(
+        self, names: list[str], zone: tzinfo, days: int, until: date | None
+    ) -> tuple[DayRange, DayRange]:
         """The days to show, and those that have data. They end today, unless that would show nothing."""
         own = hours.c.sensor == schema.sensors.c.sensor
         ends = (select(end(hours.c.hour_s)).where(own).scalar_subquery() for end in (func.min, func.max))
@@ -184,18 +192,18 @@ class Views:
             if at_s is not None and 0 <= at_s < 2**35  # a damaged row can hold any number
         ]
         today, *dates = (datetime.fromtimestamp(at_s, zone).date() for at_s in (self._now_s, *times_s))
-        extent = Period(min(dates, default=today), max(dates, default=today))
+        extent = DayRange(min(dates, default=today), max(dates, default=today))
         newest = max((day for day in dates if day <= today), default=extent.last)
         last = until or (today if 0 <= (today - newest).days < days else newest)
         first = max(last - timedelta(days - 1), min(extent.first, last - timedelta(6)))
-        return Period(first, last), extent
+        return DayRange(first, last), extent
 
-    def _place(self, site: Site, own: _Cells, only: str | None) -> Page:
-        efforts: dict[frozenset[str], dict[Cell, float]] = {}
+    def _place(self, site: ListeningSite, own: _SiteCells, only: str | None) -> TemplateValues:
+        efforts: dict[frozenset[str], dict[GridCell, float]] = {}
 
-        def effort(label: str) -> Mapping[Cell, float]:
+        def effort(label: str) -> Mapping[GridCell, float]:
             if (key := frozenset(self._lineups[label] & own.listened_s.keys())) not in efforts:
-                efforts[key] = total = defaultdict[Cell, float](float)
+                efforts[key] = total = defaultdict[GridCell, float](float)
                 for lineup in key:
                     for cell, listened_s in own.listened_s[lineup].items():
                         total[cell] += listened_s
@@ -208,8 +216,8 @@ class Views:
         return {
             "site": site,
             "grid": own.grid,
-            "listening": share_levels(effort(ANY)),
-            "listened_s": sum(effort(ANY).values()),
+            "listening": share_levels(effort(ANY_CLASS)),
+            "listened_s": sum(effort(ANY_CLASS).values()),
             "maps": [
                 (label, counts[label], rate_levels(effort(label), own.detections[label])) for label in drawn
             ],
@@ -226,20 +234,20 @@ class Views:
             return [one.window for one in timed if one.shares and not one.on_second_board][::-1][
                 :_NEWEST_WINDOWS
             ]
-        untimed = STORED.where(own).order_by(windows.c.received_s.desc(), windows.c.seq.desc())
+        untimed = SELECT_WINDOWS.where(own).order_by(windows.c.received_s.desc(), windows.c.seq.desc())
         rows = self._db.execute(untimed.limit(_NEWEST_WINDOWS))
-        return [window for _, window in readable(rows, self._reader.damaged)]
+        return [window for _, window in readable_windows(rows, self._reader.damaged)]
 
-    def _site_now(self, name: str) -> Site:
-        sensor = self._sensors.get(name) or Sensor(name)
+    def _site_now(self, name: str) -> ListeningSite:
+        sensor = self._sensors.get(name) or SensorState(name)
         return self._sites.of(name, sensor.setup or "", sensor.newest_s)
 
-    def _conditions(self, names: set[str]) -> list[Condition]:
+    def _conditions(self, names: set[str]) -> list[SensorCondition]:
         to_come, lost, table = Counter[str](), Counter[str](), schema.streams
         for row in self._db.execute(
             select(table).where(table.c.holder.in_(names), table.c.stored < table.c.made)
         ).all():
-            waiting, gone = gaps.shortfall(self._db, Stream(**row._mapping))
+            waiting, gone = gaps.count_missing(self._db, StreamState(**row._mapping))
             to_come[row.holder] += waiting
             lost[row.holder] += gone
         guessed = windows.c.owner == schema.sensors.c.sensor, windows.c.start_s.is_(None)
@@ -260,6 +268,6 @@ class Views:
             figures = to_come[name], lost[name], untimed.get(name, 0), cloned_s.get(name)
             notice = self._site_now(name).end_notice()
             conditions.append(
-                Condition(name, sensor, self._now_s, site, name in retired, replay, *figures, notice)
+                SensorCondition(name, sensor, self._now_s, site, name in retired, replay, *figures, notice)
             )
         return conditions

@@ -11,8 +11,8 @@ from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from jinja2 import Template
 
-from tinamou_tools.station.export.selection import DayTotals, Selection, Table
-from tinamou_tools.station.sites import Site
+from tinamou_tools.station.export.selection import DayTotals, SafeCsvWriter, WindowSelection
+from tinamou_tools.station.sites import ListeningSite
 
 _ROUNDED_M = 7900  # from the middle of a cell of 0.1° to its corner, at the equator
 _WITHHELD = "The site's name and exact position"
@@ -56,13 +56,13 @@ _EML = """<?xml version="1.0" encoding="UTF-8"?>
 """
 
 
-def write_archive(out: IO[bytes], selection: Selection, exact: bool) -> None:
+def write_archive(out: IO[bytes], selection: WindowSelection, exact: bool) -> None:
     """The same data always gives the same bytes, so the archive is dated by its newest record."""
     last_day = "1970-01-01"
     with ZipFile(out, "w") as archive:
         archive.writestr(_member("meta.xml"), Template(_META).render(terms=TERMS))
         with io.TextIOWrapper(archive.open(_member("occurrence.csv"), "w"), "utf-8", newline="") as text:
-            table = Table(text, TERMS)
+            table = SafeCsvWriter(text, TERMS)
             for occurrence in _occurrences(selection, exact):
                 table.add(occurrence.get(term) for term in TERMS)
                 last_day = max(last_day, str(occurrence["eventDate"]))
@@ -75,12 +75,12 @@ def _member(name: str) -> ZipInfo:
     return member
 
 
-def _occurrences(selection: Selection, exact: bool) -> Iterator[dict[str, object]]:
+def _occurrences(selection: WindowSelection, exact: bool) -> Iterator[dict[str, object]]:
     sites, common = selection.sites, selection.sites.common_names()
     for sensor, records in groupby(selection.timed(), lambda record: record.window.sensor):
         events: dict[tuple[str, date | None], DayTotals] = defaultdict(DayTotals)
         setups: dict[tuple[str, date | None], set[str]] = defaultdict(set)
-        places: dict[tuple[str, date | None], Site] = {}
+        places: dict[tuple[str, date | None], ListeningSite] = {}
         for record in records:
             events[key := (sites.deployment(sensor, record.window.setup) or "unknown", record.day)].add(
                 record
@@ -126,7 +126,7 @@ def _id(*parts: object) -> str:
     return uuid5(NAMESPACE_URL, ":".join(map(str, ("tinamou", *parts)))).urn
 
 
-def _place(site: Site, exact: bool) -> dict[str, object]:
+def _place(site: ListeningSite, exact: bool) -> dict[str, object]:
     # A name such as 'Old quarry' would give away what the rounding hides.
     place: dict[str, object] = {"locality": site.name} if exact else {"informationWithheld": _WITHHELD}
     if site.latitude is None or site.longitude is None:

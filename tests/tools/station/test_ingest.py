@@ -7,8 +7,8 @@ from rigs.station import at, effort_s, rows, setup, status, store, stored, total
 from rigs.station import detections_by_hour as owls
 from tinamou_tools.station.database import schema
 from tinamou_tools.station.database.connection import read_facts
-from tinamou_tools.station.database.set_aside import KEPT_ASIDE
-from tinamou_tools.station.intake import Refusal
+from tinamou_tools.station.database.set_aside import MOST_SET_ASIDE
+from tinamou_tools.station.intake import RefusedMessage
 
 GUESS = {"clock": "unsynced", "boot_s": NEW_YEAR_S - 9 * 86_400}
 REPLAY = {"clock": "file"}
@@ -33,7 +33,7 @@ def test_a_guess_stays_out_of_the_totals_until_a_status_dates_its_boot(either):
     store(either, window(1, {"owl": 2}, **GUESS), window(2, {"owl": 5}, boot="b2", **GUESS))
     store(either, window(1, {"owl": 7}, sensor="s2", **GUESS))
     assert rows(either, schema.hours) == []
-    assert store(either, status(NEW_YEAR_S + 9000)).repaired == 1
+    assert store(either, status(NEW_YEAR_S + 9000)).redated == 1
     assert [one.clock for one in stored(either)] == ["synced", "unsynced", "unsynced"]
     assert owls(either) == {0: 2}
 
@@ -56,10 +56,10 @@ def test_other_content_under_one_identity_is_set_aside_and_what_is_kept_aside_is
     store(either, window(1, {"owl": 2}), window(1, {"owl": 3}))
     store(either, window(1, {"owl": 4}))
     assert owls(either) == {0: 2}
-    store(either, refusals=[Refusal("malformed", "t\0", "why", b"\xff" * 5000)] * KEPT_ASIDE)
+    store(either, refusals=[RefusedMessage("malformed", "t\0", "why", b"\xff" * 5000)] * MOST_SET_ASIDE)
     with either.reading() as db:
-        assert read_facts(db).items() >= {"conflicting": 2, "malformed": KEPT_ASIDE}.items()
-    assert [row.size for row in rows(either, schema.set_aside)] == [5000] * KEPT_ASIDE
+        assert read_facts(db).items() >= {"conflicting": 2, "malformed": MOST_SET_ASIDE}.items()
+    assert [row.size for row in rows(either, schema.set_aside)] == [5000] * MOST_SET_ASIDE
 
 
 def test_overlapping_replays_count_once_across_hours_and_window_lengths(either):

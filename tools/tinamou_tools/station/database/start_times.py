@@ -15,25 +15,27 @@ from tinamou_tools.station.database import schema
 from tinamou_tools.station.database.amendments import position_of, read_amendments
 from tinamou_tools.station.database.connection import upsert
 from tinamou_tools.station.database.stale import mark_stale
-from tinamou_tools.station.intake import Delivery
+from tinamou_tools.station.intake import IncomingMessages
 
 BootKey = tuple[str, str]  # sensor and boot
 
 _windows = schema.windows
-WITHOUT_BODY = select(*(column for column in _windows.c if column.name != "body"))
+SELECT_WITHOUT_BODY = select(*(column for column in _windows.c if column.name != "body"))
 _MOVE = update(_windows).where(
     *(column == bindparam(f"key_{column.name}") for column in _windows.primary_key)
 )
 
 
-def reposition(
+def reposition_windows(
     db: Connection,
     *conditions: ColumnElement[bool],
     reported_s: Callable[[RowMapping], int | None] | None = None,
 ) -> int:
     """Gives some windows new reported starts, and applies the amendments. Returns how many moved."""
     amendments, changes, starts = read_amendments(db), [], set()
-    for row in db.execute(WITHOUT_BODY.where(*conditions), execution_options={"yield_per": 5000}).mappings():
+    for row in db.execute(
+        SELECT_WITHOUT_BODY.where(*conditions), execution_options={"yield_per": 5000}
+    ).mappings():
         new: dict[str, Any] = {"reported_s": reported_s(row) if reported_s else row["reported_s"]}
         new["clock"] = (
             "synced" if row["clock"] == "unsynced" and new["reported_s"] is not None else row["clock"]
@@ -48,7 +50,7 @@ def reposition(
     return len(changes)
 
 
-def learn_boots(db: Connection, delivery: Delivery) -> tuple[dict[BootKey, int], int]:
+def update_boot_starts(db: Connection, delivery: IncomingMessages) -> tuple[dict[BootKey, int], int]:
     """When each boot in the delivery began, where that is known, and how many stored windows have moved."""
     table, timed = schema.boots, [item for item in delivery.items if not isinstance(item, Setup)]
     query = select(table).where(table.c.boot.in_({item.boot for item in timed if item.boot}))
@@ -102,10 +104,10 @@ def _with_windows(db: Connection, new_boots: set[BootKey]) -> set[BootKey]:
 
 def _follow_boot(db: Connection, key: BootKey, utc_s: int) -> int:
     own = _windows.c.sensor == key[0], _windows.c.boot == key[1], _windows.c.clock != "file"
-    return reposition(db, *own, reported_s=lambda row: utc_s + row["uptime_s"])
+    return reposition_windows(db, *own, reported_s=lambda row: utc_s + row["uptime_s"])
 
 
-def learn_recordings(db: Connection, windows: Sequence[Scores], now_s: float) -> int:
+def update_recording_starts(db: Connection, windows: Sequence[Scores], now_s: float) -> int:
     """For windows that were just stored. Moves all replays of a recording to the latest replay's time."""
     table, recordings = schema.recording_parts, defaultdict(set)
     rows = {}
@@ -144,7 +146,7 @@ def _move_replay(db: Connection, sensor: str, stream: str, starts_s: dict[int, i
     """`starts_s` is by `seq`. A window with no sound names no recording, so it follows its time line."""
     own = _windows.c.sensor == sensor, _windows.c.stream == stream
     named = _windows.c.seq.in_(starts_s)
-    rows = db.execute(WITHOUT_BODY.where(*own, named))
+    rows = db.execute(SELECT_WITHOUT_BODY.where(*own, named))
     began_s = {
         row.boot: starts_s[row.seq] - row.uptime_s for row in rows if row.reported_s != starts_s[row.seq]
     }
@@ -153,7 +155,7 @@ def _move_replay(db: Connection, sensor: str, stream: str, starts_s: dict[int, i
     parts = schema.recording_parts
     with_sound = select(parts.c.seq).where(parts.c.sensor == sensor, parts.c.stream == stream)
     silent = _windows.c.boot.in_(began_s) & _windows.c.seq.not_in(with_sound)
-    return reposition(
+    return reposition_windows(
         db,
         *own,
         named | silent,

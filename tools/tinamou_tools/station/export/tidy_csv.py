@@ -12,8 +12,8 @@ from itertools import chain
 from typing import TextIO
 
 from tinamou.report.messages import Scores
-from tinamou_tools.station.database.overlaps import ANY, Share
-from tinamou_tools.station.export.selection import Record, Selection, Table
+from tinamou_tools.station.database.overlaps import ANY_CLASS, WindowShare
+from tinamou_tools.station.export.selection import ExportedWindow, SafeCsvWriter, WindowSelection
 
 TITLES = (
     "sensor", "site", "latitude", "longitude", "deployment", "stream", "seq", "setup", "start", "end",
@@ -22,13 +22,13 @@ TITLES = (
 )  # fmt: skip
 
 
-def write_tidy(out: TextIO, selection: Selection, untimed: bool, sparse: bool) -> None:
+def write_tidy(out: TextIO, selection: WindowSelection, untimed: bool, sparse: bool) -> None:
     """Where nothing was listened to, the scores are empty, which is not zero."""
 
-    def records() -> Iterator[Record]:
+    def records() -> Iterator[ExportedWindow]:
         return chain(selection.timed(second_boards=True), selection.untimed() if untimed else ())
 
-    table, setups = Table(out, TITLES), selection.sites.setups
+    table, setups = SafeCsvWriter(out, TITLES), selection.sites.setups
     listed = selection.labels
     if not (listed or sparse) and any(setup.v == 2 for setup in setups.values()):
         listed = {label for record in records() for label in record.window.classes}
@@ -46,7 +46,7 @@ def write_tidy(out: TextIO, selection: Selection, untimed: bool, sparse: bool) -
 
     for record in records():
         window, limits = record.window, thresholds(record.window.sensor, record.window.setup)
-        shares = record.shares if window.listened_s else [Share(frozenset([ANY, *limits]), 0, {})]
+        shares = record.shares if window.listened_s else [WindowShare(frozenset([ANY_CLASS, *limits]), 0, {})]
         shared = {share.labels: table.joined(_window_cells(record, share, selection)) for share in shares}
         for label in _labels(window, limits, selection, sparse):
             for share in shares:
@@ -59,18 +59,20 @@ def write_tidy(out: TextIO, selection: Selection, untimed: bool, sparse: bool) -
                 out.write(f"{shared[share.labels]},{scores}\n")
 
 
-def _labels(window: Scores, of_setup: Iterable[str], selection: Selection, sparse: bool) -> list[str]:
+def _labels(window: Scores, of_setup: Iterable[str], selection: WindowSelection, sparse: bool) -> list[str]:
     if sparse:
         heard = (label for label, one in window.classes.items() if window.v == 2 or one.detections)
-        return [ANY, *filter(selection.wants, heard)]
+        return [ANY_CLASS, *filter(selection.wants, heard)]
     labels = dict.fromkeys(
         window.classes if window.v == 1 and window.classes else [*of_setup, *window.classes]
     )
     # A window with no class to name has one row for its effort.
-    return list(filter(selection.wants, labels)) if labels or selection.labels else [ANY]
+    return list(filter(selection.wants, labels)) if labels or selection.labels else [ANY_CLASS]
 
 
-def _window_cells(record: Record, share: Share, selection: Selection) -> tuple[object, ...]:
+def _window_cells(
+    record: ExportedWindow, share: WindowShare, selection: WindowSelection
+) -> tuple[object, ...]:
     """The columns before `label`."""
     window, site = record.window, record.site
     times = _utc(window.start), _utc(window.end), window.start.astimezone(site.zone).isoformat()
@@ -83,7 +85,7 @@ def _window_cells(record: Record, share: Share, selection: Selection) -> tuple[o
     )
 
 
-def _scores(share: Share, label: str) -> tuple[object, ...]:
+def _scores(share: WindowShare, label: str) -> tuple[object, ...]:
     """The columns from `detections` to `bins`. Those that are not known are empty."""
     scores = share.classes[label]
     if share.trimmed:

@@ -8,55 +8,60 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, bindparam, select
 
 from tinamou.report.messages import Scores, Setup, Status, encode
-from tinamou_tools.station.database import damage, schema, times
+from tinamou_tools.station.database import damage, schema, start_times
 from tinamou_tools.station.database.amendments import position_of, read_amendments
 from tinamou_tools.station.database.connection import upsert
-from tinamou_tools.station.database.sensor_state import Sensor, Stream
-from tinamou_tools.station.database.set_aside import plain as plain
+from tinamou_tools.station.database.sensor_state import SensorState, StreamState
 from tinamou_tools.station.database.set_aside import set_aside
 from tinamou_tools.station.database.setups import stored_setups, write_setup
 from tinamou_tools.station.database.stale import mark_stale
-from tinamou_tools.station.database.windows import STORED, DamagedWindowError, WindowRow, as_sent, pack
-from tinamou_tools.station.intake import Delivery, Refusal
+from tinamou_tools.station.database.windows import (
+    SELECT_WINDOWS,
+    DamagedWindowError,
+    WindowRow,
+    compress_window,
+    window_as_sent,
+)
+from tinamou_tools.station.intake import IncomingMessages, RefusedMessage
 
 _windows = schema.windows
 _OF_STREAM = _windows.c.sensor == bindparam("name"), _windows.c.stream == bindparam("of")
-_COPIES = STORED.where(*_OF_STREAM, _windows.c.seq.in_(bindparam("seqs", expanding=True)))
+_COPIES = SELECT_WINDOWS.where(*_OF_STREAM, _windows.c.seq.in_(bindparam("seqs", expanding=True)))
 
-_Number = tuple[str, str, int]  # sensor, stream and seq
+_WindowKey = tuple[str, str, int]  # sensor, stream and seq
 
 
 @dataclass
-class Receipt:
+class IngestCounts:
     """In windows, but for the refusals."""
 
     new: int = 0
     repeated: int = 0
-    repaired: int = 0
-    refusals: tuple[Refusal, ...] = ()
+    redated: int = 0
+    refusals: tuple[RefusedMessage, ...] = ()
 
 
 @dataclass(frozen=True)
-class _Copy:
+class _StoredCopy:
     window: Scores
     reuse: int
     received_s: float
 
 
-def record(db: Connection, delivery: Delivery, now_s: float) -> Receipt:
+def store_messages(db: Connection, delivery: IncomingMessages, now_s: float) -> IngestCounts:
     """Within one transaction. Recording the same windows and setups again changes nothing."""
-    return _Entry(db, delivery, now_s).write()
+    return _Ingestion(db, delivery, now_s).write()
 
 
-class _Entry:
-    def __init__(self, db: Connection, delivery: Delivery, now_s: float) -> None:
+class _Ingestion:
+    def __init__(self, db: Connection, delivery: IncomingMessages, now_s: float) -> None:
         self._db, self._delivery, self._now_s = db, delivery, now_s
-        self._receipt, self._refusals = Receipt(), list(delivery.refusals)
+        self._receipt, self._refusals = IngestCounts(), list(delivery.refusals)
         self._amendments = read_amendments(db)
         names = {item.sensor for item in delivery.items}
-        self._sensors = {name: Sensor(name) for name in names}
+        self._sensors = {name: SensorState(name) for name in names}
         for row in db.execute(select(schema.sensors).where(schema.sensors.c.sensor.in_(names))):
-            self._sensors[row.sensor] = Sensor(**row._mapping)
+            self._sensors[row.sensor] = SensorState(**row._mapping)
         self._streams = self._read_streams()
         self._streams_as_read = {tuple(vars(one).values()) for one in self._streams.values()}
         self._copies, damaged = self._read_copies()
@@ -64,11 +69,11 @@ class _Entry:
             damage.discard_windows(db, damaged)
             self._streams, self._streams_as_read = self._read_streams(), set()
 
-    def write(self) -> Receipt:
+    def write(self) -> IngestCounts:
         db, items = self._db, self._delivery.items
-        boots, self._receipt.repaired = times.learn_boots(db, self._delivery)
+        boots, self._receipt.redated = start_times.update_boot_starts(db, self._delivery)
         self._add_setups([item for item in items if isinstance(item, Setup)])
-        written: dict[tuple[_Number, int], _Copy] = {}
+        written: dict[tuple[_WindowKey, int], _StoredCopy] = {}
         for item in items:  # in order, since a status speaks of the windows before it
             if isinstance(item, Status):
                 self._note_status(item)
@@ -78,7 +83,7 @@ class _Entry:
         upsert(db, _windows, rows)
         mark_stale(db, ((row["owner"], row["start_s"]) for row in rows))
         windows = [copy.window for copy in written.values()]
-        self._receipt.repaired += times.learn_recordings(db, windows, self._now_s)
+        self._receipt.redated += start_times.update_recording_starts(db, windows, self._now_s)
         streams = [vars(one) for one in self._streams.values()]
         upsert(
             db, schema.streams, [one for one in streams if tuple(one.values()) not in self._streams_as_read]
@@ -88,7 +93,7 @@ class _Entry:
         self._receipt.refusals = tuple(self._refusals)
         return self._receipt
 
-    def _read_copies(self) -> tuple[dict[_Number, list[_Copy]], list[WindowRow]]:
+    def _read_copies(self) -> tuple[dict[_WindowKey, list[_StoredCopy]], list[WindowRow]]:
         """The stored windows with the same number as one in the delivery: the readable, and the damaged."""
         seqs, copies, damaged = defaultdict(list), defaultdict(list), []
         for item in self._delivery.items:
@@ -97,12 +102,14 @@ class _Entry:
         for (sensor, stream), own in seqs.items():
             for row in self._db.execute(_COPIES, {"name": sensor, "of": stream, "seqs": own}).all():
                 try:
-                    copies[sensor, stream, row.seq].append(_Copy(as_sent(row), row.reuse, row.received_s))
+                    copies[sensor, stream, row.seq].append(
+                        _StoredCopy(window_as_sent(row), row.reuse, row.received_s)
+                    )
                 except DamagedWindowError:
                     damaged.append(row)
         return copies, damaged
 
-    def _read_streams(self) -> dict[tuple[str, str], Stream]:
+    def _read_streams(self) -> dict[tuple[str, str], StreamState]:
         """Those that the delivery names, and those with gaps, which a status gives up by omitting them."""
         table, ids, reporting = schema.streams, set(), set()
         senders = set(self._sensors)
@@ -121,25 +128,29 @@ class _Entry:
                 & (table.c.first <= table.c.made)
             )
         rows = self._db.execute(select(table).where(wanted))
-        return {(row.sensor, row.stream): Stream(**row._mapping) for row in rows}
+        return {(row.sensor, row.stream): StreamState(**row._mapping) for row in rows}
 
-    def _admit(self, window: Scores, reported_s: int | None) -> _Copy | None:
+    def _admit(self, window: Scores, reported_s: int | None) -> _StoredCopy | None:
         """Returns what to write, or None for a duplicate or a conflict."""
         copies = self._copies[window.sensor, window.stream, window.seq]
         stored = next((copy for copy in copies if _same_measurement(copy.window, window)), None)
         if stored is None:
             self._note_new(window, reported_s, seq_is_new=not copies)
-            copies.append(_Copy(window, max((copy.reuse + 1 for copy in copies), default=0), self._now_s))
+            copies.append(
+                _StoredCopy(window, max((copy.reuse + 1 for copy in copies), default=0), self._now_s)
+            )
             return copies[-1]
         # A station of the first release dropped the fields that it did not know.
         first_release = None in (stored.window.floor, window.floor)
         if _content(stored.window, first_release) != _content(window, first_release):
             reason = f"Window {window.seq} of stream {window.stream} is stored with other content."
-            self._refusals.append(Refusal("conflicting", f"{window.sensor}/scores", reason, encode(window)))
+            self._refusals.append(
+                RefusedMessage("conflicting", f"{window.sensor}/scores", reason, encode(window))
+            )
             return None
         self._receipt.repeated += 1
         if _completeness(window) > _completeness(stored.window):
-            copies[copies.index(stored)] = better = _Copy(window, stored.reuse, stored.received_s)
+            copies[copies.index(stored)] = better = _StoredCopy(window, stored.reuse, stored.received_s)
             return better
         return None
 
@@ -152,7 +163,7 @@ class _Entry:
             stream.add(window.seq)
         self._receipt.new += 1
 
-    def _row(self, copy: _Copy, reported_s: int | None) -> dict[str, Any]:
+    def _row(self, copy: _StoredCopy, reported_s: int | None) -> dict[str, Any]:
         window = copy.window
         row = {
             name: getattr(window, name) for name in ("sensor", "stream", "seq", "setup", "boot", "uptime_s")
@@ -162,13 +173,13 @@ class _Entry:
             "reported_s": reported_s,
             "clock": "synced" if window.clock == "unsynced" and reported_s is not None else window.clock,
             "received_s": copy.received_s,
-            "body": pack(window),
+            "body": compress_window(window),
         }
         return row | position_of(row, self._amendments)._asdict()
 
-    def _stream(self, sensor: str, stream: str) -> Stream:
+    def _stream(self, sensor: str, stream: str) -> StreamState:
         if (sensor, stream) not in self._streams:
-            self._streams[sensor, stream] = Stream(sensor, stream, holder=sensor)
+            self._streams[sensor, stream] = StreamState(sensor, stream, holder=sensor)
         return self._streams[sensor, stream]
 
     def _note_status(self, status: Status) -> None:
@@ -196,7 +207,7 @@ class _Entry:
             mark_stale(self._db, [(row.owner, row.start_s) for row in starts])
 
 
-def _reported_s(window: Scores, boots: dict[times.BootKey, int]) -> int | None:
+def _reported_s(window: Scores, boots: dict[start_times.BootKey, int]) -> int | None:
     if window.clock != "file" and (boot_s := boots.get((window.sensor, window.boot))) is not None:
         return boot_s + window.uptime_s
     return None if window.clock == "unsynced" else round(window.start.timestamp())

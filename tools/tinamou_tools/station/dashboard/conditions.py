@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tinamou.report.messages import Status
-from tinamou_tools.station.database.sensor_state import Sensor
+from tinamou_tools.station.database.sensor_state import SensorState
 
 WORST_FIRST = ("offline", "deaf", "cloned", "never heard", "site ended", "behind", "wrong clock", "problem")
 _URGENT = WORST_FIRST[:3]
@@ -16,11 +16,11 @@ _UNDER_WAY = 2  # windows that may simply be in flight
 
 
 @dataclass
-class Condition:
+class SensorCondition:
     """`sensor` is None for one that only the fleet CSV knows. Counts are of windows."""
 
     name: str
-    sensor: Sensor | None
+    sensor: SensorState | None
     now_s: float
     site: str = ""
     retired: bool = False
@@ -70,7 +70,7 @@ class Condition:
         if sensor.state == "offline" and not self.replay:
             yield "offline", "It has stopped, or lost its power or its network."
         elif silent_s > next_s + max(_GRACE_S, next_s / 4) and not self.replay:
-            yield "offline", f"Its report is {in_words(silent_s - next_s)} overdue."
+            yield "offline", f"Its report is {duration_text(silent_s - next_s)} overdue."
         if sensor.deaf:
             yield "deaf", "Its microphone gives no sound."
         if self.cloned_s is not None and sensor.newest_s - self.cloned_s < _CLONE_GONE_S:
@@ -85,15 +85,13 @@ class Condition:
         elif factor is not None and factor < 1:
             yield "behind", "It scores more slowly than it hears, and drops sound."
         if abs(sensor.skew_s) > _SKEW_S:
-            yield (
-                "wrong clock",
-                f"Its clock is {in_words(abs(sensor.skew_s))} {'fast' if sensor.skew_s > 0 else 'slow'}.",
-            )
+            direction = "fast" if sensor.skew_s > 0 else "slow"
+            yield "wrong clock", f"Its clock is {duration_text(abs(sensor.skew_s))} {direction}."
         elif not self.replay and (status.clock == "unsynced" if status else self.untimed):
             yield "wrong clock", "Until its clock is set, its windows have no date."
 
 
-def in_words(length_s: float) -> str:
+def duration_text(length_s: float) -> str:
     for unit, unit_s in ("days", 86_400), ("hours", 3600), ("minutes", 60):
         if length_s >= 2 * unit_s:
             return f"{length_s / unit_s:,.0f} {unit}"
