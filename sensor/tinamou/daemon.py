@@ -1,6 +1,6 @@
 """The one place that wires the pipeline and starts its threads.
 
-    microphone ─▶ recorder ─▶ inbox ─▶ worker ─▶ keeper ─▶ publisher ─▶ broker
+    microphone ─▶ recorder ─▶ inbox ─▶ worker ─▶ store ─▶ publisher ─▶ broker
                   (a thread)           (this     (the      (a thread)
     recordings ─▶ replay ────────────▶ thread)   store) ─▶ export ─▶ the card
 
@@ -28,8 +28,7 @@ from tinamou.recordings.start_time import Source
 from tinamou.replay import Replay, UnfinishedError, plan
 from tinamou.store.boots import Resumption
 from tinamou.store.export import Export
-from tinamou.store.keeper import Keeper
-from tinamou.store.store import Store
+from tinamou.store.failover import FailoverStore
 from tinamou.system.clock import Clock
 from tinamou.system.health import board_serial
 from tinamou.system.service import Service
@@ -44,7 +43,7 @@ _SETTLED_S = 30  # after it has come up, the installer needs a few seconds to ac
 @dataclass(frozen=True)
 class Pipeline:
     worker: Worker
-    keeper: Keeper
+    store: FailoverStore
     publisher: Publisher | None
     export: Export
     vitals: Vitals
@@ -53,7 +52,7 @@ class Pipeline:
 
     def confirm_upgrade_when_up(self, now_s: float) -> None:
         if self.vitals.up_since_s is not None and now_s - self.vitals.up_since_s >= _SETTLED_S:
-            self.keeper.confirm_upgrade()
+            self.store.confirm_upgrade()
 
 
 @contextmanager
@@ -63,17 +62,17 @@ def pipeline(loaded: LoadedConfig, clock: Clock, live: bool) -> Iterator[Pipelin
     clips = _clips(loaded)
     with ExitStack() as stack:
         cap_bytes = settings.store_mb * 10**6
-        keeper = Keeper(settings.state_dir, board_serial(), cap_bytes, service.attended, tentative=live)
-        stack.callback(keeper.close)
-        past = keeper.use(Store.resume, live_origin(clock), clock.uptime_s()) if live else Resumption()
-        vitals = Vitals(settings, keeper, clock, service, past.restarts, live)
+        store = FailoverStore(settings.state_dir, board_serial(), cap_bytes, service.attended, tentative=live)
+        stack.callback(store.close)
+        past = store.resume(live_origin(clock), clock.uptime_s()) if live else Resumption()
+        vitals = Vitals(settings, store, clock, service, past.restarts, live)
         vitals.region_problem = settings.site.region_problem(loaded.manifests) if live else None
         vitals.parts.append(clips)
         stack.callback(vitals.write, "offline")
         if loaded.broker:
-            publisher = Publisher(loaded.broker, keeper, vitals.status, clock.uptime_s, settings.metered_s)
+            publisher = Publisher(loaded.broker, store, vitals.status, clock.uptime_s, settings.metered_s)
             vitals.publisher = stack.enter_context(publisher)
-        worker = Worker(loaded, keeper, vitals, clips, publisher, past.edge)
+        worker = Worker(loaded, store, vitals, clips, publisher, past.edge)
         stack.callback(worker.finish)
         stack.callback(service.stopping)
         service.ready()
@@ -84,9 +83,9 @@ def pipeline(loaded: LoadedConfig, clock: Clock, live: bool) -> Iterator[Pipelin
             worker.take(Missed(from_s, now_s, "stopped"), live_origin(clock))
             worker.finish()
             from_s = now_s
-        yield Pipeline(worker, keeper, publisher, Export(keeper), vitals, service, from_s)
+        yield Pipeline(worker, store, publisher, Export(store), vitals, service, from_s)
         if vitals.up_since_s is not None:  # it came up, and is stopped in good order
-            keeper.confirm_upgrade()
+            store.confirm_upgrade()
 
 
 def listen(config_path: Path) -> None:
@@ -101,7 +100,7 @@ def listen(config_path: Path) -> None:
         recorder.start(line.from_s)
         while not (stopping.is_set() or recorder.stuck):
             item, origin = inbox.get(timeout_s=1), live_origin(clock)
-            line.keeper.use(Store.set_clock, origin, clock.uptime_s())
+            line.store.set_clock(origin, clock.uptime_s())
             if item:
                 line.worker.take(item, origin)
                 line.service.feed_watchdog()  # only here, so that it vouches for recorder, worker and store
@@ -124,7 +123,7 @@ def replay(
     loaded = load_config(config_path)
     playlist = plan(paths, zone or loaded.settings.zone, source)
     with pipeline(loaded, clock, live=False) as line:
-        player = Replay(line.worker, line.keeper, loaded.settings.microphone.channel, clock.read().utc_s)
+        player = Replay(line.worker, line.store, loaded.settings.microphone.channel, clock.read().utc_s)
         for _ in player.run(playlist, line.publisher):
             if stopping.is_set():
                 raise UnfinishedError("Stopped before the end. The same command goes on from here.")

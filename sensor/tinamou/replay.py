@@ -22,8 +22,7 @@ from tinamou.recordings.identity import Identity, digest, identify
 from tinamou.recordings.start_time import Source, read_start
 from tinamou.recordings.true_time import describe_gaps, read_timeline, recorded_s
 from tinamou.report.windows import TimeOrigin
-from tinamou.store.keeper import Keeper
-from tinamou.store.store import Store
+from tinamou.store.failover import FailoverStore
 from tinamou.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -84,8 +83,8 @@ def _start(path: Path, zone: tzinfo | None, source: Source | None) -> datetime |
 
 
 class Replay:
-    def __init__(self, worker: Worker, keeper: Keeper, channel: int, now_utc_s: float) -> None:
-        self._worker, self._keeper, self._channel = worker, keeper, channel
+    def __init__(self, worker: Worker, store: FailoverStore, channel: int, now_utc_s: float) -> None:
+        self._worker, self._store, self._channel = worker, store, channel
         # With no real boot behind it, no later sync can move this guess.
         self._untimed = TimeOrigin(secrets.token_hex(4), round(now_utc_s), "unsynced", aligned=False)
         self._began_utc_s = round(now_utc_s, 3)
@@ -95,7 +94,7 @@ class Replay:
 
     def run(self, playlist: Playlist, publisher: Publisher | None) -> Iterator[None]:
         """Yields often, so that the caller can report and stop. Raises unless all is scored and delivered."""
-        unreadable, lost_before = playlist.unreadable, self._keeper.use(Store.lost_windows)
+        unreadable, lost_before = playlist.unreadable, self._store.lost_windows()
         with progress("Replaying", sum(recording.length_s for recording in playlist.recordings)) as advance:
             for recording in playlist.recordings:
                 self._need_room(publisher)
@@ -109,7 +108,7 @@ class Replay:
         log.info("Scored %d recording(s), and skipped %d as already scored.", self._scored, self._skipped)
         if publisher:
             yield from self._deliver(publisher)
-        if (lost := self._keeper.use(Store.lost_windows) - lost_before) > 0:
+        if (lost := self._store.lost_windows() - lost_before) > 0:
             raise TinamouError(f"The store is full, and gave up {lost} unsent window(s). Raise store_mb.")
         if unreadable:
             raise TinamouError(f"{unreadable} recording(s) could not be replayed. They are named above.")
@@ -117,9 +116,9 @@ class Replay:
             raise TinamouError(f"{self._damaged} recording(s) are damaged in part. They are named above.")
 
     def _need_room(self, publisher: Publisher | None) -> None:
-        if self._keeper.unwritable and not publisher:
+        if self._store.unwritable and not publisher:
             raise TinamouError(
-                f"{self._keeper.folder} cannot be written ({self._keeper.unwritable}), "
+                f"{self._store.folder} cannot be written ({self._store.unwritable}), "
                 "and there is no broker to take the scores. Check state_dir and the free space."
             )
 
@@ -127,13 +126,13 @@ class Replay:
         publisher.drain()
         taken, taken_s = publisher.delivered_count, time.monotonic()
         while time.monotonic() - taken_s < _PATIENCE_S:
-            if publisher.drained and not self._keeper.use(Store.undelivered):
+            if publisher.drained and not self._store.undelivered():
                 return
             if publisher.delivered_count > taken:
                 taken, taken_s = publisher.delivered_count, time.monotonic()
             time.sleep(0.05)
             yield
-        if count := self._keeper.use(Store.undelivered):
+        if count := self._store.undelivered():
             advice = f"{count} message(s) are not delivered yet. The same command sends them."
             raise UnfinishedError("\n".join([advice, *publisher.problems()[:1]]))
 
@@ -173,7 +172,7 @@ class Replay:
             log.warning("%s", sentence)
 
     def _stored(self, key: str) -> float:
-        return self._worker.replayed.get(key) or self._keeper.use(Store.replayed_s, key)
+        return self._worker.replayed.get(key) or self._store.replayed_s(key)
 
     def _progress_keys(self, recording: Recording, identity: Identity) -> tuple[str, str]:
         """The keys under which the store says how far this file is scored, and how far any copy of it.

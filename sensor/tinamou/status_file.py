@@ -14,8 +14,7 @@ from msgspec.structs import replace
 from tinamou.report.messages import Scores, Status
 from tinamou.report.window_message import correct_times, round_to_tenths
 from tinamou.report.windows import TimeOrigin
-from tinamou.store.keeper import STATUS_FILE, Keeper
-from tinamou.store.store import Store
+from tinamou.store.failover import STATUS_FILE, FailoverStore
 
 FILE = STATUS_FILE
 _DAY_S = 86_400
@@ -47,12 +46,12 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 class LastDay:
     """The newest windows that add up to 24 hours, with only their detected classes."""
 
-    def __init__(self, keeper: Keeper) -> None:
+    def __init__(self, store: FailoverStore) -> None:
         self._windows: deque[Scores] = deque()
         self._length_s = 0
         before = None
         for _ in range(_MOST_READS):
-            if self._length_s >= _DAY_S or not (found := keeper.use(Store.newest, before, 300)):
+            if self._length_s >= _DAY_S or not (found := store.newest(before, 300)):
                 break
             before = found[-1][0]
             self._windows.extendleft(self._lean(window) for _, window in found)

@@ -19,8 +19,7 @@ from tinamou.link.publisher import STATUS_S, Publisher
 from tinamou.report.messages import Scores, SensorHealth, State, Status
 from tinamou.report.windows import TimeOrigin
 from tinamou.status_file import LastDay, Snapshot, write_snapshot
-from tinamou.store.keeper import FILE, Keeper
-from tinamou.store.store import Store
+from tinamou.store.failover import FILE, FailoverStore
 from tinamou.system.clock import Clock
 from tinamou.system.health import Health, board_id, read_health
 from tinamou.system.service import Service
@@ -109,15 +108,21 @@ class Vitals:
     """
 
     def __init__(
-        self, settings: Settings, keeper: Keeper, clock: Clock, service: Service, restarts: int, live: bool
+        self,
+        settings: Settings,
+        store: FailoverStore,
+        clock: Clock,
+        service: Service,
+        restarts: int,
+        live: bool,
     ) -> None:
-        self._settings, self._keeper, self._clock, self._service = settings, keeper, clock, service
+        self._settings, self._store, self._clock, self._service = settings, store, clock, service
         self._restarts, self._live = restarts, live
         self.publisher: Publisher | None = None
         self.parts: list[Part] = []
         self.region_problem: str | None = None
         self._board = board_id()
-        self._last_day = LastDay(keeper)
+        self._last_day = LastDay(store)
         self._levels: Levels | None = None
         self._factor: float | None = None
         self._saturated = 0
@@ -152,7 +157,7 @@ class Vitals:
         health = read_health(self._settings.state_dir)
         listening = state != "offline" and {"starting": None, "listening": True}.get(self._doing, False)
         problems = self._problems(health)
-        holdings = self._keeper.use(Store.holdings, sensor)
+        holdings = self._store.holdings(sensor)
         return Status(
             v=1,
             sensor=sensor,
@@ -223,7 +228,7 @@ class Vitals:
             self._dipped_s = now_s
         problems = [
             *(Problem(_part_code(part), text) for part in self.parts if (text := part.problem)),
-            *(Problem("store", text) for text in self._keeper.problems()),
+            *(Problem("store", text) for text in self._store.problems()),
             *(Problem("card", text) for text in root_notes()),
             *(Problem("broker", text) for text in (self.publisher.problems() if self.publisher else ())),
         ]

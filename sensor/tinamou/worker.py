@@ -24,8 +24,7 @@ from tinamou.report.windows import (
     WindowBuilder,
     pack_scores,
 )
-from tinamou.store.keeper import Keeper
-from tinamou.store.store import Store
+from tinamou.store.failover import FailoverStore
 from tinamou.system.health import board_id
 from tinamou.vitals import Vitals
 
@@ -39,19 +38,19 @@ class Worker:
     def __init__(
         self,
         loaded: LoadedConfig,
-        keeper: Keeper,
+        store: FailoverStore,
         vitals: Vitals,
         clips: ClipSaver,
         publisher: Publisher | None,
         edge: tuple[str, int] | None,
     ) -> None:
-        self._ensemble, self._keeper = loaded.ensemble, keeper
+        self._ensemble, self._store = loaded.ensemble, store
         self._vitals, self._clips, self._publisher = vitals, clips, publisher
         self._watch = WatchList(loaded.watched, loaded.settings.alerts.cooldown)
         self._aggregator = WindowBuilder(edge)
         self._microphone: Format | None = None
         self._unsaved_s = self._since_retry_s = 0.0
-        self.setup = _first_setup(loaded, keeper)
+        self.setup = _first_setup(loaded, store)
         # Everything that a segment's scores and detections depend on.
         self.scoring = digest(
             [(one.sha256, one.front_end, one.pooling, one.classes) for one in loaded.manifests],
@@ -104,27 +103,27 @@ class Worker:
         return heard.kept_for(self.setup)
 
     def _save(self, closed: list[OpenWindow]) -> None:
-        windows = self._keeper.use(Store.save, closed, self._aggregator.open, self.replayed)
+        windows = self._store.save(closed, self._aggregator.open, self.replayed)
         self.replayed = {}
         self._since_retry_s, self._unsaved_s = self._since_retry_s + self._unsaved_s, 0
         if self._since_retry_s >= _RETRY_DISK_S:
             self._since_retry_s = 0
-            self._keeper.retry_disk()
+            self._store.retry_disk()
         if windows:
-            self._keeper.use(Store.make_room)
+            self._store.make_room()
             self._vitals.note_windows(windows)
             if self._publisher:
                 self._publisher.window_closed(windows[-1], closed[-1].setup)
 
 
-def _first_setup(loaded: LoadedConfig, keeper: Keeper) -> Setup:
+def _first_setup(loaded: LoadedConfig, store: FailoverStore) -> Setup:
     """The setup until a microphone is known."""
     settings, site = loaded.settings, loaded.settings.site
     place = repr((site.name, site.latitude, site.longitude, site.timezone))
     setup = Setup(
         sensor=str(settings.sensor),
         id="",
-        deployment=keeper.use(Store.deployment, place),
+        deployment=store.deployment(place),
         site=site.name,
         timezone=settings.zone.key if settings.zone else None,
         versions={"tinamou": importlib.metadata.version("tinamou")},

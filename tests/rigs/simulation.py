@@ -19,7 +19,6 @@ from tinamou.link.settings import BrokerUrl, MqttSettings
 from tinamou.model.classifier import load_ensemble
 from tinamou.model.names import find_class
 from tinamou.report.setups import setup_classes
-from tinamou.store.store import Store
 from tinamou.system.clock import ClockReading
 from tinamou.vitals import live_origin
 
@@ -103,7 +102,7 @@ class Simulation:
         )
         self._stack = ExitStack()
         self.line = self._stack.enter_context(daemon.pipeline(loaded, self.clock, live=True))
-        self.keeper, self.publisher, self.vitals = self.line.keeper, self.line.publisher, self.line.vitals
+        self.store, self.publisher, self.vitals = self.line.store, self.line.publisher, self.line.vitals
         self.end_s = self.clock.at_s if self.line.from_s is None else self.line.from_s
         if self.clock.at_s > self.end_s:  # as the recorder does
             self.miss(self.clock.at_s - self.end_s, "stopped")
@@ -119,18 +118,18 @@ class Simulation:
         self.end_s = item.end_s
         if not self.publisher:
             self.clock.at_s = self.end_s
-        self.keeper.use(Store.set_clock, origin := live_origin(self.clock), self.clock.uptime_s())
+        self.store.set_clock(origin := live_origin(self.clock), self.clock.uptime_s())
         self.line.worker.take(item, origin)
         self.line.export.tick(self.clock.uptime_s())
         self.line.confirm_upgrade_when_up(self.clock.uptime_s())
 
     def skip_syncing(self):
         """For long simulations, which would otherwise wait on the disk."""
-        self.keeper.use(lambda store: store.db.executescript("PRAGMA synchronous = OFF"))
+        self.store.current.db.executescript("PRAGMA synchronous = OFF")
 
     def windows(self):
         found, after = [], 0
-        while more := self.keeper.use(Store.windows, after, 300):
+        while more := self.store.windows(after, 300):
             found, after = found + [window for _, window in more], more[-1][0]
         return found
 
@@ -161,7 +160,7 @@ class PaperBroker:
     """Takes what an `Outbox` gives, with no network. `refuse` maps a parcel to a reason code."""
 
     def __init__(self, sensor, metered=False, most_bytes=None):
-        self.outbox, self.clock = Outbox(sensor.keeper, MQTT, metered), sensor.clock
+        self.outbox, self.clock = Outbox(sensor.store, MQTT, metered), sensor.clock
         self.outbox.connected(20, most_bytes)
         self.refuse, self._mid = lambda parcel: 0, 0
 

@@ -16,7 +16,6 @@ from tinamou.audio.inbox import QUEUED_SEGMENTS, Inbox
 from tinamou.audio.segments import Format, Missed, Segment
 from tinamou.report.messages import encode
 from tinamou.report.windows import TimeOrigin
-from tinamou.store.store import Store
 
 FAULTS = st.one_of(
     st.tuples(st.just("hear"), st.integers(1, 40)),
@@ -143,5 +142,5 @@ def test_the_setup_reports_the_microphones_real_format(tmp_path):
         sensor.miss(10)
         sensor.hear(29, microphone=Format("USB Audio", 44_100, 2, 1))
         (window,) = sensor.windows()
-        microphone = sensor.keeper.use(Store.setup, window.setup).microphone
+        microphone = sensor.store.setup(window.setup).microphone
     assert (microphone.name, microphone.rate_hz, microphone.channels) == ("USB Audio", 44_100, 2)

@@ -15,8 +15,7 @@ from tinamou.link.outgoing import OutgoingMessage
 from tinamou.link.settings import MqttSettings
 from tinamou.report.messages import ClassWindow, Scores, Setup, SetupClass, encode
 from tinamou.report.setups import slugs
-from tinamou.store.keeper import Keeper
-from tinamou.store.store import Store
+from tinamou.store.failover import FailoverStore
 
 _SAVED_AS = "class topics"
 _SUBSCRIBING_S = 2  # Home Assistant subscribes to the counts only after it has read an announcement
@@ -25,10 +24,10 @@ _SUBSCRIBING_S = 2  # Home Assistant subscribes to the counts only after it has 
 class ClassTopics:
     """For one thread."""
 
-    def __init__(self, keeper: Keeper, mqtt: MqttSettings) -> None:
-        self._keeper, self._mqtt = keeper, mqtt
+    def __init__(self, store: FailoverStore, mqtt: MqttSettings) -> None:
+        self._store, self._mqtt = store, mqtt
         # The classes, with their slugs, for which the broker may retain a count from a sparse window.
-        self._counted = keeper.use(Store.recall, _SAVED_AS, dict[str, str], {})
+        self._counted = store.recall(_SAVED_AS, dict[str, str], {})
         self._silenced: set[str] = set()  # those of them that the last window did not list
         self._announced: set[tuple[str, str]] = set()  # on this connection, by setup and class
         self._counts: OutgoingMessage | None = None
@@ -49,7 +48,7 @@ class ClassTopics:
         counted = earlier | listed if window.v > 1 else {name: earlier[name] for name in self._silenced}
         if counted != self._counted:
             self._counted = counted
-            self._keeper.use(Store.remember, _SAVED_AS, counted)
+            self._store.remember(_SAVED_AS, counted)
         parcels = [
             self._class_parcel(window, name, slug, scored=name in targets)
             for name, slug in (earlier | listed).items()

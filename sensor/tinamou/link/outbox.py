@@ -19,8 +19,7 @@ from tinamou.link.resends import Resends
 from tinamou.link.saved_alerts import MOST_ALERTS
 from tinamou.link.settings import MqttSettings
 from tinamou.report.messages import Alert, Resend, Scores
-from tinamou.store.keeper import Keeper
-from tinamou.store.store import Store
+from tinamou.store.failover import FailoverStore
 
 FLIGHT = 10
 _FLIGHT_BYTES = 64_000
@@ -35,8 +34,8 @@ _REQUESTS_SAVED_AS = "resend requests"
 class Outbox:
     """For one thread. `progress` counts the windows and setups that the broker has taken."""
 
-    def __init__(self, keeper: Keeper, mqtt: MqttSettings, metered: bool) -> None:
-        self._keeper, self._mqtt, self._metered = keeper, mqtt, metered
+    def __init__(self, store: FailoverStore, mqtt: MqttSettings, metered: bool) -> None:
+        self._store, self._mqtt, self._metered = store, mqtt, metered
         self.obstacles = BrokerRefusals()
         self.resends = Resends(_METERED_RESENDS_PER_DAY if metered else _RESENDS_PER_DAY)
         self.in_flight: dict[int, OutgoingMessage] = {}
@@ -48,16 +47,13 @@ class Outbox:
         self.delivered_alerts: set[Alert] = set()  # until the publisher takes them
         self._setups_offered: set[str] = set()  # on this connection
         self._setups_saved_as = f"setups at {mqtt.url}/{mqtt.prefix}"
-        self._setups_delivered = (
-            keeper.use(Store.recall, self._setups_saved_as, list[str], []) if metered else []
-        )
-        self._saved_requests = keeper.use(Store.recall, _REQUESTS_SAVED_AS, list[tuple[str, int, int]], [])
+        self._setups_delivered = store.recall(self._setups_saved_as, list[str], []) if metered else []
+        self._saved_requests = store.recall(_REQUESTS_SAVED_AS, list[tuple[str, int, int]], [])
         for stream, group in groupby(self._saved_requests, lambda saved: saved[0]):
             self.resends.ask(stream, [(first, last) for _, first, last in group])
         self._broker_forgot = False
         self._most_in_flight = 1
-        self._after = 0  # how far this pass through the waiting windows has come
-        self._generation: object = None  # the store's at the start of this pass; None calls for a new pass
+        self._new_pass_due = True  # through the store's waiting windows
         self._caught_up = False
 
     def post(self, parcel: OutgoingMessage) -> None:
@@ -73,7 +69,7 @@ class Outbox:
             if self.resends.allows_setup(now_s):
                 self._offer_setup(setup_id)
         if request.setups:
-            self._keeper.use(Store.commit)
+            self._store.commit()
 
     def save_requests(self) -> None:
         """Keep for a later run what has been asked for and not yet acknowledged."""
@@ -81,7 +77,7 @@ class Outbox:
         ranges = sorted(self.resends.ranges + [(one[0].stream, one[0].seq, one[-1].seq) for one in under_way])
         if ranges != self._saved_requests:
             self._saved_requests = ranges
-            self._keeper.use(Store.remember, _REQUESTS_SAVED_AS, ranges)
+            self._store.remember(_REQUESTS_SAVED_AS, ranges)
 
     def has_alert(self, now_s: float) -> bool:
         return any(parcel.expires_s and parcel.expires_s > now_s for parcel in self._urgent.values())
@@ -110,7 +106,7 @@ class Outbox:
     def connected(self, most_in_flight: int, most_bytes: int | None, broker_forgot: bool = False) -> None:
         """`broker_forgot` means that it has lost the session, and so perhaps its retained messages."""
         self._broker_forgot = broker_forgot
-        self._most_in_flight, self._generation, self._caught_up = most_in_flight, None, False
+        self._most_in_flight, self._new_pass_due, self._caught_up = most_in_flight, True, False
         self._setups_offered.clear()
         self.obstacles.connected(most_bytes)
 
@@ -126,10 +122,10 @@ class Outbox:
     def next(self, now_s: float) -> OutgoingMessage | None:
         """Publish it, and put it in `in_flight` under its `mid`."""
         if self.obstacles.retry_due(now_s):
-            self._generation = None
+            self._new_pass_due = True
         if len(self.in_flight) >= (1 if self.obstacles.singly else self._most_in_flight):
             return None
-        if self._generation is not self._keeper.generation and not self._bulk_in_flight():
+        if self._new_pass_due and not self._bulk_in_flight():
             self._start_pass()
         if parcel := self._next_of(self._urgent, now_s):
             return parcel
@@ -137,7 +133,7 @@ class Outbox:
         if len(self.in_flight) >= FLIGHT or flight_bytes >= _FLIGHT_BYTES:
             return None
         # The old pass lands first, or it would be doubled.
-        if self._generation is not self._keeper.generation:
+        if self._new_pass_due:
             self._caught_up = False
             return None
         return self._next_of(self._notices, now_s) or self._next_windows(now_s)
@@ -153,14 +149,14 @@ class Outbox:
         if parcel.alert:
             self.delivered_alerts.add(parcel.alert)
         if parcel.status:
-            self._keeper.use(Store.note_listed, parcel.status)
+            self._store.note_listed(parcel.status)
         if parcel.setup:
-            self._keeper.use(Store.set_setup_waiting, parcel.setup, False)
+            self._store.set_setup_waiting(parcel.setup, False)
             if self._metered and parcel.setup not in self._setups_delivered:
                 self._setups_delivered = [*self._setups_delivered, parcel.setup][-_REMEMBERED_SETUPS:]
-                self._keeper.use(Store.remember, self._setups_saved_as, self._setups_delivered)
+                self._store.remember(self._setups_saved_as, self._setups_delivered)
         if parcel.windows:
-            self._keeper.use(Store.acknowledge, parcel.windows)
+            self._store.acknowledge(parcel.windows)
         self.progress += bool(parcel.setup or parcel.windows)
 
     def _bulk_in_flight(self) -> bool:
@@ -181,16 +177,17 @@ class Outbox:
             self.post(parcel)
 
     def _start_pass(self) -> None:
-        self._generation, self._after = self._keeper.generation, 0
+        self._new_pass_due = False
+        self._store.rewind_waiting()
         while self._ready:
             self._put_back(self._ready.pop())
         self._unpark()
-        for setup_id in self._keeper.use(Store.waiting_setups):
+        for setup_id in self._store.waiting_setups():
             self._offer_setup(setup_id)
 
     def _offer_setup(self, setup_id: str) -> None:
         self._setups_offered.add(setup_id)
-        if setup := self._keeper.use(Store.offer_setup, setup_id):
+        if setup := self._store.offer_setup(setup_id):
             self.post(parcels.setup_message(self._mqtt, setup, self._metered))
 
     def _needs_setup(self, window: Scores) -> bool:
@@ -229,14 +226,14 @@ class Outbox:
         limit = _BATCH_WINDOWS if self._metered else _READ
         kind = "batch" if self._metered else "scores"
         held = [topic.split("/")[-2] for topic in self.obstacles.held if topic.endswith(f"/{kind}")]
-        newest = self._keeper.use(Store.newest_id)
-        found = self._keeper.use(Store.waiting, self._after, limit, held)
-        # With none found the pass moves on too, or it would search a held backlog at every call.
-        self._after, self._caught_up = found[-1][0] if found else newest, not found
+        found = self._store.next_waiting(limit, held)
+        self._caught_up = not found
         if found:
-            self._prepare([window for _, window in found], resent=False)
+            # The store rewinds by itself when it changes, so it may give a window that is in flight.
+            sent = [window for parcel in self.in_flight.values() for window in parcel.windows]
+            self._prepare([window for window in found if window not in sent], resent=False)
         elif due := self.resends.due(now_s, limit):
-            windows = self._keeper.use(Store.delivered, *due)
+            windows = self._store.delivered(*due)
             self.resends.met(len(windows), windows[-1].seq if windows else due[2], now_s)
             self._prepare(windows, resent=True)
             self._caught_up = False

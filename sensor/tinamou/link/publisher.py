@@ -21,7 +21,7 @@ from tinamou.link.outgoing import OutgoingMessage
 from tinamou.link.resends import MOST_REQUEST_BYTES, parse_request
 from tinamou.link.saved_alerts import MOST_ALERTS, SavedAlerts
 from tinamou.report.messages import Alert, Scores, Setup, State, Status, encode
-from tinamou.store.keeper import Keeper
+from tinamou.store.failover import FailoverStore
 
 log = logging.getLogger(__name__)
 
@@ -45,20 +45,20 @@ class Publisher:
     def __init__(
         self,
         broker: Broker,
-        keeper: Keeper,
+        store: FailoverStore,
         status: Callable[[State, int | None], Status],
         now_s: Callable[[], float],
         every_s: int | None = None,
     ) -> None:
         self._broker, self._mqtt, self._status, self._now_s = broker, broker.settings, status, now_s
         self._every_s = every_s
-        self._outbox = Outbox(keeper, self._mqtt, metered=bool(every_s))
+        self._outbox = Outbox(store, self._mqtt, metered=bool(every_s))
         self._thread = threading.Thread(target=self._run, name="publisher", daemon=True)
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._alerts: deque[OutgoingMessage] = deque(maxlen=MOST_ALERTS)
         self._newest: deque[tuple[Scores, Setup]] = deque(maxlen=1)
-        self._class_topics = ClassTopics(keeper, self._mqtt)
-        self._saved_alerts = SavedAlerts(keeper)
+        self._class_topics = ClassTopics(store, self._mqtt)
+        self._saved_alerts = SavedAlerts(store)
         for alert, expires_s in self._saved_alerts.restore(lambda: status("online", None), now_s()).items():
             self._alerts.append(parcels.alert_message(self._mqtt, alert, expires_s))
         self._failure: str | None = None

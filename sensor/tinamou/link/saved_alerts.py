@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 from tinamou.link.outgoing import ALERT_LIFE_S
 from tinamou.report.messages import Alert, Status
-from tinamou.store.keeper import Keeper
-from tinamou.store.store import Store
+from tinamou.store.failover import FailoverStore
 
 MOST_ALERTS = 1000
 _SAVED_AS = "alerts"
@@ -15,13 +14,13 @@ _SAVED_AS = "alerts"
 class SavedAlerts:
     """The worker's thread adds, and the publisher's removes. An expiry is in seconds since boot."""
 
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper, self._lock = keeper, threading.Lock()
+    def __init__(self, store: FailoverStore) -> None:
+        self._store, self._lock = store, threading.Lock()
         self._expiries_s: dict[Alert, float] = {}
 
     def restore(self, present: Callable[[], Status], now_s: float) -> dict[Alert, float]:
         """What an earlier run left, with the expiries. `present` gives the sensor's name, boot and time."""
-        if saved := self._keeper.use(Store.recall, _SAVED_AS, list[Alert], []):
+        if saved := self._store.recall(_SAVED_AS, list[Alert], []):
             status = present()
             own = [alert for alert in saved if alert.sensor == status.sensor]
             self._expiries_s = {alert: now_s + ALERT_LIFE_S - _least_age_s(alert, status) for alert in own}
@@ -44,7 +43,7 @@ class SavedAlerts:
 
     def _save(self, expiries_s: dict[Alert, float]) -> None:
         self._expiries_s = expiries_s
-        self._keeper.use(Store.remember, _SAVED_AS, list(expiries_s))
+        self._store.remember(_SAVED_AS, list(expiries_s))
 
 
 def _least_age_s(alert: Alert, present: Status) -> float:

@@ -10,7 +10,7 @@ from pathlib import Path
 from tinamou.report.batch import encode_batch
 from tinamou.report.messages import Scores
 from tinamou.report.results import MAX_BATCHES, SUFFIX, write_results
-from tinamou.store.keeper import Keeper
+from tinamou.store.failover import FailoverStore
 from tinamou.store.rows import fact, set_fact
 from tinamou.store.store import Store
 
@@ -24,8 +24,8 @@ _MOST_SPOOLED = 500
 
 
 class Export:
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper, self._spool, self._due_s = keeper, keeper.folder / SPOOL, 0.0
+    def __init__(self, store: FailoverStore) -> None:
+        self._store, self._spool, self._due_s = store, store.folder / SPOOL, 0.0
 
     def tick(self, uptime_s: float) -> None:
         """Call often. It writes one file at most, so that a long backlog never holds up scoring."""
@@ -34,7 +34,7 @@ class Export:
         self._due_s = uptime_s + _RETRY_S
         with suppress(OSError):
             if sum(path.suffix == SUFFIX for path in self._spool.iterdir()) < _MOST_SPOOLED:
-                self._due_s = uptime_s + self._keeper.use(_export, self._spool)
+                self._due_s = uptime_s + self._store.use(_export, self._spool)
 
 
 def _export(store: Store, spool: Path) -> float:
@@ -50,7 +50,7 @@ def _export(store: Store, spool: Path) -> float:
         setups = list(filter(None, map(store.setup, dict.fromkeys(window.setup for window in windows))))
         try:
             write_results(spool, windows[0], setups, batches)
-        except OSError as fault:  # the keeper would take it for a fault of the store
+        except OSError as fault:  # the store would take it for a fault of the store
             log.warning("%s cannot be written: %s.", spool, fault.strerror)
             return _RETRY_S
         set_fact(store.db, "exported", after)

@@ -60,8 +60,7 @@ class Store:
         self._expired_day: int | None = None
         # The start of the open window, if a failing disk had it and it has become a window of its own.
         self.rescued_head: OpenWindow | None = None
-        # Changes whenever windows that a reader has passed may be waiting again.
-        self.generation = object()
+        self._waiting_after = 0  # the id at which `next_waiting` goes on
 
     def leftovers(self) -> list[OpenWindow]:
         """The open window as far as it was saved, ended there.
@@ -138,7 +137,7 @@ class Store:
         elif not origin.improves_on(boot.origin):
             return
         elif boots.correct(self.db, boot, origin):
-            self.generation = object()
+            self.rewind_waiting()
         self.commit()
 
     def save(
@@ -270,16 +269,21 @@ class Store:
             self._setups[setup_id] = setup
         return self._setups[setup_id]
 
-    def waiting(
-        self, after: int, limit: int, skipped_sensors: Sequence[str] = ()
-    ) -> list[tuple[int, Scores]]:
-        """Undelivered windows, oldest first, each with the `after` that leads on from it."""
+    def rewind_waiting(self) -> None:
+        """Make `next_waiting` begin again at the oldest undelivered window."""
+        self._waiting_after = 0
+
+    def next_waiting(self, limit: int, skipped_sensors: Sequence[str] = ()) -> list[Scores]:
+        """The next undelivered windows, oldest first. A correction of the clock rewinds this."""
         marks = ", ".join("?" * len(skipped_sensors))
         skipped = f"SELECT stream FROM streams WHERE sensor IN ({marks})"
         clause = (
             f"JOIN outbox USING (id) WHERE outbox.id > ? AND stream NOT IN ({skipped}) ORDER BY outbox.id"
         )
-        return self._windows(clause, (after, *skipped_sensors), limit)
+        found = self._windows(clause, (self._waiting_after, *skipped_sensors), limit)
+        # With none found it moves on too, or it would search the skipped windows at every call.
+        self._waiting_after = found[-1][0] if found else self.newest_id()
+        return [window for _, window in found]
 
     def delivered(self, stream: str, first: int, last: int, limit: int) -> list[Scores]:
         """What a request to resend can get. Waiting windows are on their way in any case."""

@@ -20,7 +20,6 @@ from tinamou.audio.segments import Missed
 from tinamou.config import LoadedConfig, load_settings
 from tinamou.link.connection import Broker
 from tinamou.report.messages import SetupClass
-from tinamou.store.store import Store
 from tinamou.system.clock import ClockReading
 from tinamou.vitals import live_origin
 
@@ -174,7 +173,7 @@ class Board:
         return TokenSegment(start_s, _NOISE, None, 10)
 
     def _take(self, item):
-        self.pipeline.keeper.use(Store.set_clock, origin := live_origin(self), self.uptime_s())
+        self.pipeline.store.set_clock(origin := live_origin(self), self.uptime_s())
         if self.is_synced:
             self.holdings.add(self._boot.clock_settings[-1])
         if not isinstance(item, Missed):

@@ -33,7 +33,7 @@ def damage_store(board, oracle, random):
             ("facts", "name"),
         ]
     )
-    db = board.pipeline.keeper.use(lambda store: store.db)
+    db = board.pipeline.store.current.db
     rows = [row for row in db.execute(f"SELECT {key}, body FROM {table} ORDER BY 1") if readable(row[1])]
     if not rows:
         return False
@@ -86,7 +86,7 @@ def damage_station(database, oracle, random):
 
 def store_contents(board):
     """The keys of the readable windows and setups on a card."""
-    db = board.pipeline.keeper.use(lambda store: store.db)
+    db = board.pipeline.store.current.db
     windows = db.execute("SELECT stream, seq, body FROM windows").fetchall()
     setups = db.execute("SELECT id, body FROM setups").fetchall()
     return (

@@ -286,7 +286,7 @@ class Episode(logging.Handler):
             "tinamou.link.connection.paho": SimpleNamespace(
                 **vars(paho) | {"Client": partial(Client, self.broker)}
             ),
-            "tinamou.store.keeper.connect": connect,
+            "tinamou.store.failover.connect": connect,
             "tinamou.daemon.board_serial": serial,
             "tinamou.daemon.ClipSaver": lambda *_: SimpleNamespace(problem=None, offer=lambda *_: False),
             "tinamou.worker.board_id": serial,

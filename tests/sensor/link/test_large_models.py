@@ -54,7 +54,7 @@ def test_a_metered_link_sends_a_packed_setup_once_also_across_a_restart(tmp_path
     with Simulation(tmp_path, large, clock=sensor.clock) as sensor:
         broker = PaperBroker(sensor, metered=True)
         assert not setups(send_window(sensor, broker))
-        broker.outbox = Outbox(sensor.keeper, MqttSettings(url=BrokerUrl("mqtt://127.0.0.2")), metered=True)
+        broker.outbox = Outbox(sensor.store, MqttSettings(url=BrokerUrl("mqtt://127.0.0.2")), metered=True)
         assert len(setups(send_window(sensor, broker))) == 1  # for another broker
 
 

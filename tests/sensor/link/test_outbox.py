@@ -8,7 +8,6 @@ from tinamou.link.outgoing import ALERT_LIFE_S, OutgoingMessage, status_message
 from tinamou.link.resends import MOST_RANGES, WINDOWS_PER_S, Resends, parse_request
 from tinamou.link.saved_alerts import MOST_ALERTS
 from tinamou.report.batch import decode_batch
-from tinamou.store.store import Store
 
 
 @pytest.fixture
@@ -39,9 +38,9 @@ def test_a_backlog_goes_in_bounded_flights_behind_its_setup_and_alerts_overtake_
     broker.outbox.post(alert(sensor))
     broker.outbox.post(status_message(MQTT, sensor.status()))
     assert kinds(broker.send()) == ["alert", "status"]
-    assert sensor.keeper.use(Store.backlog) == 50
+    assert sensor.store.backlog() == 50
     assert seqs(first + broker.exchange()) == ALL
-    assert sensor.keeper.use(Store.undelivered) == 0
+    assert sensor.store.undelivered() == 0
 
 
 def test_what_was_in_flight_at_a_break_goes_again_behind_its_setup(sensor):
@@ -87,7 +86,7 @@ def test_one_refused_window_is_kept_and_blocks_no_other(sensor):
     broker = PaperBroker(sensor)
     broker.refuse = lambda parcel: 153 * (seqs([parcel]) == [3])
     assert seqs(broker.exchange()) == ALL
-    assert sensor.keeper.use(Store.backlog) == 1
+    assert sensor.store.backlog() == 1
     assert "refuses tinamou/s1/scores" in broker.outbox.obstacles.problems()[0]
     broker.refuse = lambda parcel: 0
     sensor.clock.at_s += 1
@@ -102,7 +101,7 @@ def test_windows_under_a_refused_old_name_do_not_hold_up_the_new_one(sensor, tmp
         broker = PaperBroker(renamed)
         broker.refuse = lambda parcel: 135 * ("/s1/" in parcel.topic)
         assert seqs(parcel for parcel in broker.exchange() if "/s2/" in parcel.topic) == [1, 2, 3]
-        assert renamed.keeper.use(Store.backlog) == 50
+        assert renamed.store.backlog() == 50
 
 
 def test_a_refused_setup_blocks_no_window_and_is_remembered_across_a_restart(sensor, tmp_path):

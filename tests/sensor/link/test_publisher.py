@@ -18,7 +18,6 @@ from tinamou.link.outbox import Outbox
 from tinamou.link.probe import probe_broker
 from tinamou.report.batch import decode_batch
 from tinamou.report.messages import TOPICS, json_schema
-from tinamou.store.store import Store
 
 SHORT = "window: 10s"
 
@@ -39,7 +38,7 @@ def wait_for_problem(sensor, words):
 
 
 def wait_for_delivery(sensor):
-    wait_until(lambda: not sensor.keeper.use(Store.undelivered), "the store to drain")
+    wait_until(lambda: not sensor.store.undelivered(), "the store to drain")
 
 
 def seqs(messages):
@@ -103,7 +102,7 @@ def test_the_first_connection_is_tried_again_and_so_is_a_broken_one(tmp_path):
         for _ in range(2):
             wait_for_problem(sensor, "The broker")
             sensor.hear(3)
-            assert sensor.keeper.use(Store.backlog) == 3
+            assert sensor.store.backlog() == 3
             with broker:
                 wait_for_delivery(sensor)
                 assert not sensor.problems()
@@ -117,7 +116,7 @@ def test_a_window_is_not_sent_until_it_is_acknowledged(tmp_path, broker):
         time.sleep(1)
         sensor.clock.at_s += 100
         wait_for_problem(sensor, "stopped answering")
-        assert sensor.keeper.use(Store.backlog) == 3
+        assert sensor.store.backlog() == 3
         broker.process.send_signal(signal.SIGCONT)
         wait_for_delivery(sensor)
 
@@ -170,7 +169,7 @@ def test_an_oversized_message_is_kept_and_reported_and_blocks_nothing(tmp_path, 
         sensor.hear(3)
         sensor.miss(10)  # the only window small enough
         assert seqs(heard.wait_for("scores")) == [4]
-        wait_until(lambda: sensor.keeper.use(Store.backlog) == 3)
+        wait_until(lambda: sensor.store.backlog() == 3)
         assert "too large" in sensor.problems().lower()
         assert broker.log.count(" as tinamou/s1 ") <= 10
         broker.kill()

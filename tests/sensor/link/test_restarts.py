@@ -8,7 +8,6 @@ from rigs.mosquitto import Mosquitto, wait_until
 from rigs.simulation import NEW_YEAR_S, FakeClock, Simulation, timeless
 from tinamou.link import publisher
 from tinamou.link.resends import Resends
-from tinamou.store.store import Store
 
 WATCHING = "window: 10s\nalerts: {watch: Turdus merula}"
 
@@ -50,8 +49,8 @@ def test_a_request_that_waits_survives_a_kill(tmp_path, monkeypatch):
             heard.publish("tinamou/s1/resend", {"v": 1, "stream": originals[0]["stream"], "ranges": [[2, 3]]})
             for _ in range(2):  # by then the request has come
                 sensor.hear(1)
-                wait_until(lambda: not sensor.keeper.use(Store.backlog))
-            sensor.keeper.use(Store.commit)  # or the windows would go again as unacknowledged
+                wait_until(lambda: not sensor.store.backlog())
+            sensor.store.commit()  # or the windows would go again as unacknowledged
             monkeypatch.setattr(publisher, "_GOODBYE_S", 0.5)
             sensor.kill()
         with Simulation(tmp_path, "window: 10s", broker.url, clock=sensor.clock):

@@ -5,7 +5,6 @@ import pytest
 from rigs.simulation import NEW_YEAR_S, FakeClock, PaperBroker, Simulation, deliver
 from tinamou.report.results import carry, read_results
 from tinamou.store.export import SPOOL
-from tinamou.store.store import Store
 
 YEAR_S = 365 * 86_400
 
@@ -59,7 +58,7 @@ def test_a_correction_just_before_a_power_cut_travels_in_a_new_window_and_on_the
     sensor.clock.boot_utc_s = NEW_YEAR_S
     sensor.hear(2)
     deliver(sensor)  # the broker takes the corrected copy, and loses it
-    sensor.keeper.use(Store.commit)
+    sensor.store.commit()
     sensor.kill()
     with Simulation(tmp_path, clock=FakeClock("second", NEW_YEAR_S + 3600)) as sensor:
         sensor.hear(1)
@@ -77,8 +76,8 @@ def test_a_correction_made_in_memory_reaches_the_disk(tmp_path):
     with Simulation(tmp_path) as sensor:
         sensor.hear(30)
         sent = deliver(sensor)
-        sensor.keeper.use(lambda store: store.db.execute("PRAGMA query_only = true"))
+        sensor.store.current.db.execute("PRAGMA query_only = true")
         sensor.clock.boot_utc_s -= 60
         sensor.hear(60)
-        assert not sensor.keeper.unwritable
+        assert not sensor.store.unwritable
         assert boot_starts(sent + deliver(sensor)) == {-60}

@@ -8,7 +8,6 @@ import pytest
 from rigs.simulation import NEW_YEAR_S, FakeClock, Simulation, deliver, timeless
 from tinamou import daemon
 from tinamou.report.messages import encode
-from tinamou.store.store import Store
 
 
 def by_identity(windows):
@@ -73,7 +72,7 @@ def test_statuses_list_every_stream_in_turn_and_newly_delivered_ones_first(tmp_p
         return sensor
 
     def listed(sensor):
-        sensor.keeper.use(Store.note_listed, status := sensor.status())
+        sensor.store.note_listed(status := sensor.status())
         assert len(status.streams) == 20
         return set(status.streams)
 
@@ -94,13 +93,13 @@ def test_statuses_list_every_stream_in_turn_and_newly_delivered_ones_first(tmp_p
 
 def test_a_remembered_value_survives_a_kill_and_a_time_in_memory(tmp_path):
     sensor = Simulation(tmp_path)
-    sensor.keeper.use(Store.remember, "ranges", [(1, 2)])
+    sensor.store.remember("ranges", [(1, 2)])
     sensor.kill()
     with Simulation(tmp_path) as sensor:
-        sensor.keeper.use(lambda store: store.db.execute("PRAGMA query_only = true"))
-        sensor.keeper.use(Store.remember, "name", "later")
-        assert sensor.keeper.unwritable
-        assert sensor.keeper.use(Store.recall, "ranges", list[tuple[int, int]], []) == [(1, 2)]
+        sensor.store.current.db.execute("PRAGMA query_only = true")
+        sensor.store.remember("name", "later")
+        assert sensor.store.unwritable
+        assert sensor.store.recall("ranges", list[tuple[int, int]], []) == [(1, 2)]
     with Simulation(tmp_path) as sensor:
-        assert sensor.keeper.use(Store.recall, "name", str, "") == "later"
-        assert sensor.keeper.use(Store.recall, "unknown", int, 7) == 7
+        assert sensor.store.recall("name", str, "") == "later"
+        assert sensor.store.recall("unknown", int, 7) == 7

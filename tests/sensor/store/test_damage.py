@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from rigs.simulation import FakeClock, PaperBroker, Simulation, deliver
-from tinamou.store import keeper
+from tinamou.store import failover
 from tinamou.store.export import SPOOL
 from tinamou.store.schema import connect_read_only
 from tinamou.store.store import Store
@@ -33,7 +33,7 @@ def windows(stopped_sensor):
 @pytest.fixture
 def path(stopped_sensor, tmp_path):
     shutil.copytree(stopped_sensor[0], tmp_path, dirs_exist_ok=True)
-    return tmp_path / "state" / keeper.FILE
+    return tmp_path / "state" / failover.FILE
 
 
 def restart(folder):
@@ -55,8 +55,8 @@ def test_a_store_that_is_cut_short_gives_up_what_can_be_read_and_counts_the_rest
     path.write_bytes(left := path.read_bytes()[: int(path.stat().st_size * share)])
     with restart(tmp_path) as sensor:
         sent, status = deliver(sensor), sensor.status()
-        assert sensor.keeper.use(Store.delivered, windows[0].stream, 1, 4, 10) == windows[:4]
-        assert len(sensor.keeper.use(Store.entries, sent[0].stream, sent[0].seq)) == 6
+        assert sensor.store.delivered(windows[0].stream, 1, 4, 10) == windows[:4]
+        assert len(sensor.store.entries(sent[0].stream, sent[0].seq)) == 6
     assert sent == windows[4 : 4 + len(sent)]
     assert len(sent) >= sum(body[-20:] in left for body in bodies) - 1 > 0
     outcome = f"{len(sent)} were rescued and {96 - len(sent)} could not be read"
@@ -107,7 +107,7 @@ def test_a_failing_query_leaves_a_healthy_store_alone(tmp_path, query):
     with Simulation(tmp_path) as sensor:
         sensor.hear(30)
         with pytest.raises(sqlite3.Error):
-            sensor.keeper.use(lambda store: store.db.execute(query))
+            sensor.store.use(lambda store: store.db.execute(query))
         sensor.hear(30)
         assert [window.seq for window in deliver(sensor)] == [1, 2]
         assert not sensor.problems()
@@ -133,7 +133,7 @@ def test_bad_windows_are_named_and_cost_no_other(tmp_path, path, windows, caplog
     (tmp_path / "state" / SPOOL).mkdir()
     with restart(tmp_path) as sensor:
         assert deliver(sensor) == good[3:]
-        assert sensor.keeper.use(Store.delivered, windows[0].stream, 1, 4, 10) == good[:3]
+        assert sensor.store.delivered(windows[0].stream, 1, 4, 10) == good[:3]
         sensor.hear(6)
         assert [window.boot for window in deliver(sensor)] == ["next"]
         health = sensor.status().health
@@ -154,7 +154,7 @@ def test_any_other_bad_row_is_named_and_costs_no_window(tmp_path, path, windows,
         sensor.hear(6)
         parcels = PaperBroker(sensor).exchange()
         assert [window for parcel in parcels for window in parcel.windows][:-1] == windows[4:]
-        assert sensor.keeper.use(Store.undelivered) == 0
+        assert sensor.store.undelivered() == 0
         assert f"such as {name}" in sensor.problems()
     if table == "setups":  # the running daemon has the same setup, and mends it
         assert [parcel.setup for parcel in parcels if parcel.setup] == [windows[0].setup]
@@ -169,7 +169,7 @@ def test_a_bad_minute_of_the_open_window_counts_as_missed(tmp_path, minute, expe
     sensor = Simulation(tmp_path)
     sensor.hear(18)
     sensor.kill()
-    flip_a_bit(sensor.state / keeper.FILE, "open", f"id = {minute}")
+    flip_a_bit(sensor.state / failover.FILE, "open", f"id = {minute}")
     with restart(tmp_path) as sensor:
         assert [(w.uptime_s, w.length_s, w.listened_s, w.missed_s) for w in deliver(sensor)] == expected
         assert "a minute of the open window" in sensor.problems()
@@ -184,7 +184,7 @@ def test_changed_numbers_beside_the_windows_leave_the_status_true(tmp_path, path
         deliver(sensor)
         status = sensor.status()
         assert (status.health.backlog, status.streams[windows[0].stream].last) == (0, 100)
-        assert sensor.keeper.use(Store.delivered, windows[0].stream, 100, 100, 1) == windows[-1:]
+        assert sensor.store.delivered(windows[0].stream, 100, 100, 1) == windows[-1:]
         assert "damaged row" in sensor.problems()
 
 

@@ -12,7 +12,7 @@ import pytest
 from rigs.simulation import NEW_YEAR_S, FakeClock, PaperBroker, Simulation, seqs
 from tinamou.errors import TinamouError
 from tinamou.report.messages import HeldRange
-from tinamou.store import keeper
+from tinamou.store import failover
 from tinamou.store.store import Store
 
 
@@ -28,7 +28,7 @@ def test_every_segments_scores_are_kept(tmp_path):
         sensor.ensemble.scores = iter(scores)
         sensor.hear(30)
     with Simulation(tmp_path) as sensor:
-        entries = sensor.keeper.use(Store.entries, sensor.windows()[0].stream, 1)
+        entries = sensor.store.entries(sensor.windows()[0].stream, 1)
     assert [entry.start_s for entry in entries] == list(range(0, 300, 10))
     assert np.array([entry.scores for entry in entries]) / 10_000 == pytest.approx(scores, abs=1.1e-4)
 
@@ -108,7 +108,7 @@ def test_two_daemons_cannot_share_a_state_folder(tmp_path):
 
 def test_a_store_from_a_newer_release_is_refused_and_left_alone(tmp_path):
     Simulation(tmp_path).stop()
-    path = tmp_path / "state" / keeper.FILE
+    path = tmp_path / "state" / failover.FILE
     with closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA user_version = 3")
     before = path.read_bytes()
@@ -121,7 +121,7 @@ def test_a_corrupt_store_is_set_aside_and_reported(tmp_path):
     with Simulation(tmp_path) as sensor:
         sensor.hear(30)
         (old,) = sensor.windows()
-    (sensor.state / keeper.FILE).write_bytes(b"rubbish" * 1000)
+    (sensor.state / failover.FILE).write_bytes(b"rubbish" * 1000)
     with Simulation(tmp_path, clock=FakeClock("next")) as sensor:
         sensor.hear(30)
         (new,) = sensor.windows()
@@ -134,8 +134,8 @@ def test_a_corrupt_store_is_set_aside_and_reported(tmp_path):
 def test_damage_found_while_running_costs_only_the_damaged_window(tmp_path):
     with Simulation(tmp_path) as sensor:
         sensor.hear(30 * 4 + 12)
-        sensor.keeper.use(lambda store: store.db.execute("UPDATE windows SET body = x'00' WHERE seq = 2"))
-        sensor.keeper.use(Store.commit)
+        sensor.store.current.db.execute("UPDATE windows SET body = x'00' WHERE seq = 2")
+        sensor.store.commit()
         broker = PaperBroker(sensor)
         sent = broker.exchange()
         sensor.hear(18)
@@ -152,11 +152,11 @@ def test_damage_found_while_running_costs_only_the_damaged_window(tmp_path):
 def test_a_changed_name_or_text_that_is_not_utf8_is_damage_too(tmp_path, good, bad):
     with Simulation(tmp_path) as sensor:
         sensor.hear(30)
-    path = sensor.state / keeper.FILE
+    path = sensor.state / failover.FILE
     path.write_bytes(path.read_bytes().replace(good, bad))
     with Simulation(tmp_path, clock=sensor.clock) as sensor:
         sensor.status()
-        assert ("damaged" in sensor.problems(), sensor.keeper.unwritable) == (True, None)
+        assert ("damaged" in sensor.problems(), sensor.store.unwritable) == (True, None)
 
 
 def test_another_users_state_folder_is_refused_unless_nobody_is_there(tmp_path, monkeypatch):
@@ -165,8 +165,8 @@ def test_another_users_state_folder_is_refused_unless_nobody_is_there(tmp_path, 
 
     monkeypatch.setattr("pathlib.Path.mkdir", refuse)  # the tests may run as root
     with pytest.raises(TinamouError, match="state_dir: state"):
-        keeper.Keeper(tmp_path / "state", "board", 10**7, attended=True)
-    unattended = keeper.Keeper(tmp_path / "state", "board", 10**7)
+        failover.FailoverStore(tmp_path / "state", "board", 10**7, attended=True)
+    unattended = failover.FailoverStore(tmp_path / "state", "board", 10**7)
     assert "held in memory" in unattended.problems()[0]
     unattended.close()
 
@@ -174,13 +174,13 @@ def test_another_users_state_folder_is_refused_unless_nobody_is_there(tmp_path, 
 def test_a_store_that_root_left_behind_is_refused():
     with tempfile.TemporaryDirectory() as name:
         (folder := Path(name)).chmod(0o777)
-        keeper.Keeper(folder, "board", 10**7).close()
-        (folder / keeper.FILE).chmod(0o444)
+        failover.FailoverStore(folder, "board", 10**7).close()
+        (folder / failover.FILE).chmod(0o444)
         user = os.geteuid()
         os.seteuid(user or 65534)
         try:
             with pytest.raises(TinamouError, match="state_dir: state"):
-                keeper.Keeper(folder, "board", 10**7, attended=True)
+                failover.FailoverStore(folder, "board", 10**7, attended=True)
         finally:
             os.seteuid(user)
 
@@ -189,13 +189,13 @@ def test_no_scribble_on_the_file_stops_listening_or_alters_a_score(tmp_path):
     with Simulation(tmp_path) as sensor:
         sensor.hear(30 * 6)
         good = sensor.windows()
-    original, chance = (sensor.state / keeper.FILE).read_bytes(), random.Random(0)
+    original, chance = (sensor.state / failover.FILE).read_bytes(), random.Random(0)
     for page in range(len(original) // 1024):
         size = chance.choice([1, 30, 1024])
         at = page * 1024 + chance.choice([0, chance.randrange(1025 - size), 1024 - size])
         state = tmp_path / str(page) / "state"
         state.mkdir(parents=True)
-        (state / keeper.FILE).write_bytes(original[:at] + chance.randbytes(size) + original[at + size :])
+        (state / failover.FILE).write_bytes(original[:at] + chance.randbytes(size) + original[at + size :])
         with Simulation(state.parent, clock=FakeClock("next")) as sensor:
             sensor.hear(30)
             sent = [window for parcel in PaperBroker(sensor).exchange() for window in parcel.windows]
@@ -209,7 +209,7 @@ def test_no_scribble_on_the_file_stops_listening_or_alters_a_score(tmp_path):
 def test_repeated_damage_does_not_fill_the_disk(tmp_path):
     (state := tmp_path / "state").mkdir()
     for size in (9000, 2000, 8000, 3000, 4000):
-        (state / keeper.FILE).write_bytes(b"x" * size)
+        (state / failover.FILE).write_bytes(b"x" * size)
         Simulation(tmp_path).stop()
     assert sorted(path.stat().st_size for path in state.glob("damaged-*")) == [4000, 8000, 9000]
 
@@ -219,8 +219,8 @@ def test_a_full_disk_stops_neither_listening_nor_publishing_and_nothing_is_lost(
         broker = PaperBroker(sensor)
         sensor.hear(60)
         with monkeypatch.context() as full:
-            full.setattr(keeper, "disk_free_mb", lambda folder: 0)
-            sensor.keeper.use(lambda store: store.db.execute("PRAGMA max_page_count = 1"))
+            full.setattr(failover, "disk_free_mb", lambda folder: 0)
+            sensor.store.current.db.execute("PRAGMA max_page_count = 1")
             sensor.hear(60)
             assert "disk is full" in sensor.problems()
             sent = [window for parcel in broker.exchange() for window in parcel.windows]
@@ -232,7 +232,7 @@ def test_a_full_disk_stops_neither_listening_nor_publishing_and_nothing_is_lost(
         windows = sensor.windows()
         assert [w.uptime_s for w in windows] == list(accumulate([0, *(w.listened_s for w in windows[:-1])]))
         assert sum(w.listened_s for w in windows) == 7 * 300
-        assert sum(len(sensor.keeper.use(Store.entries, w.stream, w.seq)) for w in windows) == 7 * 30
+        assert sum(len(sensor.store.entries(w.stream, w.seq)) for w in windows) == 7 * 30
         assert [w for parcel in PaperBroker(sensor).exchange() for w in parcel.windows] == windows[5:]
 
 
@@ -243,7 +243,7 @@ def test_a_window_that_a_failing_disk_holds_in_part_never_counts_twice(tmp_path,
     with monkeypatch.context() as failing, Simulation(tmp_path) as sensor:
         sensor.hear(30 + 14)
         failing.setattr(Store, "drop_leftover", full)
-        sensor.keeper.use(lambda store: store.db.execute("PRAGMA query_only = true"))
+        sensor.store.current.db.execute("PRAGMA query_only = true")
         sensor.hear(16)
         sent = [window for parcel in PaperBroker(sensor).exchange() for window in parcel.windows]
     assert [(w.uptime_s, w.listened_s) for w in sent] == [(0, 300), (300, 120), (420, 180)]
@@ -252,7 +252,7 @@ def test_a_window_that_a_failing_disk_holds_in_part_never_counts_twice(tmp_path,
 
 
 def test_with_no_usable_state_folder_memory_is_bounded_and_losses_are_reported(tmp_path, monkeypatch):
-    monkeypatch.setattr(keeper, "MEMORY_BYTES", 2_600_000)
+    monkeypatch.setattr(failover, "MEMORY_BYTES", 2_600_000)
     (tmp_path / "state").write_text("a file is in the way")
     with Simulation(tmp_path, "window: 10s") as sensor:
         sensor.hear(500)

@@ -13,7 +13,7 @@ from tinamou import daemon
 from tinamou.report.messages import encode
 from tinamou.report.results import read_results
 from tinamou.store import schema
-from tinamou.store.keeper import FILE
+from tinamou.store.failover import FILE
 from tinamou.store.store import Store
 
 RELEASE = Path(__file__).parents[2] / "fixtures" / "release-1" / "sensor"
@@ -99,8 +99,8 @@ def test_a_store_of_version_1_opens_whole(tmp_path, path, monkeypatch, board):
         assert as_released(waiting) == WINDOWS[3:]
         assert (leftover.boot, leftover.uptime_s, leftover.listened_s) == ("aaaa0002", 240, 60)
         assert [parcel.setup for parcel in parcels if parcel.setup] == [leftover.setup]
-        assert as_released(sensor.keeper.use(Store.delivered, WINDOWS[0]["stream"], 1, 3, 9)) == WINDOWS[:3]
-        assert sensor.keeper.use(Store.replayed_s, "0123456789abcdef") == 95
+        assert as_released(sensor.store.delivered(WINDOWS[0]["stream"], 1, 3, 9)) == WINDOWS[:3]
+        assert sensor.store.replayed_s("0123456789abcdef") == 95
         assert (sensor.line.worker.setup.deployment == DEPLOYMENT) == (board == BOARD)
         assert not sensor.problems()
 

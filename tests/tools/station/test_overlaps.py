@@ -78,7 +78,7 @@ def test_a_copy_of_a_minute_counts_once_beside_a_window_whose_next_minute_was_da
     sensor.hear(6)
     shutil.copytree(tmp_path / "card", tmp_path / "copy")
     sensor.hear(12)
-    sensor.keeper.use(lambda own: own.db.executescript("UPDATE open SET body = x'00' WHERE id = 2"))
+    sensor.store.current.db.executescript("UPDATE open SET body = x'00' WHERE id = 2")
     sensor.kill()
     for name in "card", "copy":
         with Simulation(tmp_path / name, clock=FakeClock("b2", NEW_YEAR_S + 600)) as sensor:

@@ -46,7 +46,13 @@ _DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}
 _MISTAKES = {sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG}
 
 
-class Keeper:
+def _with_failover(
+    method: Callable[Concatenate[Store, P], T],
+) -> Callable[Concatenate["FailoverStore", P], T]:
+    return lambda self, *args, **kwargs: self.use(method, *args, **kwargs)
+
+
+class FailoverStore:
     """Raises `TinamouError` if another daemon holds the folder, or the store is from a newer release.
 
     A folder that this user may not use is refused too, if the start is `attended`. In the field it may be a
@@ -55,6 +61,32 @@ class Keeper:
     If the start is `tentative`, an older store stays as it is on the disk until `confirm_upgrade`. The
     installer goes back to the older release when this one does not come up, and that must find its own store.
     """
+
+    recall = _with_failover(Store.recall)
+    remember = _with_failover(Store.remember)
+    deployment = _with_failover(Store.deployment)
+    resume = _with_failover(Store.resume)
+    set_clock = _with_failover(Store.set_clock)
+    save = _with_failover(Store.save)
+    commit = _with_failover(Store.commit)
+    make_room = _with_failover(Store.make_room)
+    acknowledge = _with_failover(Store.acknowledge)
+    note_listed = _with_failover(Store.note_listed)
+    set_setup_waiting = _with_failover(Store.set_setup_waiting)
+    offer_setup = _with_failover(Store.offer_setup)
+    waiting_setups = _with_failover(Store.waiting_setups)
+    setup = _with_failover(Store.setup)
+    next_waiting = _with_failover(Store.next_waiting)
+    rewind_waiting = _with_failover(Store.rewind_waiting)
+    delivered = _with_failover(Store.delivered)
+    windows = _with_failover(Store.windows)
+    newest = _with_failover(Store.newest)
+    entries = _with_failover(Store.entries)
+    replayed_s = _with_failover(Store.replayed_s)
+    backlog = _with_failover(Store.backlog)
+    undelivered = _with_failover(Store.undelivered)
+    lost_windows = _with_failover(Store.lost_windows)
+    holdings = _with_failover(Store.holdings)
 
     def __init__(
         self, folder: Path, board: str, cap_bytes: int, attended: bool = False, tentative: bool = False
@@ -66,7 +98,7 @@ class Keeper:
         self._opened, self._tentative = False, tentative
         self.unwritable: str | None = None  # why the store is in memory
         try:
-            self._store = self._open_disk()
+            self.current = self._open_disk()
         except _FAULTS as fault:
             if _is_mistake(fault):
                 self._claim.release()
@@ -89,22 +121,18 @@ class Keeper:
                 if self.unwritable:
                     break
                 try:
-                    with _checked_for_damage(self._store.db):
-                        return method(self._store, *args, **kwargs)
+                    with _checked_for_damage(self.current.db):
+                        return method(self.current, *args, **kwargs)
                 except _FAULTS as fault:
                     if _is_mistake(fault):
                         raise
                     self._fall_back(fault, may_renew=not attempt)
-            return method(self._store, *args, **kwargs)
+            return method(self.current, *args, **kwargs)
 
     def confirm_upgrade(self) -> None:
         with self._lock:
             self._tentative = False
             self.use(lambda store: confirm_upgrade(store.db))
-
-    @property
-    def generation(self) -> object:
-        return self._store.generation
 
     def retry_disk(self, room_mb: int = _ROOM_MB) -> None:
         """Call now and then. It also notices a file that was deleted, which SQLite would go on writing to."""
@@ -117,7 +145,7 @@ class Keeper:
             try:
                 disk = self._open_disk()
                 with _checked_for_damage(disk.db):
-                    write_back(self._store, disk)
+                    write_back(self.current, disk)
             except (*_FAULTS, TinamouError) as fault:
                 if disk:
                     disk.db.close()
@@ -125,8 +153,8 @@ class Keeper:
                     with suppress(OSError):
                         self._set_aside(fault)
                 return
-            self._store.db.close()
-            self._store, self.unwritable = disk, None
+            self.current.db.close()
+            self.current, self.unwritable = disk, None
             log.info("%s can be written again.", self._path)
 
     def problems(self) -> list[str]:
@@ -152,9 +180,9 @@ class Keeper:
 
     def close(self) -> None:
         with self._lock:
-            self.use(Store.commit)
+            self.commit()
             self.retry_disk(room_mb=0)
-            self._store.db.close()
+            self.current.db.close()
             self._claim.release()
 
     def _open_disk(self) -> Store:
@@ -164,7 +192,7 @@ class Keeper:
         try:
             with _checked_for_damage(store.db):
                 if self._opened:
-                    store.rescued_head = self._store.rescued_head
+                    store.rescued_head = self.current.rescued_head
                     store.drop_leftover()  # it has been counted in memory
                 else:
                     store.close_leftover()
@@ -195,17 +223,17 @@ class Keeper:
 
     def _fall_back(self, fault: Exception, may_renew: bool = True) -> None:
         if self._opened:
-            self._store.db.close()
+            self.current.db.close()
         if may_renew and _is_damage(fault):
             try:
                 self._set_aside(fault)
-                self._store = self._open_disk()
+                self.current = self._open_disk()
                 return
             except _FAULTS as further:
                 fault = further
         memory = Store(connect(None), self._board, MEMORY_BYTES)
-        memory.rescued_head = self._store.rescued_head if self._opened else None
-        self._store, self.unwritable = memory, getattr(fault, "strerror", None) or str(fault)
+        memory.rescued_head = self.current.rescued_head if self._opened else None
+        self.current, self.unwritable = memory, getattr(fault, "strerror", None) or str(fault)
         log.error("%s cannot be written: %s.", self._path, self.unwritable)
         for source in (self.folder / _RESCUING, self._path):
             rescue(source, memory, MEMORY_BYTES // 2, with_history=False)
