@@ -10,7 +10,7 @@ import sys
 import timeit
 from pathlib import Path
 
-from tinamou.audio.levels import measure
+from tinamou.audio.levels import measure_levels
 from tinamou.model.timing import noise_segment
 from tinamou.recordings.files import find_recordings, read_segments
 
@@ -29,14 +29,18 @@ def main():
     for source in SOURCES:
         paths = find_recordings([Path(os.environ["TINAMOU_DATA"], source)])
         found = [
-            (path, measure(one.samples)) for path in paths for one in read_segments(path) if one.length_s >= 1
+            (path, measure_levels(one.samples))
+            for path in paths
+            for one in read_segments(path)
+            if one.length_s >= 1
         ]
         counts = (sum(getattr(levels, flag) for _, levels in found) for flag in ("flat", "saturated", "wind"))
         print("{:24} {:8} {:5} {:10} {:5}".format(source, len(found), *counts))
         if "--list" in sys.argv:
             print(*(f"  wind: {path.name}\n" for path, levels in found if levels.wind), sep="", end="")
     samples = noise_segment()
-    print(f"{1000 * min(timeit.repeat(lambda: measure(samples), number=1, repeat=200)):.2f} ms per segment")
+    best_s = min(timeit.repeat(lambda: measure_levels(samples), number=1, repeat=200))
+    print(f"{1000 * best_s:.2f} ms per segment")
 
 
 if __name__ == "__main__":

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import msgspec
 
-from tinamou.audio.levels import measure
-from tinamou.audio.recorder import FLAT, Recorder
+from tinamou.audio.levels import measure_levels
+from tinamou.audio.recorder import FLAT_SIGNAL_PROBLEM, Recorder
 from tinamou.audio.schedule import Timetable
-from tinamou.audio.segments import Item, Segment
+from tinamou.audio.segments import Segment, TimelineItem
 from tinamou.clips.speech import SpeechDetector
 from tinamou.config import LoadedConfig, Settings, load_config, load_settings
 from tinamou.errors import SettingsError, TinamouError
@@ -31,7 +31,7 @@ _DAEMON_PATIENCE_S = 80  # it writes its report at least once a minute while any
 _SLOWEST_FACTOR = 1.5  # a hot or under-powered Pi slows down
 
 
-class Check(msgspec.Struct, frozen=True):
+class CheckResult(msgspec.Struct, frozen=True):
     """`detail` is what was found, and on a failure the remedy too."""
 
     name: str
@@ -39,7 +39,7 @@ class Check(msgspec.Struct, frozen=True):
     detail: str
 
 
-def run_checks(config_path: Path, for_terminal: bool = False) -> list[Check]:
+def run_checks(config_path: Path, for_terminal: bool = False) -> list[CheckResult]:
     """One failure does not hide the next, unless the settings cannot be read at all.
 
     Only a remedy that is `for_terminal` may hold the site's coordinates.
@@ -47,7 +47,7 @@ def run_checks(config_path: Path, for_terminal: bool = False) -> list[Check]:
     try:
         settings = load_settings(config_path)
     except SettingsError as fault:
-        return [Check("settings", False, str(fault))]
+        return [CheckResult("settings", False, str(fault))]
     clock = Clock()
     checks = _settings_and_model(config_path, settings, for_terminal)
     checks.insert(1, _attempt("microphone", lambda: _microphone(config_path, settings, clock)))
@@ -59,45 +59,45 @@ def run_checks(config_path: Path, for_terminal: bool = False) -> list[Check]:
     health = read_health(settings.state_dir)
     if health.under_voltage is not None:  # a Raspberry Pi
         problems = [problem.text for problem in board_problems(health, dipped=health.under_voltage)]
-        checks.append(Check("board", not problems, " ".join(problems) or f"{health.temperature_c} °C"))
+        checks.append(CheckResult("board", not problems, " ".join(problems) or f"{health.temperature_c} °C"))
     return checks
 
 
-def exit_code(checks: Sequence[Check]) -> int:
+def exit_code(checks: Sequence[CheckResult]) -> int:
     failed = [check.name for check in checks if not check.passed]
     return SettingsError.exit_code if "settings" in failed else int(bool(failed))
 
 
-def as_text(checks: Sequence[Check]) -> str:
+def checks_as_text(checks: Sequence[CheckResult]) -> str:
     lines = [f"{'pass' if check.passed else 'FAIL'}  {check.name:<10}  {check.detail}" for check in checks]
     lines = [line.replace("\n", "\n" + " " * 18) for line in lines]  # a remedy stays in its column
     failed = ", ".join(check.name for check in checks if not check.passed)
     return "\n".join([*lines, "", f"Not ready: {failed}." if failed else "Ready."])
 
 
-def as_json(checks: Sequence[Check]) -> str:
+def checks_as_json(checks: Sequence[CheckResult]) -> str:
     report = {"v": 1, "passed": all(check.passed for check in checks), "checks": checks}
     return msgspec.json.format(msgspec.json.encode(report)).decode()
 
 
-def _attempt(name: str, look: Callable[[], str]) -> Check:
+def _attempt(name: str, look: Callable[[], str]) -> CheckResult:
     """`look` returns what it found, or raises what is wrong."""
     try:
-        return Check(name, True, look())
+        return CheckResult(name, True, look())
     except TinamouError as fault:
-        return Check(name, False, str(fault))
+        return CheckResult(name, False, str(fault))
     except OSError as fault:
-        return Check(name, False, f"{fault.filename}: {fault.strerror}. Run this with: sudo -u tinamou")
+        return CheckResult(name, False, f"{fault.filename}: {fault.strerror}. Run this with: sudo -u tinamou")
 
 
-def _settings_and_model(config_path: Path, settings: Settings, for_terminal: bool) -> list[Check]:
+def _settings_and_model(config_path: Path, settings: Settings, for_terminal: bool) -> list[CheckResult]:
     valid = _attempt("settings", lambda: _settings(config_path, settings))
     try:
         loaded = load_config(config_path)
     except BundleError as fault:
-        return [valid, Check("model", False, str(fault))]
+        return [valid, CheckResult("model", False, str(fault))]
     except SettingsError as fault:
-        return [Check("settings", False, fault.for_terminal() if for_terminal else str(fault))]
+        return [CheckResult("settings", False, fault.for_terminal() if for_terminal else str(fault))]
     return [valid, _attempt("model", lambda: _model(loaded)), _attempt("speed", lambda: _speed(loaded))]
 
 
@@ -138,19 +138,19 @@ def _microphone(config_path: Path, settings: Settings, clock: Clock) -> str:
     return _listen(settings)
 
 
-def microphone_by_daemon(status: Status) -> Check | None:
+def microphone_by_daemon(status: Status) -> CheckResult | None:
     """None while the daemon cannot tell, because it is starting or at rest."""
     if problems := microphone_problems(status):
-        return Check("microphone", False, " ".join(problems))
+        return CheckResult("microphone", False, " ".join(problems))
     if status.listening and status.health:
         heard = f"in use by the running daemon, which hears {status.health.level_dbfs} dBFS"
-        return Check("microphone", True, heard)
+        return CheckResult("microphone", True, heard)
     return None
 
 
 def _listen(settings: Settings) -> str:
     logging.getLogger(Recorder.__module__).addHandler(logging.NullHandler())  # the verdict says the same
-    items: list[Item] = []
+    items: list[TimelineItem] = []
     recorder = Recorder(settings.microphone, Timetable(), Clock(), items.append)
     recorder.start()
     try:
@@ -160,9 +160,9 @@ def _listen(settings: Settings) -> str:
             time.sleep(_LISTEN_S)
     finally:
         recorder.stop()
-    heard = [measure(item.samples) for item in items if isinstance(item, Segment)]
+    heard = [measure_levels(item.samples) for item in items if isinstance(item, Segment)]
     if recorder.problem or not heard:
-        raise TinamouError(recorder.problem or f"{recorder.format}: {FLAT}")
+        raise TinamouError(recorder.problem or f"{recorder.format}: {FLAT_SIGNAL_PROBLEM}")
     if any(levels.saturated for levels in heard):
         raise TinamouError(f"{recorder.format}: {CLIPPING}")
     return f"{recorder.format}, {heard[-1].level_dbfs:.0f} dBFS"

@@ -25,24 +25,24 @@ from tinamou.model.names import find_class
 from tinamou.report.messages import MAX_CLASSES, SENSOR_PATTERN, SetupClass
 from tinamou.report.setups import setup_classes
 from tinamou.system.health import board_serial
-from tinamou.system.times import length_s, named_zone
+from tinamou.system.times import named_zone, parse_duration_s
 
 
-class Length(int):
+class Duration(int):
     """Whole seconds."""
 
-    def __new__(cls, text: str) -> "Length":
-        return super().__new__(cls, length_s(text))
+    def __new__(cls, text: str) -> "Duration":
+        return super().__new__(cls, parse_duration_s(text))
 
 
-class Name(str):
-    def __new__(cls, text: str) -> "Name":
+class SensorName(str):
+    def __new__(cls, text: str) -> "SensorName":
         if not re.fullmatch(SENSOR_PATTERN, name := text.strip().lower()):
             raise ValueError("use up to 63 of a-z, 0-9, '-' and '_', and start with a letter or digit.")
         return super().__new__(cls, name)
 
 
-class Zone:
+class TimeZone:
     def __init__(self, text: str) -> None:
         self.info = named_zone(text)
 
@@ -50,11 +50,11 @@ class Zone:
         return self.info.key
 
 
-class Site(Struct, frozen=True, kw_only=True):
+class SiteSettings(Struct, frozen=True, kw_only=True):
     name: Annotated[str, Meta(max_length=200)] | None = None
     latitude: Latitude | None = None
     longitude: Longitude | None = None
-    timezone: Zone | None = None
+    timezone: TimeZone | None = None
 
     def __post_init__(self) -> None:
         if (self.latitude is None) != (self.longitude is None):
@@ -80,17 +80,17 @@ class Site(Struct, frozen=True, kw_only=True):
         return None
 
 
-class Country(str):
-    def __new__(cls, text: str) -> "Country":
+class CountryCode(str):
+    def __new__(cls, text: str) -> "CountryCode":
         table = resources.files("tzdata").joinpath("zoneinfo/iso3166.tab").read_text("utf-8")
         if (code := text.strip().upper()) not in re.findall(r"(?m)^(\w\w)\t", table):
             raise ValueError("use the country's two-letter ISO code, such as BR, FR or GB.")
         return super().__new__(cls, code)
 
 
-class Wifi(Struct, frozen=True, kw_only=True):
+class WifiSettings(Struct, frozen=True, kw_only=True):
     name: str
-    country: Country
+    country: CountryCode
     password: Secret | None = None
     hidden: bool = False
 
@@ -102,29 +102,29 @@ class Wifi(Struct, frozen=True, kw_only=True):
             raise ValueError("a password has from 8 to 63 characters. Put it in single quotes.")
 
 
-class Alerts(Struct, frozen=True, kw_only=True):
+class AlertSettings(Struct, frozen=True, kw_only=True):
     watch: tuple[str, ...] = ()
-    cooldown: Length = Length("15min")
+    cooldown: Duration = Duration("15min")
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    sensor: Name = field(default_factory=lambda: Name(f"sensor-{board_serial()[-8:]}"))
-    site: Site = Site()
+    sensor: SensorName = field(default_factory=lambda: SensorName(f"sensor-{board_serial()[-8:]}"))
+    site: SiteSettings = SiteSettings()
     models: tuple[str, ...] = ()  # `status` works without one, and `load_config` insists on one
     floor: Annotated[float, Meta(gt=0, le=1)] = 0.1
     thresholds: dict[str, Annotated[float, Meta(gt=0, le=1)]] = {}
-    alerts: Alerts = Alerts()
+    alerts: AlertSettings = AlertSettings()
     microphone: MicrophoneSettings = MicrophoneSettings()
     schedule: Schedule = ALWAYS
-    window: Length = Length("5min")
+    window: Duration = Duration("5min")
     state_dir: Path = Path("/var/lib/tinamou")
     store_mb: Annotated[int, Meta(ge=5)] = 1000
     clips: ClipSettings = ClipSettings()
     mqtt: MqttSettings | None = None
     link: Literal["unmetered", "metered"] = "unmetered"
-    connect_every: Length = Length("6h")
+    connect_every: Duration = Duration("6h")
     # For the installer, and not the daemon.
-    wifi: Wifi | None = None
+    wifi: WifiSettings | None = None
     rtc: Literal["none", "ds3231", "pi5"] = "none"
     results_mb: Annotated[int, Meta(ge=1, le=300)] = 100
 

@@ -24,14 +24,14 @@ from tinamou.clips.saver import ClipSaver
 from tinamou.config import LoadedConfig, load_config
 from tinamou.errors import TinamouError
 from tinamou.link.publisher import Publisher
-from tinamou.recordings.start_time import Source
+from tinamou.recordings.start_time import TimeSource
 from tinamou.replay import Replay, UnfinishedError, plan
 from tinamou.store.boots import Resumption
 from tinamou.store.export import Export
 from tinamou.store.failover import FailoverStore
 from tinamou.system.clock import Clock
 from tinamou.system.health import board_serial
-from tinamou.system.service import Service
+from tinamou.system.service import SystemdNotifier
 from tinamou.vitals import Vitals, live_origin, room_for_scores_mb
 from tinamou.worker import Worker
 
@@ -47,7 +47,7 @@ class Pipeline:
     publisher: Publisher | None
     export: Export
     vitals: Vitals
-    service: Service
+    service: SystemdNotifier
     from_s: float | None  # where the time line stands, after an earlier run in this boot
 
     def confirm_upgrade_when_up(self, now_s: float) -> None:
@@ -58,11 +58,13 @@ class Pipeline:
 @contextmanager
 def pipeline(loaded: LoadedConfig, clock: Clock, live: bool) -> Iterator[Pipeline]:
     """However the block ends, the open window is stored and the publisher says goodbye."""
-    settings, service, publisher = loaded.settings, Service(), None
+    settings, service, publisher = loaded.settings, SystemdNotifier(), None
     clips = _clips(loaded)
     with ExitStack() as stack:
         cap_bytes = settings.store_mb * 10**6
-        store = FailoverStore(settings.state_dir, board_serial(), cap_bytes, service.attended, tentative=live)
+        store = FailoverStore(
+            settings.state_dir, board_serial(), cap_bytes, service.started_by_hand, tentative=live
+        )
         stack.callback(store.close)
         past = store.resume(live_origin(clock), clock.uptime_s()) if live else Resumption()
         vitals = Vitals(settings, store, clock, service, past.restarts, live)
@@ -116,7 +118,7 @@ def listen(config_path: Path) -> None:
 
 
 def replay(
-    config_path: Path, paths: Sequence[Path], zone: tzinfo | None = None, source: Source | None = None
+    config_path: Path, paths: Sequence[Path], zone: tzinfo | None = None, source: TimeSource | None = None
 ) -> None:
     """Run on recordings. It returns only if all of them are scored and delivered."""
     stopping, clock = _stop_signal(), Clock()

@@ -13,13 +13,22 @@ from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from pathlib import Path
 
-from tinamou.audio.segments import RATE_HZ, SEGMENT_S, Gap, GapReason, Item, Missed, Reason, Segment
+from tinamou.audio.segments import (
+    RATE_HZ,
+    SEGMENT_S,
+    Gap,
+    GapReason,
+    Missed,
+    MissedReason,
+    Segment,
+    TimelineItem,
+)
 from tinamou.errors import TinamouError, UsageError
 from tinamou.link.publisher import Publisher
 from tinamou.progress import progress
 from tinamou.recordings.files import RecordingError, find_recordings
-from tinamou.recordings.identity import Identity, digest, identify
-from tinamou.recordings.start_time import Source, read_start
+from tinamou.recordings.identity import RecordingIdentity, digest, identify_recording
+from tinamou.recordings.start_time import TimeSource, read_start
 from tinamou.recordings.true_time import describe_gaps, read_timeline, recorded_s
 from tinamou.report.windows import TimeOrigin
 from tinamou.store.failover import FailoverStore
@@ -28,7 +37,11 @@ from tinamou.worker import Worker
 log = logging.getLogger(__name__)
 
 _OVERLAP_S = 1.0  # names and headers give whole seconds
-_MISSED_FOR: dict[GapReason, Reason] = {"flat": "microphone", "untriggered": "schedule", "damaged": "stopped"}
+_MISSED_FOR: dict[GapReason, MissedReason] = {
+    "flat": "microphone",
+    "untriggered": "schedule",
+    "damaged": "stopped",
+}
 _SLACK_S = 0.001  # resampling moves the end by a sample
 _PATIENCE_S = 10  # with a broker that makes no progress
 
@@ -52,7 +65,7 @@ class Playlist:
     unreadable: int
 
 
-def plan(paths: Sequence[Path], zone: tzinfo | None, source: Source | None = None) -> Playlist:
+def plan(paths: Sequence[Path], zone: tzinfo | None, source: TimeSource | None = None) -> Playlist:
     """Look at every recording before any is scored, so that a missing time zone stops the run at once."""
     recordings, unreadable = [], 0
     for path in find_recordings(paths):
@@ -70,7 +83,7 @@ def plan(paths: Sequence[Path], zone: tzinfo | None, source: Source | None = Non
     return Playlist(recordings, unreadable)
 
 
-def _start(path: Path, zone: tzinfo | None, source: Source | None) -> datetime | None:
+def _start(path: Path, zone: tzinfo | None, source: TimeSource | None) -> datetime | None:
     start = read_start(path, zone, source)
     if start.conflict:
         raise RecordingError(f"{start.conflict} Choose with --time-from name or --time-from header.")
@@ -137,7 +150,7 @@ class Replay:
             raise UnfinishedError("\n".join([advice, *publisher.problems()[:1]]))
 
     def _play(self, recording: Recording, advance: Callable[[float], None]) -> Iterator[None]:
-        identity = identify(recording.path, self._channel, timed=recording.start is not None)
+        identity = identify_recording(recording.path, self._channel, timed=recording.start is not None)
         key, head_key = self._progress_keys(recording, identity)
         done_s, copy_s = self._stored(key), self._stored(head_key)
         if done_s == math.inf or copy_s > recording.length_s + _SLACK_S:
@@ -174,7 +187,7 @@ class Replay:
     def _stored(self, key: str) -> float:
         return self._worker.replayed.get(key) or self._store.replayed_s(key)
 
-    def _progress_keys(self, recording: Recording, identity: Identity) -> tuple[str, str]:
+    def _progress_keys(self, recording: Recording, identity: RecordingIdentity) -> tuple[str, str]:
         """The keys under which the store says how far this file is scored, and how far any copy of it.
 
         A station counts a recording's latest replay. So whenever its time or its scoring differs from that
@@ -208,7 +221,7 @@ class Replay:
         return self._epoch, start_utc_s - self._epoch.utc_s
 
 
-def _moved(item: Segment | Gap, from_s: float, offset_s: float) -> Item:
+def _moved(item: Segment | Gap, from_s: float, offset_s: float) -> TimelineItem:
     """The item from `from_s` on, for a time line on which its recording starts at `offset_s`."""
     if isinstance(item, Gap):
         return Missed(offset_s + from_s, offset_s + item.end_s, _MISSED_FOR[item.reason])

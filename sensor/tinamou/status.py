@@ -22,14 +22,14 @@ _STALE = (
 )
 
 
-class Report(msgspec.Struct, frozen=True, kw_only=True):
+class StatusReport(msgspec.Struct, frozen=True, kw_only=True):
     running: bool
     status: Status
     link: str | None = None
     last_day: Summary | None = None
 
 
-def read_report(config_path: Path, clock: Clock) -> Report:
+def read_report(config_path: Path, clock: Clock) -> StatusReport:
     settings = load_settings(config_path)
     try:
         running, snapshot = is_in_use(settings.state_dir), read_snapshot(settings.state_dir)
@@ -44,16 +44,18 @@ def read_report(config_path: Path, clock: Clock) -> Report:
         status = replace(status, state="online", listening=None, missed_for=None)
         status = replace(status, problems=(_STALE,), problem_codes=("stale",))
     link = snapshot.link if snapshot and running and fresh else None
-    return Report(running=running, status=status, link=link, last_day=snapshot.last_day if snapshot else None)
+    return StatusReport(
+        running=running, status=status, link=link, last_day=snapshot.last_day if snapshot else None
+    )
 
 
-def as_json(report: Report) -> str:
+def status_as_json(report: StatusReport) -> str:
     """The fields of the `status` message, with `running`, `link` and `last_day`."""
     fields: dict[str, Any] = msgspec.to_builtins(report)
     return msgspec.json.format(msgspec.json.encode(fields.pop("status") | fields)).decode()
 
 
-def as_text(report: Report) -> str:
+def status_as_text(report: StatusReport) -> str:
     status, health = report.status, report.status.health
     doing = {True: ", listening", False: ", not listening", None: ""}[status.listening]
     doing = ", resting by its schedule" if status.missed_for == "schedule" else doing

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from tinamou.audio.levels import Levels
 from tinamou.audio.recorder import Recorder
-from tinamou.audio.segments import SEGMENT_S, Reason
+from tinamou.audio.segments import SEGMENT_S, MissedReason
 from tinamou.clips.saver import ClipSaver
 from tinamou.config import Settings
 from tinamou.link.publisher import STATUS_S, Publisher
@@ -21,8 +21,8 @@ from tinamou.report.windows import TimeOrigin
 from tinamou.status_file import LastDay, Snapshot, write_snapshot
 from tinamou.store.failover import FILE, FailoverStore
 from tinamou.system.clock import Clock
-from tinamou.system.health import Health, board_id, read_health
-from tinamou.system.service import Service
+from tinamou.system.health import BoardHealth, board_id, read_health
+from tinamou.system.service import SystemdNotifier
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class Problem(NamedTuple):
     text: str
 
 
-def board_problems(health: Health, dipped: bool) -> list[Problem]:
+def board_problems(health: BoardHealth, dipped: bool) -> list[Problem]:
     problems = []
     if dipped:
         text = "The supply voltage has dipped within the last hour. Check the battery and the cable."
@@ -112,7 +112,7 @@ class Vitals:
         settings: Settings,
         store: FailoverStore,
         clock: Clock,
-        service: Service,
+        service: SystemdNotifier,
         restarts: int,
         live: bool,
     ) -> None:
@@ -141,7 +141,7 @@ class Vitals:
         if length_s >= SEGMENT_S or self._factor is None:  # a short segment costs as much as a whole one
             self._factor = SEGMENT_S / max(spent_s, 1e-6)
 
-    def note_missed(self, reason: Reason) -> None:
+    def note_missed(self, reason: MissedReason) -> None:
         if reason == "overload":
             self._overloaded_s = self._clock.uptime_s()
         elif reason != "stopped":
@@ -221,7 +221,7 @@ class Vitals:
             return "storing only"
         return "connected" if self.publisher.connected else "not connected"
 
-    def _problems(self, health: Health) -> list[Problem]:
+    def _problems(self, health: BoardHealth) -> list[Problem]:
         reading = self._clock.read()
         now_s = reading.uptime_s
         if health.under_voltage:

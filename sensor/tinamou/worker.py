@@ -7,8 +7,8 @@ from dataclasses import asdict
 import numpy as np
 from msgspec.structs import replace
 
-from tinamou.audio.levels import measure
-from tinamou.audio.segments import SEGMENT_S, Format, Item, Missed, Segment
+from tinamou.audio.levels import measure_levels
+from tinamou.audio.segments import SEGMENT_S, MicrophoneFormat, Missed, Segment, TimelineItem
 from tinamou.clips.saver import ClipSaver
 from tinamou.config import LoadedConfig
 from tinamou.link.publisher import Publisher
@@ -48,7 +48,7 @@ class Worker:
         self._vitals, self._clips, self._publisher = vitals, clips, publisher
         self._watch = WatchList(loaded.watched, loaded.settings.alerts.cooldown)
         self._aggregator = WindowBuilder(edge)
-        self._microphone: Format | None = None
+        self._microphone: MicrophoneFormat | None = None
         self._unsaved_s = self._since_retry_s = 0.0
         self.setup = _first_setup(loaded, store)
         # Everything that a segment's scores and detections depend on.
@@ -62,7 +62,7 @@ class Worker:
 
     def take(
         self,
-        item: Item,
+        item: TimelineItem,
         origin: TimeOrigin,
         replayed: dict[str, float] | None = None,
         source: tuple[str, float] | None = None,
@@ -90,7 +90,7 @@ class Worker:
             described = SetupMicrophone(**asdict(segment.microphone))
             self.setup = with_id(replace(self.setup, microphone=described))
         began_s = time.perf_counter()
-        levels = measure(segment.samples)
+        levels = measure_levels(segment.samples)
         if levels.flat or not np.isfinite(scores := self._ensemble.score(segment.samples)).all():
             return Missed(segment.start_s, segment.end_s, "microphone")
         self._vitals.note_heard(levels, time.perf_counter() - began_s, segment.length_s)

@@ -27,7 +27,7 @@ def native_kit(out):
     suite = platform.freedesktop_os_release()["VERSION_CODENAME"]
     architecture = subprocess.check_output([program("dpkg"), "--print-architecture"], text=True).strip()
     name = f"kit-{suite}-{file_sha256(kit.REQUIREMENTS)[:8]}"
-    kit.pack(cached(name, lambda folder: kit.fetch(folder, suite, architecture)), out)
+    kit.pack_kit(cached(name, lambda folder: kit.fetch_packages(folder, suite, architecture)), out)
     return out
 
 

@@ -14,7 +14,7 @@ from rigs.mosquitto import Mosquitto, free_port, wait_until
 from rigs.pulse import VirtualMicrophone
 from tinamou import check, yamlfile
 from tinamou.model.bundle import MANIFEST_FILE, Region, load_bundle
-from tinamou.model.timing import Timing
+from tinamou.model.timing import ScoringTimes
 from tinamou.system.clock import Clock
 
 
@@ -69,7 +69,7 @@ def test_a_model_for_another_part_of_the_world_fails(tmp_path, failures, longitu
 
 
 def test_a_board_that_cannot_keep_up_fails(failures, monkeypatch):
-    monkeypatch.setattr(check, "time_stages", lambda *_, **__: Timing(10, 1, 8, 0, 9))
+    monkeypatch.setattr(check, "time_stages", lambda *_, **__: ScoringTimes(10, 1, 8, 0, 9))
     assert "1.1 times real time" in failures()["speed"]
 
 
@@ -91,7 +91,7 @@ def test_a_running_daemon_that_lacks_portaudio_has_its_remedy_passed_on(tmp_path
     with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": search_path}) as daemon:
         try:
             wait_until((tmp_path / "state/status.json").exists)
-            assert "apt install libportaudio2" in check.as_text(check.run_checks(command[-1]))
+            assert "apt install libportaudio2" in check.checks_as_text(check.run_checks(command[-1]))
         finally:
             daemon.kill()
 

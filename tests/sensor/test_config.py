@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rigs.simulation import write_settings
-from tinamou.config import Length, Settings, Zone, load_config, load_settings
+from tinamou.config import Duration, Settings, TimeZone, load_config, load_settings
 from tinamou.errors import SettingsError
 from tinamou.link.settings import BrokerUrl
 from tinamou.model.bundle import load_bundle
@@ -67,11 +67,11 @@ def test_values_mean_what_they_look_like(tmp_path, password):
     ("text", "seconds"), [("10s", 10), ("5 Min", 300), ("5m", 300), ("1h 30min", 5400), ("0.5 days", 43_200)]
 )
 def test_a_length_is_read_as_people_type_it(text, seconds):
-    assert Length(text) == seconds
+    assert Duration(text) == seconds
 
 
 def test_a_zone_is_read_in_any_letter_case():
-    assert Zone("america/sao paulo").info.key == "America/Sao_Paulo"
+    assert TimeZone("america/sao paulo").info.key == "America/Sao_Paulo"
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_no_url_shows_its_password(before, after):
 @given(st.text(max_size=30) | st.from_regex(r"[0-9. a-z/]{0,12}", fullmatch=True))
 def test_no_text_crashes_a_length(text):
     with suppress(ValueError):
-        assert Length(text) >= 0
+        assert Duration(text) >= 0
 
 
 @pytest.mark.parametrize(

@@ -164,7 +164,7 @@ def test_mp3_files_with_the_same_name_and_cover_picture_are_each_scored(tmp_path
 
 
 def test_settings_are_found_in_the_current_folder_else_where_the_installer_puts_them(tmp_path, monkeypatch):
-    monkeypatch.setattr("tinamou.cli.sensor._INSTALLED", tmp_path / "etc/tinamou.yaml")
+    monkeypatch.setattr("tinamou.cli.sensor.INSTALLED_CONFIG", tmp_path / "etc/tinamou.yaml")
     monkeypatch.chdir(tmp_path)
     assert "state_dir: state" in str(CliRunner().invoke(app, ["status"]).exception)
     for folder, name in (tmp_path / "etc", "installed"), (tmp_path, "here"):

@@ -9,12 +9,12 @@ from rigs.whistles import many_class_bundle
 from tinamou import daemon, vitals
 from tinamou.audio.segments import Segment
 from tinamou.config import load_config
-from tinamou.status import as_json, as_text, read_report
-from tinamou.system.health import Health, board_id
+from tinamou.status import read_report, status_as_json, status_as_text
+from tinamou.system.health import BoardHealth, board_id
 
 
 def test_a_healthy_sensor_has_figures_and_no_problems(tmp_path, monkeypatch):
-    monkeypatch.setattr(vitals, "read_health", lambda folder: Health(5000, 45.0, False))
+    monkeypatch.setattr(vitals, "read_health", lambda folder: BoardHealth(5000, 45.0, False))
     with Simulation(tmp_path) as sensor:
         sensor.hear(31)
         status = sensor.status()
@@ -26,7 +26,7 @@ def test_a_healthy_sensor_has_figures_and_no_problems(tmp_path, monkeypatch):
 
 
 def test_problems_come_in_words_and_go_when_they_are_over(tmp_path, monkeypatch):
-    monkeypatch.setattr(vitals, "read_health", lambda folder: Health(20, 83.0, True))
+    monkeypatch.setattr(vitals, "read_health", lambda folder: BoardHealth(20, 83.0, True))
     loud = np.sign(np.sin(np.arange(480_000))).astype(np.float32)
     with Simulation(tmp_path, clock=FakeClock(synced=False)) as sensor:
         for number in range(6):
@@ -34,7 +34,7 @@ def test_problems_come_in_words_and_go_when_they_are_over(tmp_path, monkeypatch)
         for words in ("clipping", "clock has not been set", "voltage", "°C", "MB free"):
             assert words in sensor.problems()
         assert sensor.status().problem_codes == ("clipping", "clock", "voltage", "heat", "disk")
-        monkeypatch.setattr(vitals, "read_health", lambda folder: Health(5000, 50.0, False))
+        monkeypatch.setattr(vitals, "read_health", lambda folder: BoardHealth(5000, 50.0, False))
         sensor.clock.synced, sensor.end_s = True, 60
         sensor.hear(1)
         assert ["voltage" in problem for problem in sensor.status().problems] == [True]
@@ -49,7 +49,7 @@ def test_a_sensor_at_rest_differs_from_a_deaf_one_without_reading_its_problems(t
             sensor.miss(10, reason)
             sensor.vitals.tick()
             assert (sensor.status().listening, sensor.status().missed_for) == (False, reason)
-            assert words in as_text(read_report(sensor.config, sensor.clock))
+            assert words in status_as_text(read_report(sensor.config, sensor.clock))
         sensor.hear(1)
         assert sensor.status().missed_for is None
 
@@ -65,7 +65,7 @@ def test_status_shows_the_last_day_also_after_a_restart(tmp_path):
         sensor.hear(1)
         sensor.vitals.tick()
         report = read_report(sensor.config, sensor.clock)
-    fields, text = json.loads(as_json(report)), as_text(report)
+    fields, text = json.loads(status_as_json(report)), status_as_text(report)
     assert (fields["running"], fields["state"], fields["link"]) == (True, "online", "storing only")
     assert {name: one["detections"] for name, one in fields["last_day"]["classes"].items()} == {
         sensor.names[1]: 30
@@ -75,12 +75,12 @@ def test_status_shows_the_last_day_also_after_a_restart(tmp_path):
 
 
 def test_status_never_passes_off_an_old_report_as_live(tmp_path):
-    assert "has not run" in as_text(read_report(write_settings(tmp_path), FakeClock()))
+    assert "has not run" in status_as_text(read_report(write_settings(tmp_path), FakeClock()))
     sensor = Simulation(tmp_path)
     sensor.hear(1)
     sensor.vitals.tick()
     sensor.clock.at_s += 1000
-    assert "not up to date" in as_text(read_report(sensor.config, sensor.clock))
+    assert "not up to date" in status_as_text(read_report(sensor.config, sensor.clock))
     sensor.kill()
     report = read_report(sensor.config, sensor.clock)
     assert (report.running, report.status.state, report.status.listening) == (False, "offline", False)
@@ -110,6 +110,6 @@ def test_with_a_whole_regions_species_the_status_stays_short_and_is_seldom_writt
         report = read_report(config, clock)
     assert len(versions) <= 5
     assert max(map(len, versions)) < 20_000
-    assert len(json.loads(as_json(report))["last_day"]["classes"]) == 200
-    assert len(as_text(report).splitlines()) < 45
-    assert "And at least 175 more" in as_text(report)
+    assert len(json.loads(status_as_json(report))["last_day"]["classes"]) == 200
+    assert len(status_as_text(report).splitlines()) < 45
+    assert "And at least 175 more" in status_as_text(report)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from rigs.simulation import FakeClock, PaperBroker, Simulation, timeless
 from tinamou.audio.inbox import QUEUED_SEGMENTS, Inbox
-from tinamou.audio.segments import Format, Missed, Segment
+from tinamou.audio.segments import MicrophoneFormat, Missed, Segment
 from tinamou.report.messages import encode
 from tinamou.report.windows import TimeOrigin
 
@@ -51,7 +51,7 @@ def test_listened_and_missed_time_cover_each_boot_under_random_faults(window, fa
             elif fault == "part segment":
                 sensor.hear(1, amount)
             elif fault == "other microphone":
-                sensor.hear(1, microphone=Format("USB", 48_000, amount, 1))
+                sensor.hear(1, microphone=MicrophoneFormat("USB", 48_000, amount, 1))
             elif fault in ("step", "sync"):
                 sensor.clock.boot_utc_s += amount
                 sensor.clock.synced = fault == "sync"
@@ -140,7 +140,7 @@ def test_flat_sound_and_scores_that_are_not_numbers_count_as_missed(tmp_path):
 def test_the_setup_reports_the_microphones_real_format(tmp_path):
     with Simulation(tmp_path) as sensor:
         sensor.miss(10)
-        sensor.hear(29, microphone=Format("USB Audio", 44_100, 2, 1))
+        sensor.hear(29, microphone=MicrophoneFormat("USB Audio", 44_100, 2, 1))
         (window,) = sensor.windows()
         microphone = sensor.store.setup(window.setup).microphone
     assert (microphone.name, microphone.rate_hz, microphone.channels) == ("USB Audio", 44_100, 2)

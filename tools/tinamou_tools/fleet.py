@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from tinamou.analyze.tables import as_text
-from tinamou.config import Name
+from tinamou.analyze.tables import without_formula
+from tinamou.config import SensorName
 from tinamou.errors import TinamouError
 from tinamou.link.settings import BrokerUrl, Prefix
 from tinamou.model.names import name_key
@@ -118,13 +118,15 @@ class Fleet:
                 places[name] = len(titles)
                 titles.append(name)
         writer = csv.writer(out := io.StringIO(), lineterminator="\n")
-        writer.writerow(map(as_text, titles))
+        writer.writerow(map(without_formula, titles))
         for number, own in self.sheet.rows:
             cells = dict(enumerate(own)) | {
                 places[name]: text for name, text in changes.get(number, {}).items()
             }
             texts = (cells.get(index, "") for index in range(len(titles)))
-            writer.writerow(text if re.fullmatch(r"-[\d.,]+", text) else as_text(text) for text in texts)
+            writer.writerow(
+                text if re.fullmatch(r"-[\d.,]+", text) else without_formula(text) for text in texts
+            )
         return out.getvalue()
 
 
@@ -207,7 +209,7 @@ def _placement(
     path: Path, row: int, texts: Mapping[str, str], date_reader: Callable[[str], date | None]
 ) -> Placement:
     readers: dict[str, Callable[[str], Any]] = {
-        "sensor": lambda text: str(Name(text)),
+        "sensor": lambda text: str(SensorName(text)),
         "latitude": lambda text: parse_degrees(text, "NS", 90),
         "longitude": lambda text: parse_degrees(text, "EW", 180),
         "timezone": lambda text: named_zone(text).key,

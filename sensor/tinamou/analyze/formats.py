@@ -8,9 +8,9 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TextIO
 
-from tinamou.analyze.regions import Region, band_hz
-from tinamou.analyze.scoring import Job, Scored, thresholds
-from tinamou.analyze.tables import RavenTable, as_text, write_audacity
+from tinamou.analyze.regions import DetectedRegion, band_hz
+from tinamou.analyze.scoring import AnalyzedRecording, ScoringJob, thresholds
+from tinamou.analyze.tables import RavenTable, without_formula, write_audacity
 from tinamou.model.classifier import Ensemble
 
 CSV_COLUMNS = (
@@ -18,25 +18,28 @@ CSV_COLUMNS = (
 )  # fmt: skip
 NOT_LISTENED_COLUMNS = ("file", "from_s", "to_s", "time", "reason")
 
-Recordings = Iterable[tuple[Path, Scored]]
+AnalyzedRecordings = Iterable[tuple[Path, AnalyzedRecording]]
 
 
 @dataclass(frozen=True)
-class Tables:
+class TableWriter:
     """With `job.everything`, each format has a row for every class of every segment."""
 
     ensemble: Ensemble
-    job: Job
+    job: ScoringJob
 
-    def csv(self, out: TextIO, recordings: Recordings) -> None:
+    def csv(self, out: TextIO, recordings: AnalyzedRecordings) -> None:
         writer = csv.writer(out, lineterminator="\n")
         writer.writerow(CSV_COLUMNS)
         classes, override = self.ensemble.classes, self.job.threshold
-        labels, least = [as_text(entry.name) for entry in classes], thresholds(classes, override).tolist()
+        labels, least = (
+            [without_formula(entry.name) for entry in classes],
+            thresholds(classes, override).tolist(),
+        )
         about = [
             (
-                as_text(entry.common_name or ""),
-                as_text(member.bundle.manifest.name),
+                without_formula(entry.common_name or ""),
+                without_formula(member.bundle.manifest.name),
                 override or entry.threshold,
             )
             for member in self.ensemble.members
@@ -62,7 +65,7 @@ class Tables:
                     for at, score in one.cells.tolist()
                 )
 
-    def raven(self, out: TextIO, recordings: Recordings) -> None:
+    def raven(self, out: TextIO, recordings: AnalyzedRecordings) -> None:
         """Raven lays the files that a table names end to end, and counts time along them all."""
         table, before_s = RavenTable(out, ["Begin Path", "File Offset (s)"]), 0.0
         for path, scored in recordings:
@@ -73,28 +76,30 @@ class Tables:
                 named = True
             before_s += scored.played_s if named else 0
 
-    def audacity(self, out: TextIO, recordings: Recordings) -> None:
+    def audacity(self, out: TextIO, recordings: AnalyzedRecordings) -> None:
         """An empty track is how a person says that a recording holds no call, so none is left empty."""
         for _, scored in recordings:
-            write_audacity(out, list(self._regions(scored)) or [Region(0, 0, "nocall", 0)], scores=True)
+            write_audacity(
+                out, list(self._regions(scored)) or [DetectedRegion(0, 0, "nocall", 0)], scores=True
+            )
 
-    def _regions(self, scored: Scored) -> Iterator[Region]:
+    def _regions(self, scored: AnalyzedRecording) -> Iterator[DetectedRegion]:
         """Kept within the sound and the frequencies that the recording has."""
         for region in self._whole_segments(scored) if self.job.everything else scored.regions:
             high_hz = min(region.high_hz, scored.rate_hz / 2)
             end_s = min(region.end_s, scored.played_s)
             yield replace(region, end_s=end_s, low_hz=min(region.low_hz, high_hz), high_hz=high_hz)
 
-    def _whole_segments(self, scored: Scored) -> Iterator[Region]:
+    def _whole_segments(self, scored: AnalyzedRecording) -> Iterator[DetectedRegion]:
         classes = self.ensemble.classes
         bands = [band_hz(m.bundle.manifest.front_end) for m in self.ensemble.members for _ in m.classes]
         for one in scored.segments:
             end_s = one.played_s + one.end_s - one.start_s
             for at, score in one.cells.tolist():
-                yield Region(one.played_s, end_s, classes[at].name, score, *bands[at])
+                yield DetectedRegion(one.played_s, end_s, classes[at].name, score, *bands[at])
 
 
-def write_not_listened(out: TextIO, recordings: Iterable[tuple[Path, Scored | None]]) -> None:
+def write_not_listened(out: TextIO, recordings: Iterable[tuple[Path, AnalyzedRecording | None]]) -> None:
     """A row for each gap, and one without times for each recording that has no result."""
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(NOT_LISTENED_COLUMNS)
@@ -110,7 +115,7 @@ def write_not_listened(out: TextIO, recordings: Iterable[tuple[Path, Scored | No
 def _file_cell(path: Path) -> str:
     """'./' makes a name that starts like a formula into text, and leaves it a true path."""
     name = str(path)
-    return name if as_text(name) == name else as_text(os.curdir + os.sep + name)
+    return name if without_formula(name) == name else without_formula(os.curdir + os.sep + name)
 
 
 def _time_cell(start: str | None, offset_s: float) -> str:

@@ -12,12 +12,12 @@ from typing import TextIO
 
 from tinamou.errors import UsageError
 from tinamou.model.bundle import file_sha256
-from tinamou.recordings.files import SUFFIXES
+from tinamou.recordings.files import RECORDING_SUFFIXES
 
-NOT_LISTENED = "not-listened.csv"
+NOT_LISTENED_FILE = "not-listened.csv"
 
 
-class Outputs:
+class OutputFiles:
     def __init__(self) -> None:
         cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
         self._ledger = Path(cache) / "tinamou" / "tables-v1.txt"
@@ -26,7 +26,7 @@ class Outputs:
             self._ours = set(self._ledger.read_text(errors="replace").split())
 
     def check(self, path: Path) -> None:
-        if path.suffix.lower() in SUFFIXES:
+        if path.suffix.lower() in RECORDING_SUFFIXES:
             raise UsageError(f"{path} is named like a recording. Give --output a name such as scores.csv.")
         if path.is_dir():
             raise UsageError(f"{path} is a folder. Give --output the name of a file.")
@@ -78,7 +78,7 @@ def not_listened_path(output: Path | None, is_folder: bool) -> Path | None:
     if output is None or is_stream(output):
         return None
     output = output.resolve()
-    return output / NOT_LISTENED if is_folder else output.with_name(f"{output.name}.{NOT_LISTENED}")
+    return output / NOT_LISTENED_FILE if is_folder else output.with_name(f"{output.name}.{NOT_LISTENED_FILE}")
 
 
 def track_paths(paths: Sequence[Path], recordings: Sequence[Path], folder: Path | None) -> dict[Path, Path]:

@@ -13,7 +13,7 @@ TOUCHING_S = 0.05  # a spectrogram's last step ends 27 ms ahead of the next segm
 
 
 @dataclass(frozen=True, order=True, slots=True)
-class Region:
+class DetectedRegion:
     """`score` is that of its best step. The frequencies are the band that the model hears, not the call's."""
 
     start_s: float
@@ -26,7 +26,7 @@ class Region:
 
 def find_regions(
     classifier: Classifier, steps: Steps, offset_s: float, thresholds: Sequence[float] | Floats
-) -> list[Region]:
+) -> list[DetectedRegion]:
     """Runs of steps at or over their class's threshold, in one segment that starts at `offset_s`.
 
     `thresholds` has one value for each of the classifier's classes. `merge_regions` joins segments.
@@ -34,7 +34,7 @@ def find_regions(
     scores = classifier.calibrate(steps.logits)
     band = band_hz(classifier.bundle.manifest.front_end)
     return merge_regions(
-        Region(
+        DetectedRegion(
             offset_s + float(steps.start_s[step]),
             offset_s + float(steps.end_s[step]),
             classifier.classes[index].name,
@@ -45,9 +45,9 @@ def find_regions(
     )
 
 
-def merge_regions(regions: Iterable[Region], gap_s: float = TOUCHING_S) -> list[Region]:
+def merge_regions(regions: Iterable[DetectedRegion], gap_s: float = TOUCHING_S) -> list[DetectedRegion]:
     """Join regions of one class that overlap or lie within `gap_s`. The result is in order of start."""
-    merged: list[Region] = []
+    merged: list[DetectedRegion] = []
     newest: dict[str, int] = {}
     for region in sorted(regions):
         at = newest.get(region.label)

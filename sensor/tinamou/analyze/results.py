@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from tinamou.analyze.output import is_stream
-from tinamou.analyze.scoring import Job, Scored
+from tinamou.analyze.scoring import AnalyzedRecording, ScoringJob
 from tinamou.errors import TinamouError
 
 FORMAT = 2
@@ -25,7 +25,7 @@ def resume_path(output: Path | None, is_folder: bool) -> Path | None:
     return path
 
 
-def result_key(job: Job, path: Path) -> bytes:
+def result_key(job: ScoringJob, path: Path) -> bytes:
     """Another model, option, format or state of the file gives another key, so results never mix."""
     try:
         stat = path.stat()
@@ -38,28 +38,28 @@ def result_key(job: Job, path: Path) -> bytes:
     return hashlib.sha256(ascii(parts).encode()).digest()
 
 
-class Results:
+class ResumeCache:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
     def __contains__(self, key: bytes) -> bool:
         return bool(self._database.execute("SELECT 1 FROM results WHERE key = ?", [key]).fetchone())
 
-    def __getitem__(self, key: bytes) -> Scored:
+    def __getitem__(self, key: bytes) -> AnalyzedRecording:
         if (scored := self.get(key)) is None:
             raise KeyError(key)
         return scored
 
-    def get(self, key: bytes) -> Scored | None:
+    def get(self, key: bytes) -> AnalyzedRecording | None:
         row = self._database.execute("SELECT body FROM results WHERE key = ?", [key]).fetchone()
-        return msgspec.msgpack.decode(row[0], type=Scored) if row else None
+        return msgspec.msgpack.decode(row[0], type=AnalyzedRecording) if row else None
 
-    def __setitem__(self, key: bytes, scored: Scored) -> None:
+    def __setitem__(self, key: bytes, scored: AnalyzedRecording) -> None:
         self._database.execute("REPLACE INTO results VALUES (?, ?)", [key, msgspec.msgpack.encode(scored)])
 
 
 @contextmanager
-def open_results(path: Path | None) -> Iterator[Results]:
+def open_resume_cache(path: Path | None) -> Iterator[ResumeCache]:
     """The file stays only if the block fails after a result was kept. With no path it is a nameless one."""
     unwanted = False
     try:
@@ -71,7 +71,7 @@ def open_results(path: Path | None) -> Iterator[Results]:
                 "CREATE TABLE IF NOT EXISTS results (key BLOB PRIMARY KEY, body BLOB);"
             )
             try:
-                yield Results(database)
+                yield ResumeCache(database)
             except BaseException:
                 unwanted = not database.execute("SELECT 1 FROM results").fetchone()
                 raise

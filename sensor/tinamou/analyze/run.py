@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import Literal
 
 from tinamou.analyze import workers
-from tinamou.analyze.formats import Tables, write_not_listened
-from tinamou.analyze.output import Outputs, not_listened_path, track_paths
-from tinamou.analyze.results import Results, open_results, result_key, resume_path
-from tinamou.analyze.scoring import Job, Scored, fingerprint, score_recording
-from tinamou.analyze.summary import Summary, describe_model
+from tinamou.analyze.formats import TableWriter, write_not_listened
+from tinamou.analyze.output import OutputFiles, not_listened_path, track_paths
+from tinamou.analyze.results import ResumeCache, open_resume_cache, result_key, resume_path
+from tinamou.analyze.scoring import AnalyzedRecording, ScoringJob, fingerprint, score_recording
+from tinamou.analyze.summary import AnalysisSummary, describe_model
 from tinamou.errors import TinamouError
 from tinamou.model.classifier import Ensemble, load_ensemble
 from tinamou.progress import progress
 from tinamou.recordings.files import RecordingError, find_recordings
-from tinamou.recordings.start_time import Source
+from tinamou.recordings.start_time import TimeSource
 from tinamou.recordings.true_time import describe_gaps
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class AnalyzeOptions:
     models: Sequence[str]
     format: Literal["csv", "raven", "audacity"] = "csv"
     everything: bool = False
@@ -31,14 +31,14 @@ class Options:
     channel: int = 1
     zone: tzinfo | None = None
     threshold: float | None = None
-    time_from: Source | None = None
+    time_from: TimeSource | None = None
     jobs: int | None = None
     scheduler: str | None = None
 
 
-def analyze(paths: Sequence[Path], options: Options) -> Summary:
+def analyze(paths: Sequence[Path], options: AnalyzeOptions) -> AnalysisSummary:
     recordings = find_recordings(paths)
-    output, outputs = options.output, Outputs()
+    output, outputs = options.output, OutputFiles()
     tracks = track_paths(paths, recordings, output) if options.format == "audacity" else {}
     gap_list = not_listened_path(output, is_folder=bool(tracks))
     for table in filter(None, [*(tracks.values() or [output]), gap_list]):
@@ -49,7 +49,7 @@ def analyze(paths: Sequence[Path], options: Options) -> Summary:
         print(describe_model(member.bundle.manifest), file=sys.stderr)
     job = job_for(ensemble, options)
     keys = {path: result_key(job, path) for path in recordings}
-    with open_results(resume_path(output, is_folder=bool(tracks))) as results:
+    with open_resume_cache(resume_path(output, is_folder=bool(tracks))) as results:
         todo = [path for path in recordings if keys[path] not in results]
         if done := len(recordings) - len(todo):
             print(f"Resuming: {done} of {len(recordings)} recordings are already scored.", file=sys.stderr)
@@ -58,7 +58,7 @@ def analyze(paths: Sequence[Path], options: Options) -> Summary:
             closing(_score(ensemble, job, todo, options, advance)) as outcomes,
         ):
             for path, outcome in outcomes:
-                if isinstance(outcome, Scored):
+                if isinstance(outcome, AnalyzedRecording):
                     results[keys[path]] = outcome
                 else:
                     print(f"Skipped: {outcome}", file=sys.stderr)
@@ -66,13 +66,13 @@ def analyze(paths: Sequence[Path], options: Options) -> Summary:
         scored = [path for path in recordings if keys[path] in results]
         if not scored:
             raise TinamouError("No recording could be scored.")  # which leaves an older table as it is
-        write = getattr(Tables(ensemble, job), options.format)
+        write = getattr(TableWriter(ensemble, job), options.format)
         tables = [(tracks[path], [path]) for path in scored] if tracks else [(output, scored)]
         for destination, members in tables:
             with outputs.open(destination) as out:
                 write(out, ((path, results[keys[path]]) for path in members))
 
-        summary = Summary(ensemble.classes, job.threshold, skipped=len(recordings) - len(scored))
+        summary = AnalysisSummary(ensemble.classes, job.threshold, skipped=len(recordings) - len(scored))
         for path in scored:
             summary.add(one := results[keys[path]])
             for line in [*one.warnings, *describe_gaps(path, one.gaps)]:
@@ -83,7 +83,7 @@ def analyze(paths: Sequence[Path], options: Options) -> Summary:
 
 
 def _list_gaps(
-    outputs: Outputs, to: Path, summary: Summary, results: Results, keys: dict[Path, bytes]
+    outputs: OutputFiles, to: Path, summary: AnalysisSummary, results: ResumeCache, keys: dict[Path, bytes]
 ) -> None:
     if summary.skipped or summary.with_gaps:
         with outputs.open(to) as out:
@@ -94,11 +94,11 @@ def _list_gaps(
         to.unlink(missing_ok=True)  # an earlier run's list would now be wrong
 
 
-def job_for(ensemble: Ensemble, options: Options) -> Job:
+def job_for(ensemble: Ensemble, options: AnalyzeOptions) -> ScoringJob:
     # Workers have their own working folder, and their own copy of the shipped models.
     models = tuple(str(Path(name).absolute()) if Path(name).is_dir() else name for name in options.models)
     regions = options.format != "csv" and not options.everything
-    return Job(
+    return ScoringJob(
         models=models,
         fingerprint=fingerprint(ensemble),
         channel=options.channel,
@@ -111,13 +111,19 @@ def job_for(ensemble: Ensemble, options: Options) -> Job:
 
 
 def _score(
-    ensemble: Ensemble, job: Job, paths: list[Path], options: Options, advance: Callable[[float], None]
-) -> Generator[tuple[Path, workers.Outcome], None, None]:
+    ensemble: Ensemble,
+    job: ScoringJob,
+    paths: list[Path],
+    options: AnalyzeOptions,
+    advance: Callable[[float], None],
+) -> Generator[tuple[Path, workers.RecordingOrError], None, None]:
     """In the order in which they finish: on a cluster, on several cores, or in this process."""
     count = min(options.jobs or workers.core_count(), len(paths), workers.MAX_JOBS)
     if count > 1 or (options.scheduler and paths):
         with (
-            workers.cluster(options.scheduler) if options.scheduler else workers.processes(count) as executor
+            workers.dask_cluster(options.scheduler)
+            if options.scheduler
+            else workers.process_pool(count) as executor
         ):
             yield from workers.score_with(executor, job, paths, advance)
         return

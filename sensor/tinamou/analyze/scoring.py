@@ -12,20 +12,20 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tinamou.analyze.regions import Region, find_regions, merge_regions
+from tinamou.analyze.regions import DetectedRegion, find_regions, merge_regions
 from tinamou.audio.segments import Floats, Gap
 from tinamou.errors import TinamouError
 from tinamou.model.bundle import ModelClass
 from tinamou.model.classifier import Ensemble, load_ensemble
-from tinamou.recordings.decoder import Header, read_header
-from tinamou.recordings.start_time import Source, read_start
+from tinamou.recordings.decoder import RecordingHeader, read_header
+from tinamou.recordings.start_time import TimeSource, read_start
 from tinamou.recordings.true_time import merge_gaps, read_timeline
 
 _loaded = threading.local()  # a Dask worker has several threads, and an interpreter serves one
 
 
 @dataclass(frozen=True)
-class Job:
+class ScoringJob:
     """Everything but the recording that a result depends on."""
 
     models: tuple[str, ...]
@@ -35,10 +35,12 @@ class Job:
     find_regions: bool
     everything: bool = False
     threshold: float | None = None
-    time_from: Source | None = None
+    time_from: TimeSource | None = None
 
 
-CELL = np.dtype([("index", "<u2"), ("score", "<f4")])  # a class, by its place in the ensemble, and its score
+CLASS_SCORE = np.dtype(
+    [("index", "<u2"), ("score", "<f4")]
+)  # a class, by its place in the ensemble, and its score
 
 
 class AnalyzedSegment(msgspec.Struct, frozen=True, array_like=True):
@@ -54,17 +56,17 @@ class AnalyzedSegment(msgspec.Struct, frozen=True, array_like=True):
 
     @property
     def cells(self) -> NDArray[np.void]:
-        return np.frombuffer(self.packed, CELL)
+        return np.frombuffer(self.packed, CLASS_SCORE)
 
 
-class Scored(msgspec.Struct, frozen=True):
+class AnalyzedRecording(msgspec.Struct, frozen=True):
     """`start` is in ISO 8601. `played_s`, the length, and the regions are in time as an editor shows it."""
 
     start: str | None
     played_s: float
     rate_hz: int
     segments: list[AnalyzedSegment]
-    regions: list[Region]
+    regions: list[DetectedRegion]
     gaps: list[Gap]
     warnings: list[str]
 
@@ -80,8 +82,8 @@ def fingerprint(ensemble: Ensemble) -> str:
 
 
 def score_recording(
-    ensemble: Ensemble, job: Job, path: Path, advance: Callable[[float], None] = lambda _: None
-) -> Scored:
+    ensemble: Ensemble, job: ScoringJob, path: Path, advance: Callable[[float], None] = lambda _: None
+) -> AnalyzedRecording:
     """`advance` is given the share of the recording just done."""
     header, start = read_header(path), read_start(path, job.zone, job.time_from)
     by_member = [thresholds(member.classes, job.threshold) for member in ensemble.members]
@@ -106,7 +108,7 @@ def score_recording(
             advance((played_s - before_s) / max(header.length_s, played_s, 1e-9))
     # In the hour that a change of the clocks repeats, the time without its offset is all that is known.
     began = start.time or start.stated
-    return Scored(
+    return AnalyzedRecording(
         began.isoformat() if began else None,
         played_s,
         header.rate_hz,
@@ -119,12 +121,12 @@ def score_recording(
 
 def _pack(scores: Floats, listed_from: Floats | int) -> bytes:
     (indices,) = np.nonzero(scores >= listed_from)
-    cells = np.empty(len(indices), CELL)
+    cells = np.empty(len(indices), CLASS_SCORE)
     cells["index"], cells["score"] = indices, scores[indices]
     return cells.tobytes()
 
 
-def _warnings(path: Path, header: Header, conflict: str | None) -> list[str]:
+def _warnings(path: Path, header: RecordingHeader, conflict: str | None) -> list[str]:
     warnings = []
     if conflict:
         warnings.append(f"{conflict} Its times are left empty. Choose one with --time-from name or header.")
@@ -133,7 +135,7 @@ def _warnings(path: Path, header: Header, conflict: str | None) -> list[str]:
     return warnings
 
 
-def score_in_worker(job: Job, path: Path) -> Scored:
+def score_in_worker(job: ScoringJob, path: Path) -> AnalyzedRecording:
     if getattr(_loaded, "fingerprint", None) != job.fingerprint:
         ensemble = load_ensemble(job.models)
         if fingerprint(ensemble) != job.fingerprint:

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from tinamou.analyze.scoring import CELL, Scored, thresholds
+from tinamou.analyze.scoring import CLASS_SCORE, AnalyzedRecording, thresholds
 from tinamou.model.bundle import Manifest, ModelClass
 
 MOST_CLASSES_SHOWN = 100
@@ -17,7 +17,7 @@ def describe_model(manifest: Manifest) -> str:
     return f"Model: {manifest.name}, with {len(manifest.classes)} class(es){region}.{makers}"
 
 
-class Summary:
+class AnalysisSummary:
     """Totals over the recordings. `skipped`, `damaged` and `with_gaps` count recordings."""
 
     def __init__(self, classes: Sequence[ModelClass], threshold: float | None, skipped: int) -> None:
@@ -33,13 +33,13 @@ class Summary:
     def detections(self) -> int:
         return int(self._detections.sum())
 
-    def add(self, scored: Scored) -> None:
+    def add(self, scored: AnalyzedRecording) -> None:
         self.scored += 1
         self.with_gaps += bool(scored.gaps)
         self.damaged += any(gap.reason == "damaged" for gap in scored.gaps)
         self.listened_s += sum(segment.end_s - segment.start_s for segment in scored.segments)
         self.not_listened_s += sum(gap.length_s for gap in scored.gaps)
-        cells = np.frombuffer(b"".join(segment.packed for segment in scored.segments), CELL)
+        cells = np.frombuffer(b"".join(segment.packed for segment in scored.segments), CLASS_SCORE)
         detected = cells[cells["score"] >= self._least[cells["index"]]]
         counts = np.bincount(detected["index"], minlength=len(self._classes))
         self._detections += counts

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
-from tinamou.analyze.scoring import Job, Scored, score_in_worker
+from tinamou.analyze.scoring import AnalyzedRecording, ScoringJob, score_in_worker
 from tinamou.errors import TinamouError, UsageError, require_extra
 from tinamou.recordings.files import RecordingError
 
@@ -21,7 +21,7 @@ MAX_JOBS = 61  # Windows can wait on no more processes
 CLUSTER_WAIT_S = 30
 _IN_FLIGHT = 1024
 
-Outcome = Scored | RecordingError
+RecordingOrError = AnalyzedRecording | RecordingError
 
 
 def core_count() -> int:
@@ -30,7 +30,7 @@ def core_count() -> int:
 
 
 @contextmanager
-def processes(count: int) -> Iterator[Executor]:
+def process_pool(count: int) -> Iterator[Executor]:
     """Workers that end with this block, or with this process however it dies."""
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent)
     others = set(multiprocessing.active_children())
@@ -55,7 +55,7 @@ def _follow_parent() -> None:
 
 
 @contextmanager
-def cluster(address: str) -> Iterator[Executor]:
+def dask_cluster(address: str) -> Iterator[Executor]:
     # Dask's client takes a minute to give up on an address that it cannot parse.
     if not re.fullmatch(r"(?:(?:tcp|tls|wss?)://)?(?:[\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}", address):
         raise UsageError(f"--scheduler: '{address}' is not an address such as tcp://10.0.0.5:8786.")
@@ -84,12 +84,12 @@ def cluster(address: str) -> Iterator[Executor]:
 
 
 def score_with(
-    executor: Executor, job: Job, paths: Iterable[Path], advance: Callable[[float], None]
-) -> Iterator[tuple[Path, Outcome]]:
+    executor: Executor, job: ScoringJob, paths: Iterable[Path], advance: Callable[[float], None]
+) -> Iterator[tuple[Path, RecordingOrError]]:
     """Outcomes in the order in which they finish. `advance` is given 1 for each, and 0 while none does."""
     waiting = iter(paths)
-    running: dict[Future[Scored], Path] = {}
-    finished: queue.SimpleQueue[Future[Scored]] = queue.SimpleQueue()
+    running: dict[Future[AnalyzedRecording], Path] = {}
+    finished: queue.SimpleQueue[Future[AnalyzedRecording]] = queue.SimpleQueue()
     while True:
         for path in islice(waiting, _IN_FLIGHT - len(running)):
             try:
@@ -110,7 +110,7 @@ def score_with(
         yield path, _outcome(future, path)
 
 
-def _outcome(future: Future[Scored], path: Path) -> Outcome:
+def _outcome(future: Future[AnalyzedRecording], path: Path) -> RecordingOrError:
     try:
         return future.result()
     except RecordingError as fault:

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
-from tinamou.audio.segments import Item, Missed, Segment
+from tinamou.audio.segments import Missed, Segment, TimelineItem
 
 QUEUED_SEGMENTS = 6  # 12 MB
 _LAST_SCORING_S = 10
@@ -15,10 +15,10 @@ class Inbox:
     """Sound that does not fit goes on as missed time."""
 
     def __init__(self) -> None:
-        self._items: deque[Item] = deque()
+        self._items: deque[TimelineItem] = deque()
         self._changed = threading.Condition()
 
-    def put(self, item: Item) -> None:
+    def put(self, item: TimelineItem) -> None:
         """Never waits for the worker."""
         with self._changed:
             queued = sum(isinstance(other, Segment) for other in self._items)
@@ -30,17 +30,17 @@ class Inbox:
             self._items.append(item)
             self._changed.notify()
 
-    def get(self, timeout_s: float) -> Item | None:
+    def get(self, timeout_s: float) -> TimelineItem | None:
         with self._changed:
             self._changed.wait_for(lambda: self._items, timeout_s)
             return self._items.popleft() if self._items else None
 
-    def drain(self) -> Iterator[Item]:
+    def drain(self) -> Iterator[TimelineItem]:
         """What is left at a stop. Sound that a slow model would hold up the stop for is dropped."""
         deadline_s = time.monotonic() + _LAST_SCORING_S
         while item := self.get(timeout_s=0):
             yield item if time.monotonic() < deadline_s else _dropped(item)
 
 
-def _dropped(item: Item) -> Missed:
+def _dropped(item: TimelineItem) -> Missed:
     return item if isinstance(item, Missed) else Missed(item.start_s, item.end_s, "overload")

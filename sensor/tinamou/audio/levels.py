@@ -32,7 +32,7 @@ def is_flat(samples: Floats) -> bool:
     return not (len(samples) and _FLAT_SPAN < float(samples.max()) - float(samples.min()) < math.inf)
 
 
-def measure(samples: Floats) -> Levels:
+def measure_levels(samples: Floats) -> Levels:
     if is_flat(samples):
         return Levels(SILENCE_DBFS, 0, flat=True, saturated=False, wind=False)
     # einsum rather than a matrix product, which would wake BLAS's threads on every core.

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from tinamou.audio.segments import RATE_HZ, Floats, Format
+from tinamou.audio.segments import RATE_HZ, Floats, MicrophoneFormat
 from tinamou.errors import TinamouError
 
 BLOCK_S = 0.5  # few wake-ups
@@ -21,7 +21,7 @@ _RATES_HZ = (RATE_HZ, 96_000, 44_100, 192_000, 250_000, 256_000, 384_000, 32_000
 _CARD_NUMBER = re.compile(r"\s*\(hw:\d+,\d+\)")
 
 # Called on PortAudio's thread with one channel at the device's rate, and whether sound was lost before it.
-Listener = Callable[[Floats, bool], None]
+BlockCallback = Callable[[Floats, bool], None]
 
 
 class MicrophoneError(TinamouError):
@@ -41,7 +41,7 @@ class MicrophoneSettings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Device:
+class InputDevice:
     index: int
     name: str
     channels: int
@@ -49,7 +49,7 @@ class Device:
     default: bool = False
 
 
-def choose(devices: Sequence[Device], wanted: str) -> list[Device]:
+def choose_devices(devices: Sequence[InputDevice], wanted: str) -> list[InputDevice]:
     """The input devices to try, best first."""
     if not devices:
         raise MicrophoneError("No microphone was found. Plug it in, and stop any other program that uses it.")
@@ -71,18 +71,18 @@ def choose(devices: Sequence[Device], wanted: str) -> list[Device]:
     return matches
 
 
-def formats(device: Device, channel: int) -> list[Format]:
+def formats_to_try(device: InputDevice, channel: int) -> list[MicrophoneFormat]:
     """The formats to try, best first. Some devices refuse all but their own rate and channel count."""
     counts = [
         count for count in dict.fromkeys((channel, 2, device.channels)) if channel <= count <= device.channels
     ]
     name = _CARD_NUMBER.sub("", device.name)
     rates = dict.fromkeys((*_RATES_HZ, device.rate_hz))
-    return [Format(name, rate_hz, count, channel) for rate_hz in rates for count in counts]
+    return [MicrophoneFormat(name, rate_hz, count, channel) for rate_hz in rates for count in counts]
 
 
 @contextmanager
-def open_microphone(settings: MicrophoneSettings, listener: Listener) -> Iterator[Format]:
+def open_microphone(settings: MicrophoneSettings, listener: BlockCallback) -> Iterator[MicrophoneFormat]:
     """Both entering and leaving can hang for ever on a frozen device. Not for two threads at once."""
     portaudio = _portaudio()
     try:
@@ -119,13 +119,15 @@ def _keep_ffmpeg_loaded() -> None:
             ctypes.CDLL(str(plugin), os.RTLD_NOLOAD | os.RTLD_NODELETE)
 
 
-def _negotiate(portaudio: Any, settings: MicrophoneSettings, listener: Listener) -> tuple[Any, Format]:
+def _negotiate(
+    portaudio: Any, settings: MicrophoneSettings, listener: BlockCallback
+) -> tuple[Any, MicrophoneFormat]:
     def on_block(frames: Floats, _count: int, _time: object, status: Any) -> None:
         listener(frames[:, settings.channel - 1].copy(), bool(status.input_overflow))
 
     default = portaudio.default.device["input"]
     devices = [
-        Device(
+        InputDevice(
             d["index"],
             d["name"],
             d["max_input_channels"],
@@ -135,11 +137,11 @@ def _negotiate(portaudio: Any, settings: MicrophoneSettings, listener: Listener)
         for d in portaudio.query_devices()
         if d["max_input_channels"]
     ]
-    chosen = choose(devices, settings.device)
+    chosen = choose_devices(devices, settings.device)
     reason = f"it has {chosen[0].channels} channel(s), and microphone.channel is {settings.channel}"
     # Only the best device, under each of its entries: another one would pass off other sound as this site's.
     for device in (d for d in chosen if _plain(d.name) == _plain(chosen[0].name)):
-        for candidate in formats(device, settings.channel):
+        for candidate in formats_to_try(device, settings.channel):
             try:
                 return portaudio.InputStream(
                     device=device.index,
@@ -162,5 +164,5 @@ def _plain(name: str) -> str:
     return " ".join(_CARD_NUMBER.sub("", name).casefold().split())
 
 
-def _names(devices: Sequence[Device]) -> str:
+def _names(devices: Sequence[InputDevice]) -> str:
     return ", ".join(dict.fromkeys(f"'{_CARD_NUMBER.sub('', device.name)}'" for device in devices))

@@ -20,7 +20,7 @@ import soxr
 
 from tinamou.audio.microphone import MicrophoneError, MicrophoneSettings, open_microphone
 from tinamou.audio.schedule import Timetable
-from tinamou.audio.segments import RATE_HZ, Floats, Format, Item, Reason, Segment
+from tinamou.audio.segments import RATE_HZ, Floats, MicrophoneFormat, MissedReason, Segment, TimelineItem
 from tinamou.audio.timeline import STALL_S, Timeline
 from tinamou.system.clock import Clock
 
@@ -36,7 +36,7 @@ _QUEUE_BLOCKS = 20
 _FLAT_SEGMENTS = 6  # then the device is opened again, which revives some
 
 _STALLED = "The microphone stopped delivering sound. Check its cable and the power supply."
-FLAT = "The microphone delivers a flat signal. Check that it is connected and not muted."
+FLAT_SIGNAL_PROBLEM = "The microphone delivers a flat signal. Check that it is connected and not muted."
 _OVERFLOWED = "The microphone is losing sound. Check the power supply, and what else runs on this machine."
 _HUNG = "The microphone is frozen. If a restart does not help, plug it in again."
 
@@ -51,7 +51,7 @@ class _Capture(threading.Thread):
         self._resampler: soxr.ResampleStream | None = None
         self._blocks: queue.Queue[tuple[Floats, float, bool]] = queue.Queue(_QUEUE_BLOCKS)
         self.closing = threading.Event()
-        self.format: Format | None = None
+        self.format: MicrophoneFormat | None = None
         self.problem = _STALLED
 
     def run(self) -> None:
@@ -92,13 +92,17 @@ class Recorder:
     """
 
     def __init__(
-        self, settings: MicrophoneSettings, timetable: Timetable, clock: Clock, emit: Callable[[Item], None]
+        self,
+        settings: MicrophoneSettings,
+        timetable: Timetable,
+        clock: Clock,
+        emit: Callable[[TimelineItem], None],
     ) -> None:
         self._settings, self._timetable, self._clock, self._emit = settings, timetable, clock, emit
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
         self._stopping = threading.Event()
-        self._reason: Reason = "stopped"
-        self.format: Format | None = None
+        self._reason: MissedReason = "stopped"
+        self.format: MicrophoneFormat | None = None
         self.problem: str | None = None
         self.stuck = False
 
@@ -143,7 +147,7 @@ class Recorder:
         if reason == "microphone" and not self.stuck:
             self._wait(_RETRY_S)
 
-    def _listen(self, capture: _Capture) -> Reason:
+    def _listen(self, capture: _Capture) -> MissedReason:
         """Returns why it ended."""
         heard_s, flowing, overflowed_s = self._clock.uptime_s(), False, -_HUNG_S
         flat_before = self._timeline.flat_segments
@@ -163,7 +167,9 @@ class Recorder:
             flowing, overflowed_s = True, heard_s if overflowed else overflowed_s
             items = self._timeline.hear(block, heard_s, overflowed)
             flat = self._timeline.flat_segments
-            self._report(FLAT if flat else _OVERFLOWED if heard_s - overflowed_s < _HUNG_S else None)
+            self._report(
+                FLAT_SIGNAL_PROBLEM if flat else _OVERFLOWED if heard_s - overflowed_s < _HUNG_S else None
+            )
             self._send(items)
             # Asked between segments, so that a minute of a duty cycle is six whole segments.
             if items and self._asleep:
@@ -194,11 +200,11 @@ class Recorder:
         if self._clock.uptime_s() - self._timeline.end_s >= _REPORT_S:
             self._miss(self._reason)
 
-    def _miss(self, reason: Reason) -> None:
+    def _miss(self, reason: MissedReason) -> None:
         self._reason = reason
         self._send(self._timeline.miss(self._clock.uptime_s(), reason))
 
-    def _send(self, items: list[Item]) -> None:
+    def _send(self, items: list[TimelineItem]) -> None:
         for item in items:
             self._emit(replace(item, microphone=self.format) if isinstance(item, Segment) else item)
 

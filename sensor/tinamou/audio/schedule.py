@@ -14,7 +14,7 @@ from astral import Observer, sun
 
 from tinamou.audio.segments import SEGMENT_S
 from tinamou.system.clock import ClockReading
-from tinamou.system.times import length_s
+from tinamou.system.times import parse_duration_s
 
 _DAY_S = 86_400
 _NOON_S = _DAY_S // 2
@@ -22,15 +22,15 @@ _EXAMPLES = "Write 'always', or a list such as [sunrise-1h to sunrise+3h, 18:00 
 
 
 @dataclass(frozen=True)
-class Moment:
+class TimeOfDay:
     anchor: str  # midnight on the wall clock, sunrise or sunset
     offset_s: float
 
 
 @dataclass(frozen=True)
-class Span:
-    start: Moment
-    end: Moment
+class DailySpan:
+    start: TimeOfDay
+    end: TimeOfDay
 
     @property
     def overnight(self) -> bool:
@@ -57,7 +57,7 @@ class DutyCycle:
     every_s: float
 
 
-class Rule:
+class ScheduleRule:
     """One entry under `schedule:`. `meaning` is None for `always`."""
 
     def __init__(self, text: str) -> None:
@@ -73,41 +73,41 @@ class Rule:
         return self.text
 
 
-def _parse(text: str) -> Span | DutyCycle | None:
+def _parse(text: str) -> DailySpan | DutyCycle | None:
     if text == "always":
         return None
     if " every " in text:
-        cycle = DutyCycle(*map(length_s, text.split(" every ", 1)))
+        cycle = DutyCycle(*map(parse_duration_s, text.split(" every ", 1)))
         if not SEGMENT_S <= cycle.listen_s < cycle.every_s <= _DAY_S:
             raise ValueError(f"must listen for {SEGMENT_S}s or more, in a longer period of at most 24h.")
         return cycle
     ends = text.split(" to ") if " to " in text or "sun" in text else text.split("-")
     if len(ends) != 2:
         raise ValueError(f"is not a span or a duty cycle. {_EXAMPLES}")
-    span = Span(*(_moment(end.strip()) for end in ends))
+    span = DailySpan(*(_moment(end.strip()) for end in ends))
     if span.start == span.end:
         raise ValueError("ends when it starts. To listen all day, write 'always'.")
     return span
 
 
-def _moment(text: str) -> Moment:
+def _moment(text: str) -> TimeOfDay:
     if match := re.fullmatch(r"(sunrise|sunset)(?: ?([+-]) ?(.+))?", text):
-        offset_s = length_s(match[3]) if match[3] else 0
+        offset_s = parse_duration_s(match[3]) if match[3] else 0
         if offset_s > _NOON_S:
             raise ValueError(f"is more than 12h from {match[1]}. Use a smaller offset.")
-        return Moment(match[1], -offset_s if match[2] == "-" else offset_s)
+        return TimeOfDay(match[1], -offset_s if match[2] == "-" else offset_s)
     if match := re.fullmatch(r"(\d\d?)[:.h]([0-5]\d)(?::00)?", text):
         if (offset_s := int(match[1]) * 3600 + int(match[2]) * 60) <= _DAY_S:
-            return Moment("midnight", offset_s)
+            return TimeOfDay("midnight", offset_s)
     elif match := re.fullmatch(r"(0?[1-9]|1[0-2])(?:[:.]([0-5]\d))? ?([ap])m", text):
-        return Moment(
+        return TimeOfDay(
             "midnight", int(match[1]) % 12 * 3600 + int(match[2] or 0) * 60 + _NOON_S * (match[3] == "p")
         )
     raise ValueError(f"needs a time such as 06:30 or sunset-30min in place of '{text}'.")
 
 
-Schedule = tuple[Rule, ...]
-ALWAYS: Schedule = (Rule("always"),)
+Schedule = tuple[ScheduleRule, ...]
+ALWAYS: Schedule = (ScheduleRule("always"),)
 
 
 class Timetable:
@@ -120,7 +120,7 @@ class Timetable:
         latitude: float | None = None,
         longitude: float | None = None,
     ) -> None:
-        spans = {rule.text: rule.meaning for rule in schedule if isinstance(rule.meaning, Span)}
+        spans = {rule.text: rule.meaning for rule in schedule if isinstance(rule.meaning, DailySpan)}
         cycles = [rule.meaning for rule in schedule if isinstance(rule.meaning, DutyCycle)]
         if not 1 <= len(schedule) <= 100:
             raise ValueError(f"needs from 1 to 100 rules. {_EXAMPLES}")
@@ -158,14 +158,14 @@ class Timetable:
     def _on_duty(self, utc_s: float) -> bool:
         return self._cycle is None or utc_s % self._cycle.every_s < self._cycle.listen_s
 
-    def _times(self, span: Span, day: date) -> tuple[float, float]:
+    def _times(self, span: DailySpan, day: date) -> tuple[float, float]:
         last_day = day + timedelta(span.overnight)
         site = self._zone, self._place
         return _utc_s(span.start, day, *site), _utc_s(span.end, last_day, *site)
 
 
 @lru_cache(maxsize=2048)
-def _utc_s(moment: Moment, day: date, zone: tzinfo | None, place: tuple[float, float] | None) -> float:
+def _utc_s(moment: TimeOfDay, day: date, zone: tzinfo | None, place: tuple[float, float] | None) -> float:
     if moment.anchor == "midnight":
         # Adding to a datetime moves the wall clock, whatever daylight saving does.
         return (datetime.combine(day, time(), zone) + timedelta(seconds=moment.offset_s)).timestamp()

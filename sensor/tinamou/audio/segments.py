@@ -12,12 +12,12 @@ SEGMENT_S = 10
 SEGMENT_SAMPLES = RATE_HZ * SEGMENT_S
 
 Floats = NDArray[np.float32]
-Reason = Literal["microphone", "overload", "schedule", "stopped"]
+MissedReason = Literal["microphone", "overload", "schedule", "stopped"]
 GapReason = Literal["flat", "untriggered", "damaged", "cut"]
 
 
 @dataclass(frozen=True)
-class Format:
+class MicrophoneFormat:
     """A microphone as opened. The name has no card number, so it is the same after a replug."""
 
     name: str
@@ -38,7 +38,7 @@ class Segment:
 
     start_s: float
     samples: Floats
-    microphone: Format | None = None
+    microphone: MicrophoneFormat | None = None
 
     @property
     def length_s(self) -> float:
@@ -55,7 +55,7 @@ class Missed:
 
     start_s: float
     end_s: float
-    reason: Reason
+    reason: MissedReason
 
 
 @dataclass(frozen=True)
@@ -78,10 +78,10 @@ class Gap:
         return self.end_s - self.start_s
 
 
-Item = Segment | Missed  # of a time line
+TimelineItem = Segment | Missed  # of a time line
 
 
-class Cutter:
+class SegmentCutter:
     """Cuts a stream of blocks of any size into whole segments."""
 
     def __init__(self) -> None:

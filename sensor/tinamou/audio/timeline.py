@@ -10,7 +10,16 @@ made up between segments, by skipping a few milliseconds or using them twice, so
 import math
 
 from tinamou.audio.levels import is_flat
-from tinamou.audio.segments import RATE_HZ, SEGMENT_SAMPLES, Cutter, Floats, Item, Missed, Reason, Segment
+from tinamou.audio.segments import (
+    RATE_HZ,
+    SEGMENT_SAMPLES,
+    Floats,
+    Missed,
+    MissedReason,
+    Segment,
+    SegmentCutter,
+    TimelineItem,
+)
 
 STALL_S = 4.0  # a block as late as this is no longer part of the same stretch of sound
 _DRIFT_S = 0.1  # the most made up per segment: 1%, where crystals are off by 0.01%
@@ -23,14 +32,14 @@ class Timeline:
     def __init__(self, start_s: float) -> None:
         self.end_s = start_s  # of the last item
         self.flat_segments = 0  # in a row, up to now
-        self._reason: Reason | None = "stopped"  # why there is no sound; None while there is
-        self._cutter = Cutter()
+        self._reason: MissedReason | None = "stopped"  # why there is no sound; None while there is
+        self._cutter = SegmentCutter()
         self._least_lag_s = math.inf
         self._skip = 0
 
-    def hear(self, block: Floats, arrived_s: float, overflowed: bool = False) -> list[Item]:
+    def hear(self, block: Floats, arrived_s: float, overflowed: bool = False) -> list[TimelineItem]:
         """Add a block at 48 kHz, shorter than a segment, that ended at `arrived_s` or a little before."""
-        items: list[Item] = []
+        items: list[TimelineItem] = []
         began_s = arrived_s - len(block) / RATE_HZ
         if self._reason or overflowed or self._lag_s(began_s) > STALL_S:
             items = self.miss(began_s, self._reason or "microphone")
@@ -48,9 +57,9 @@ class Timeline:
         self._cutter.add(rest)
         return items
 
-    def miss(self, until_s: float, reason: Reason) -> list[Item]:
+    def miss(self, until_s: float, reason: MissedReason) -> list[TimelineItem]:
         """End the sound, and give `reason` for the time from there to `until_s` and on to the next sound."""
-        items: list[Item] = []
+        items: list[TimelineItem] = []
         if self._cutter.held:
             samples = self._cutter.flush()
             if len(samples) >= _SHORTEST_S * RATE_HZ:  # a scrap would count as a segment with nothing in it
@@ -61,7 +70,7 @@ class Timeline:
     def _lag_s(self, began_s: float) -> float:
         return began_s - self.end_s - (self._cutter.held - self._skip) / RATE_HZ
 
-    def _make_up_lag(self, last: Floats) -> list[Item]:
+    def _make_up_lag(self, last: Floats) -> list[TimelineItem]:
         lag_s, self._least_lag_s = self._least_lag_s, math.inf
         if lag_s > _ASTRAY_S:  # no crystal does this: sound was lost without a word
             return self._missed(self.end_s + lag_s, "microphone")
@@ -72,13 +81,13 @@ class Timeline:
             self._skip = count
         return []
 
-    def _segment(self, samples: Floats) -> Item:
+    def _segment(self, samples: Floats) -> TimelineItem:
         segment = Segment(self.end_s, samples)
         self.end_s = segment.end_s
         self.flat_segments = self.flat_segments + 1 if is_flat(samples) else 0
         return Missed(segment.start_s, segment.end_s, "microphone") if self.flat_segments else segment
 
-    def _missed(self, until_s: float, reason: Reason) -> list[Item]:
+    def _missed(self, until_s: float, reason: MissedReason) -> list[TimelineItem]:
         if until_s <= self.end_s:
             return []
         start_s, self.end_s = self.end_s, until_s

@@ -19,11 +19,11 @@ from tinamou.model.bundle import shipped_names
 from tinamou.model.classifier import load_ensemble
 from tinamou.report import results
 from tinamou.store.export import SPOOL
-from tinamou.system.files import write_whole
+from tinamou.system.files import write_atomically
 from tinamou.vitals import NOTES
 
 BOOT, HOME, CONFIG = Path("/boot/firmware"), Path("/opt/tinamou"), Path("/etc/tinamou/tinamou.yaml")
-TYPED, GOOD, COPY = BOOT / card.SETTINGS, HOME / "good", HOME / "typed.yaml"
+TYPED, GOOD, COPY = BOOT / card.SETTINGS_FILE, HOME / "good", HOME / "typed.yaml"
 RELEASE = Path(sys.prefix).resolve()
 
 
@@ -41,7 +41,7 @@ def prove(config: str | None = None) -> None:
 def stage() -> None:
     """Print the folder of this release with the card's settings, after making it."""
     if COPY.exists() and not (TYPED.exists() and TYPED.read_bytes().strip(b"\0")):
-        write_whole(TYPED, COPY.read_bytes())  # a power cut tore it
+        write_atomically(TYPED, COPY.read_bytes())  # a power cut tore it
     intake, folder = _from_card()
     if folder != GOOD.resolve():
         shutil.rmtree(folder, ignore_errors=True)
@@ -58,10 +58,10 @@ def settle() -> None:
     with suppress(SettingsError):
         if _from_card()[1] == GOOD.resolve():
             if not COPY.exists() or COPY.read_bytes() != TYPED.read_bytes():
-                write_whole(COPY, TYPED.read_bytes(), 0o600)
+                write_atomically(COPY, TYPED.read_bytes(), 0o600)
             card.remove_secrets(TYPED)
-    if (BOOT / f"{card.SETTINGS}.txt").exists():
-        notes.append(f"{card.SETTINGS}.txt is not read. Save it as {card.SETTINGS}, or delete it.")
+    if (BOOT / f"{card.SETTINGS_FILE}.txt").exists():
+        notes.append(f"{TYPED.name}.txt is not read. Save it as {TYPED.name}, or delete it.")
     _note("board", notes)
 
 
@@ -86,13 +86,13 @@ def carry() -> None:
         _note("results", [f"Results cannot be written to the boot partition ({fault.strerror}), and wait."])
 
 
-def _from_card() -> tuple[card.Intake, Path]:
-    intake = card.with_secrets(card.take_in(TYPED), GOOD)
+def _from_card() -> tuple[card.SettingsPackage, Path]:
+    intake = card.with_secrets(card.package_settings(TYPED), GOOD)
     return intake, HOME / "installations" / intake.digest(RELEASE.name)
 
 
 def _note(name: str, lines: list[str]) -> None:
-    write_whole(NOTES / f"{name}.txt", "\n".join(lines).encode())
+    write_atomically(NOTES / f"{name}.txt", "\n".join(lines).encode())
 
 
 def _for_people(fault: Exception) -> str:

@@ -10,15 +10,15 @@ from pathlib import Path
 import msgspec
 
 from tinamou.boot import led
-from tinamou.boot.board import exchange_time
-from tinamou.boot.card import ACCEPTED, STATUS
-from tinamou.check import Check, as_text, microphone_by_daemon
+from tinamou.boot.board import sync_rtc
+from tinamou.boot.card import ACCEPTED_FILE, STATUS_FILE
+from tinamou.check import CheckResult, checks_as_text, microphone_by_daemon
 from tinamou.config import load_settings
 from tinamou.report.results import SUFFIX, uncollected
 from tinamou.status import read_report
 from tinamou.store.export import SPOOL
 from tinamou.system.clock import Clock
-from tinamou.system.files import read_text, write_whole
+from tinamou.system.files import read_text, write_atomically
 from tinamou.vitals import ATTENDED_S, root_notes
 
 _CHECK_S = 240
@@ -28,7 +28,7 @@ _STUCK = "Results could not be copied to the boot partition, and wait in the sto
 
 
 class _Checked(msgspec.Struct):
-    checks: list[Check]
+    checks: list[CheckResult]
 
 
 class _Checker:
@@ -36,12 +36,12 @@ class _Checker:
 
     def __init__(self, config: Path, pool: ThreadPoolExecutor) -> None:
         self._config, self._pool = config, pool
-        self._running: Future[list[Check]] | None = None
+        self._running: Future[list[CheckResult]] | None = None
         self._checked: object = None
         self._changed_for = 0
-        self.checks: list[Check] | None = None
+        self.checks: list[CheckResult] | None = None
 
-    def tick(self, state: object, microphone: Check | None) -> None:
+    def tick(self, state: object, microphone: CheckResult | None) -> None:
         """`microphone` is the daemon's own verdict, which is newer than that of any check."""
         if self._running and self._running.done():
             self.checks, self._running = self._running.result(), None
@@ -60,12 +60,12 @@ class _Checker:
 def attend(config: Path, boot: Path) -> None:
     settings, clock = load_settings(config), Clock()
     began_s, written, carried, connected = clock.uptime_s(), None, None, False
-    accepted = (read_text(boot / ACCEPTED) or "").split()
-    with led.borrowed(), ThreadPoolExecutor(1) as pool:
+    accepted = (read_text(boot / ACCEPTED_FILE) or "").split()
+    with led.restored_afterwards(), ThreadPoolExecutor(1) as pool:
         checker = _Checker(config, pool)
         while (spent_s := clock.uptime_s() - began_s) < ATTENDED_S:
             if settings.rtc != "none":
-                exchange_time(clock.read().synced)
+                sync_rtc(clock.read().synced)
             spooled = set((settings.state_dir / SPOOL).glob(f"*{SUFFIX}"))
             if carried is None or spooled - carried:
                 carried = spooled
@@ -79,10 +79,10 @@ def attend(config: Path, boot: Path) -> None:
                 state = report.status.listening, connected, clock.read().synced, codes
                 checker.tick(state, microphone_by_daemon(report.status) if report.running else None)
             if checker.checks:  # no sooner, since people leave at the first good pattern
-                notes = [Check("card", False, note) for note in root_notes() + [_STUCK] * stuck]
+                notes = [CheckResult("card", False, note) for note in root_notes() + [_STUCK] * stuck]
                 checks = checker.checks + notes
                 failed = [check.name for check in checks if not check.passed]
-                signal = led.choose(settings, report, failed, accepted)
+                signal = led.choose_pattern(settings, report, failed, accepted)
                 if (signal, checks, waiting) != written:
                     written = signal, checks, waiting
                     led.show(signal)
@@ -94,7 +94,7 @@ def _carry() -> bool:
     return subprocess.run(["systemctl", "start", "tinamou-results.service"]).returncode == 0
 
 
-def _check(config: Path) -> list[Check]:
+def _check(config: Path) -> list[CheckResult]:
     """As the daemon's user, so that it sees what the daemon sees."""
     command = ["/opt/tinamou/bin/tinamou", "check", "--json", "--config", str(config)]
     try:
@@ -108,19 +108,23 @@ def _check(config: Path) -> list[Check]:
         )
         return msgspec.json.decode(done.stdout, type=_Checked).checks
     except (subprocess.TimeoutExpired, msgspec.DecodeError):
-        return [Check("check", False, "The check hung or crashed. Plug the microphone in again, and reboot.")]
+        return [
+            CheckResult(
+                "check", False, "The check hung or crashed. Plug the microphone in again, and reboot."
+            )
+        ]
 
 
-def _write(boot: Path, sensor: str, signal: led.Signal, checks: list[Check], waiting: int) -> None:
+def _write(boot: Path, sensor: str, signal: led.LedPattern, checks: list[CheckResult], waiting: int) -> None:
     lines = [
         f"{sensor}: {signal.value[0]}",
         f"Tinamou {version('tinamou')}, at {datetime.now(UTC):%Y-%m-%d %H:%M} UTC by its own clock.",
         f"Files of results on this card that are not yet collected: {waiting}.",
         "",
-        as_text(checks),
+        checks_as_text(checks),
         "",
     ]
     try:
-        write_whole(boot / STATUS, "\n".join(lines).encode())
+        write_atomically(boot / STATUS_FILE, "\n".join(lines).encode())
     except OSError as fault:  # the LED goes on
-        print(f"{boot / STATUS}: {fault.strerror}.", flush=True)
+        print(f"{boot / STATUS_FILE}: {fault.strerror}.", flush=True)

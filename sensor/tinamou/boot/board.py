@@ -7,9 +7,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tinamou.config import Settings, Wifi
+from tinamou.config import Settings, WifiSettings
 from tinamou.system.clock import rtc_agrees, rtc_times_s
-from tinamou.system.files import write_whole
+from tinamou.system.files import write_atomically
 
 _WIFI = "etc/NetworkManager/system-connections/tinamou.nmconnection"
 _NO_DOWNLOADS = "etc/apt/apt.conf.d/99tinamou-metered"
@@ -30,7 +30,7 @@ def with_rtc(config: bytes, rtc: str) -> bytes:
     return config + b"\n" * (not config.endswith(b"\n")) + _BEGIN + b"[all]\ndtoverlay=\n" + _DS3231 + _END
 
 
-def wifi_profile(wifi: Wifi) -> bytes:
+def wifi_profile(wifi: WifiSettings) -> bytes:
     """For NetworkManager. The name goes as numbers and the password escaped, so that both stay text."""
     name = "".join(f"{byte};" for byte in wifi.name.encode())
     text = (
@@ -59,7 +59,7 @@ def configure(settings: Settings, boot: Path, root: Path = Path("/")) -> list[st
     return notes
 
 
-def exchange_time(synced: bool) -> None:
+def sync_rtc(synced: bool) -> None:
     """A true time goes to the real-time clock, and without one the system takes that clock's."""
     import fcntl
 
@@ -82,7 +82,7 @@ def _keep(path: Path, data: bytes | None, mode: int = 0o644) -> bool:
         path.unlink()
     else:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, data, mode)
+        write_atomically(path, data, mode)
     return True
 
 

@@ -16,18 +16,18 @@ from tinamou.boot.typed import PLACEHOLDER
 from tinamou.config import Settings, load_settings, require_models
 from tinamou.errors import SettingsError
 from tinamou.model.bundle import MANIFEST_FILE, NETWORK_FILE, load_bundle
-from tinamou.system.files import write_whole
+from tinamou.system.files import write_atomically
 
-SETTINGS = "tinamou.yaml"
-STATUS = "tinamou-status.txt"
-ACCEPTED = "tinamou/accepted.txt"  # the checks that `card` was told to excuse, one a line
-CERTIFICATES = ("ca_file", "cert_file", "key_file")
+SETTINGS_FILE = "tinamou.yaml"
+STATUS_FILE = "tinamou-status.txt"
+ACCEPTED_FILE = "tinamou/accepted.txt"  # the checks that `card` was told to excuse, one a line
+CERTIFICATE_KEYS = ("ca_file", "cert_file", "key_file")
 _STATE_DIR = "/var/lib/tinamou"
 _MAX_CERTIFICATE_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
-class Intake:
+class SettingsPackage:
     """Settings that need nothing outside `files`. Their paths are names in `files`."""
 
     values: dict[str, Any]
@@ -41,19 +41,19 @@ class Intake:
         """The values, for files that lie in `folder`."""
         values = self.values | {"models": [f"{folder}/{name}" for name in self.values["models"]]}
         if mqtt := self.values.get("mqtt"):
-            values["mqtt"] = mqtt | {key: f"{folder}/{mqtt[key]}" for key in CERTIFICATES if key in mqtt}
+            values["mqtt"] = mqtt | {key: f"{folder}/{mqtt[key]}" for key in CERTIFICATE_KEYS if key in mqtt}
         return values
 
     def write(self, folder: Path) -> Path:
         """Returns the settings file."""
         settings = typed.dump(self.placed(folder.as_posix())).encode()
-        for name, data in (self.files | {SETTINGS: settings}).items():
+        for name, data in (self.files | {SETTINGS_FILE: settings}).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
-        return folder / SETTINGS
+        return folder / SETTINGS_FILE
 
 
-def take_in(path: Path) -> Intake:
+def package_settings(path: Path) -> SettingsPackage:
     """Placeholders stay as they are. Raises `SettingsError`."""
     settings = load_settings(path)
     values = typed.values(path.read_bytes())
@@ -76,14 +76,14 @@ def take_in(path: Path) -> Intake:
         login = {"username": named, "password": settings.mqtt.login("")[1]}
         mqtt.pop("password_file", None)
         mqtt |= {"url": str(settings.mqtt.url)} | {key: text for key, text in login.items() if text}
-        for key in CERTIFICATES:
+        for key in CERTIFICATE_KEYS:
             if source := getattr(settings.mqtt, key):
                 mqtt[key] = f"{key.removesuffix('_file')}.pem"
                 files[mqtt[key]] = _certificate(source, key)
-    return Intake(values, files)
+    return SettingsPackage(values, files)
 
 
-def placeholders(intake: Intake) -> list[str]:
+def placeholders(intake: SettingsPackage) -> list[str]:
     """The sections whose password, and the files whose content, is a placeholder."""
     sections = [
         name for name in ("mqtt", "wifi") if _is_placeholder(intake.values.get(name, {}).get("password"))
@@ -91,7 +91,7 @@ def placeholders(intake: Intake) -> list[str]:
     return sections + [name for name, data in intake.files.items() if data.strip() == PLACEHOLDER.encode()]
 
 
-def with_secrets(intake: Intake, good: Path) -> Intake:
+def with_secrets(intake: SettingsPackage, good: Path) -> SettingsPackage:
     """Each placeholder filled from the installation `good`."""
     values, files = dict(intake.values), dict(intake.files)
     for name in placeholders(intake):
@@ -99,14 +99,14 @@ def with_secrets(intake: Intake, good: Path) -> Intake:
             if name in files:
                 files[name] = (good / name).read_bytes()
             else:
-                password = typed.values((good / SETTINGS).read_bytes())[name]["password"]
+                password = typed.values((good / SETTINGS_FILE).read_bytes())[name]["password"]
                 values[name] = values[name] | {"password": password}
         except (FileNotFoundError, KeyError):
             what = name if name in files else f"{name}.password"
             raise SettingsError(
                 f"{what} is {PLACEHOLDER}, but this sensor has none from before. Put the real one back."
             ) from None
-    return Intake(values, files)
+    return SettingsPackage(values, files)
 
 
 def remove_secrets(path: Path) -> None:
@@ -150,7 +150,7 @@ def _replace_and_blank(path: Path, data: bytes) -> None:
     """The old content is overwritten too, or it would stay in the partition's free space."""
     with path.open("r+b") as old:
         if (before := old.read()) != data:
-            write_whole(path, data)
+            write_atomically(path, data)
             old.seek(0)
             old.write(bytes(len(before)))
             old.flush()

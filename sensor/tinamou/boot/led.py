@@ -7,14 +7,14 @@ from enum import Enum
 from pathlib import Path
 
 from tinamou.config import Settings
-from tinamou.status import Report
+from tinamou.status import StatusReport
 from tinamou.system.files import read_text
 from tinamou.vitals import microphone_problems
 
 LED = Path("/sys/class/leds/ACT")
 
 
-class Signal(Enum):
+class LedPattern(Enum):
     """The words for the card, and the LED's files."""
 
     CONNECTED = "Listening and connected.", ("timer", 1000, 1000)
@@ -23,15 +23,15 @@ class Signal(Enum):
     DEAF = "NOT LISTENING.", ("timer", 100, 100)
 
 
-def choose(
-    settings: Settings, report: Report, failed: Collection[str], accepted: Collection[str] = ()
-) -> Signal:
+def choose_pattern(
+    settings: Settings, report: StatusReport, failed: Collection[str], accepted: Collection[str] = ()
+) -> LedPattern:
     """`failed` names the checks that failed, and `accepted` those that someone has chosen to let fail."""
     status = report.status
     # At rest by its schedule, the daemon leaves the microphone to the check.
     resting = report.running and status.listening is False and "microphone" not in failed
     if not (status.listening or (resting and not microphone_problems(status))):
-        return Signal.DEAF
+        return LedPattern.DEAF
     # Being offline is no fault, and nor is a clock that waits for the network.
     excused = {
         "broker": report.link != "connected",
@@ -39,19 +39,19 @@ def choose(
         "model": "model" in accepted,
     }
     if not all(excused.get(name) for name in failed):
-        return Signal.ATTENTION
+        return LedPattern.ATTENTION
     visited = settings.mqtt and settings.link == "metered" and "broker" not in failed
-    return Signal.CONNECTED if report.link == "connected" or visited else Signal.STORING
+    return LedPattern.CONNECTED if report.link == "connected" or visited else LedPattern.STORING
 
 
-def show(signal: Signal) -> None:
+def show(signal: LedPattern) -> None:
     with suppress(OSError):  # not every board has the LED
         for name, value in zip(("trigger", "delay_on", "delay_off"), signal.value[1], strict=False):
             (LED / name).write_text(f"{value}\n")
 
 
 @contextmanager
-def borrowed() -> Iterator[None]:
+def restored_afterwards() -> Iterator[None]:
     before = re.search(r"\[(.+)]", read_text(LED / "trigger") or "")
     try:
         yield

@@ -7,25 +7,25 @@ from typing import Annotated
 
 import typer
 
-from tinamou.cli.options import Channel, Zone, model_option, output_option, parse_zone
+from tinamou.cli.options import ChannelOption, ZoneOption, model_option, output_option, parse_zone
 from tinamou.errors import UsageError, missing_model_option
 
 app = typer.Typer()
 
 
-class Format(StrEnum):
+class TableFormat(StrEnum):
     csv = "csv"
     raven = "raven"
     audacity = "audacity"
 
 
-class TimeSource(StrEnum):
+class TimeFromChoice(StrEnum):
     in_name = "name"
     in_header = "header"
 
 
-TimeFrom = Annotated[
-    TimeSource | None,
+TimeFromOption = Annotated[
+    TimeFromChoice | None,
     typer.Option("--time-from", help="The start time to believe where a name and a header disagree."),
 ]
 
@@ -44,16 +44,16 @@ def analyze(
         float | None,
         typer.Option(metavar="SCORE", help="The least score of a detection.  [default: each class's own]"),
     ] = None,
-    table: Annotated[Format, typer.Option("--format", help="The kind of table.")] = Format.csv,
+    table: Annotated[TableFormat, typer.Option("--format", help="The kind of table.")] = TableFormat.csv,
     output: Annotated[
         Path | None,
         output_option(
             "FILE", "Write here; an interrupted run resumes. For several Audacity tracks, a folder."
         ),
     ] = None,
-    channel: Channel = 1,
-    zone: Zone = None,
-    time_from: TimeFrom = None,
+    channel: ChannelOption = 1,
+    zone: ZoneOption = None,
+    time_from: TimeFromOption = None,
     jobs: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Recordings at a time.  [default: one for each core]"),
@@ -82,7 +82,7 @@ def analyze(
         raise UsageError(f"--threshold must be over 0 and at most 1, such as 0.5. It is {threshold:g}.")
     if jobs and scheduler:
         raise UsageError("A cluster's workers decide how many recordings run at a time. Leave out --jobs.")
-    options = run.Options(
+    options = run.AnalyzeOptions(
         models=model,
         format=table.value,
         everything=everything,

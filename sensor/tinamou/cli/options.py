@@ -9,9 +9,9 @@ import typer
 from tinamou.errors import UsageError
 from tinamou.system.times import named_zone
 
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
-Channel = Annotated[int, typer.Option("--channel", min=1, metavar="N", help="The channel to score.")]
-Zone = Annotated[
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+ChannelOption = Annotated[int, typer.Option("--channel", min=1, metavar="N", help="The channel to score.")]
+ZoneOption = Annotated[
     str | None,
     typer.Option(
         "--timezone", metavar="ZONE", help="The zone of times in file names, such as Europe/Madrid or UTC-3."

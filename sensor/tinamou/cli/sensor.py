@@ -6,46 +6,50 @@ from typing import Annotated
 
 import typer
 
-from tinamou.cli.analyze import TimeFrom
-from tinamou.cli.options import Json, Zone, parse_zone
+from tinamou.cli.analyze import TimeFromOption
+from tinamou.cli.options import JsonOption, ZoneOption, parse_zone
 from tinamou.errors import SettingsError, UsageError, how_to_make_a_model
 
 app = typer.Typer()
 
-_HERE, _INSTALLED = Path("tinamou.yaml"), Path("/etc/tinamou/tinamou.yaml")
+LOCAL_CONFIG, INSTALLED_CONFIG = Path("tinamou.yaml"), Path("/etc/tinamou/tinamou.yaml")
 
 
 def _find_config(named: Path | None) -> Path:
     if named:
         return named
-    if os.path.lexists(_HERE):  # false, where Path.exists would raise, in a folder that this user cannot read
-        return _HERE
-    if _INSTALLED.parent.is_dir():  # the folder, since only the service's user may look inside
-        return _INSTALLED
+    if os.path.lexists(
+        LOCAL_CONFIG
+    ):  # false, where Path.exists would raise, in a folder that this user cannot read
+        return LOCAL_CONFIG
+    if INSTALLED_CONFIG.parent.is_dir():  # the folder, since only the service's user may look inside
+        return INSTALLED_CONFIG
     raise SettingsError(
-        f"There is no {_HERE} in this folder, and no {_INSTALLED}. Name the settings with --config FILE.\n"
-        f"For a first try, write a {_HERE} with the lines 'models: [birdnet]' and 'state_dir: state'.\n"
-        + how_to_make_a_model()
+        f"There is no {LOCAL_CONFIG} in this folder, and no {INSTALLED_CONFIG}. "
+        f"Name the settings with --config FILE.\nFor a first try, write a {LOCAL_CONFIG} with the lines "
+        "'models: [birdnet]' and 'state_dir: state'.\n" + how_to_make_a_model()
     )
 
 
-Config = Annotated[
+ConfigOption = Annotated[
     Path | None,
     typer.Option(
-        "--config", metavar="FILE", help=f"The sensor's settings. By default ./{_HERE}, else {_INSTALLED}."
+        "--config",
+        metavar="FILE",
+        help=f"The sensor's settings. By default ./{LOCAL_CONFIG}, else {INSTALLED_CONFIG}.",
     ),
 ]
 
 
 @app.command()
 def run(
-    config: Config = None,
+    config: ConfigOption = None,
     inputs: Annotated[
         list[Path] | None,
         typer.Option("--input", metavar="PATH...", help="Replay these recordings or folders, and exit."),
     ] = None,
-    zone: Zone = None,
-    time_from: TimeFrom = None,
+    zone: ZoneOption = None,
+    time_from: TimeFromOption = None,
     any_region: Annotated[
         bool, typer.Option("--any-region", help="With --input: allow a site outside a model's region.")
     ] = False,
@@ -84,7 +88,7 @@ def run(
 
 
 @app.command()
-def check(config: Config = None, json: Json = False) -> None:
+def check(config: ConfigOption = None, json: JsonOption = False) -> None:
     """Say whether this sensor is ready to be left.
 
     It gives pass or fail, with the remedy, for settings, microphone, model, speed, disk, clock and broker.
@@ -94,23 +98,23 @@ def check(config: Config = None, json: Json = False) -> None:
     Example:
       tinamou check --config tinamou.yaml
     """
-    from tinamou.check import as_json, as_text, exit_code, run_checks
+    from tinamou.check import checks_as_json, checks_as_text, exit_code, run_checks
 
     checks = run_checks(_find_config(config), for_terminal=not json)
-    typer.echo(as_json(checks) if json else as_text(checks))
+    typer.echo(checks_as_json(checks) if json else checks_as_text(checks))
     raise typer.Exit(exit_code(checks))
 
 
 @app.command()
-def status(config: Config = None, json: Json = False) -> None:
+def status(config: ConfigOption = None, json: JsonOption = False) -> None:
     """Show what this sensor is doing, and what it heard in a day.
 
     \b
     Example:
       tinamou status --config tinamou.yaml
     """
-    from tinamou.status import as_json, as_text, read_report
+    from tinamou.status import read_report, status_as_json, status_as_text
     from tinamou.system.clock import Clock
 
     report = read_report(_find_config(config), Clock())
-    typer.echo(as_json(report) if json else as_text(report))
+    typer.echo(status_as_json(report) if json else status_as_text(report))

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-BEST = "best"
+BEST_FOLDER = "best"
 _NAME = re.compile(r"\d{9}_[01]\.\d\d_\d{8}T\d{6}Z(-unsynced)?_\w+\.flac")
 
 # When the quota is full, clips with the greatest value are deleted first.
@@ -20,7 +20,7 @@ _ROOMY_BELOW = 0.8  # of the quota: someone has collected clips, and lesser ones
 
 
 @dataclass(frozen=True)
-class Place:
+class ClipSlot:
     """Where a clip would go, and the one that it would replace."""
 
     path: Path
@@ -37,7 +37,7 @@ class StoredFile:
     links: list[str] = field(default_factory=list)
 
 
-def find_place(path: Path, room: int) -> Place | None:
+def find_slot(path: Path, room: int) -> ClipSlot | None:
     """None unless `path` outranks a clip on its shelf, or the shelf has room."""
     try:
         with os.scandir(path.parent) as entries:
@@ -49,10 +49,10 @@ def find_place(path: Path, room: int) -> Place | None:
     if position >= room or path.name in held:
         return None
     replaces = path.with_name(held[0]) if len(held) >= room else None
-    return Place(path, replaces, _dispensability(path.parent.name, position))
+    return ClipSlot(path, replaces, _dispensability(path.parent.name, position))
 
 
-class Quota:
+class ClipQuota:
     """Keeps a folder within its size. New clips may displace lesser ones under the folders `deletable_in`.
 
     With such folders there are thousands of links, so a count of the files is believed for ten minutes.
@@ -67,7 +67,7 @@ class Quota:
         """A quick answer, before the clip is encoded."""
         return self._is_counted(now_s) and value >= self._cutoff
 
-    def find_room(self, places: Sequence[Place], size: int, now_s: float) -> list[StoredFile] | None:
+    def find_room(self, places: Sequence[ClipSlot], size: int, now_s: float) -> list[StoredFile] | None:
         """The files that must go to make room for a clip, or None if it does not fit."""
         if self._is_counted(now_s) and self._used_bytes + size <= self._most_bytes:
             return []
@@ -104,7 +104,9 @@ class Quota:
         return bool(self._deletable_in) and abs(now_s - self._counted_s) < _RECOUNT_S
 
 
-def _stored_files(folder: Path, places: Sequence[Place], deletable_in: Collection[Path]) -> list[StoredFile]:
+def _stored_files(
+    folder: Path, places: Sequence[ClipSlot], deletable_in: Collection[Path]
+) -> list[StoredFile]:
     """Every file, clip or not, as it will stand once `places` are filled, without the new clip itself.
 
     Only clips under one of the folders `deletable_in` are dispensable.

@@ -28,7 +28,7 @@ import msgspec
 import numpy as np
 
 from tinamou.audio.segments import RATE_HZ, Floats, Segment
-from tinamou.clips.folders import BEST, Place, Quota, find_place
+from tinamou.clips.folders import BEST_FOLDER, ClipQuota, ClipSlot, find_slot
 from tinamou.clips.speech import SpeechDetector
 from tinamou.model.bundle import Manifest
 from tinamou.report.messages import BIN_EDGES, MAX_DENSE_CLASSES
@@ -73,7 +73,7 @@ class ClipSaver:
         self._thresholds, self._sparse = thresholds, is_target.sum() > MAX_DENSE_CLASSES
         least_score = BIN_EDGES[1] if self._sparse else 0
         self._least_scores = np.where(is_target, np.minimum(thresholds, least_score), np.inf)
-        self._quota = Quota(
+        self._quota = ClipQuota(
             folder, settings.quota_mb * 1_000_000, self._model_folders if self._sparse else ()
         )
         self._hears_speech = (hears_speech or SpeechDetector().hears_speech) if settings.enabled else None
@@ -92,7 +92,7 @@ class ClipSaver:
             self._report(f"No clips are kept, because checking or encoding them fails ({fault}).")
         return False
 
-    def _places(self, segment: Segment, scores: Floats, origin: TimeOrigin) -> list[Place]:
+    def _places(self, segment: Segment, scores: Floats, origin: TimeOrigin) -> list[ClipSlot]:
         guess = "-unsynced" if origin.clock == "unsynced" else ""
         when = f"{origin.time(segment.start_s):%Y%m%dT%H%M%SZ}{guess}_{origin.boot}"
         # One draw for all classes, so that their samples of the lowest bin are mostly the same few files.
@@ -105,17 +105,17 @@ class ClipSaver:
             if samples_low_bins or (*BIN_EDGES, 2)[above] > self._thresholds[column]:
                 shelves.append((folder / f"from-{BIN_EDGES[above - 1]:.2f}", draw, score, per_bin))
             if score >= self._thresholds[column]:
-                shelves.append((folder / BEST, round(score * _TOP_RANK), score, self._settings.best))
+                shelves.append((folder / BEST_FOLDER, round(score * _TOP_RANK), score, self._settings.best))
         if self._sparse:
             shared = self._model_folders[0] / "all-classes" / "random"
             shelves.append((shared, draw, float(scores.max()), per_bin))
         places = (
-            find_place(shelf / f"{rank:09}_{score:.2f}_{when}.flac", room)
+            find_slot(shelf / f"{rank:09}_{score:.2f}_{when}.flac", room)
             for shelf, rank, score, room in shelves
         )
         return [place for place in places if place]
 
-    def _keep(self, segment: Segment, places: list[Place], hears_speech: Callable[[Floats], bool]) -> bool:
+    def _keep(self, segment: Segment, places: list[ClipSlot], hears_speech: Callable[[Floats], bool]) -> bool:
         value = min(place.dispensability for place in places)
         if self._quota.refuses(value, segment.start_s):
             return False
@@ -143,7 +143,7 @@ class ClipSaver:
         self._report(None)
         return True
 
-    def _write(self, flac: bytes, places: list[Place]) -> None:
+    def _write(self, flac: bytes, places: list[ClipSlot]) -> None:
         """An old clip is deleted only once the new one is on its shelf."""
         part = self._folder / _PART
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)

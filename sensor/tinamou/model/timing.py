@@ -10,7 +10,7 @@ from tinamou.model.classifier import Ensemble, run_network
 
 
 @dataclass(frozen=True)
-class Timing:
+class ScoringTimes:
     """Seconds of processor time for one segment of `length_s`, summed over the bundles and every thread.
 
     `end_to_end_s` is timed apart from the stages, on the very call that the daemon makes.
@@ -28,7 +28,7 @@ class Timing:
         return self.length_s / max(self.end_to_end_s, 1e-6)  # a coarse clock can read zero
 
 
-def time_stages(ensemble: Ensemble, samples: Floats, repeats: int) -> Timing:
+def time_stages(ensemble: Ensemble, samples: Floats, repeats: int) -> ScoringTimes:
     """The mean of `repeats` passes. Loading a classifier ran its self-test, so it is already warm."""
     spent_s = np.zeros(4)
     for _ in range(repeats):
@@ -43,7 +43,7 @@ def time_stages(ensemble: Ensemble, samples: Floats, repeats: int) -> Timing:
         began = time.process_time()
         ensemble.score(samples)
         spent_s[3] += time.process_time() - began
-    return Timing(len(samples) / RATE_HZ, *(spent_s / repeats).tolist())
+    return ScoringTimes(len(samples) / RATE_HZ, *(spent_s / repeats).tolist())
 
 
 def noise_segment() -> Floats:

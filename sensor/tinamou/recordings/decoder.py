@@ -16,7 +16,7 @@ import numpy as np
 
 from tinamou.audio.segments import Floats, Gap
 from tinamou.errors import TinamouError
-from tinamou.recordings.wav import Wav, read_wav
+from tinamou.recordings.wav import WavChunks, read_wav
 
 if TYPE_CHECKING:
     from av import AudioFrame, AudioStream
@@ -39,7 +39,7 @@ class RecordingError(TinamouError):
 
 
 @dataclass(frozen=True)
-class Header:
+class RecordingHeader:
     """`length_s` is only an estimate unless `exact`. `promised_s` is 0 if the header states no length."""
 
     rate_hz: int
@@ -48,11 +48,11 @@ class Header:
     exact: bool
     promised_s: float
     comment: str
-    wav: Wav
+    wav: WavChunks
 
 
 @dataclass(frozen=True)
-class Block:
+class SoundBlock:
     """Up to a second of sound. `samples` is (channels, frames), with full scale at 1."""
 
     start_s: float
@@ -82,12 +82,12 @@ class _File(io.BufferedReader):
             return -1
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path) -> RecordingHeader:
     with _open(path, packet_bytes=1024) as (header, _, _):
         return header
 
 
-def read_blocks(path: Path, channel: int = 1, from_s: float = 0) -> Iterator[Block | Gap]:
+def read_blocks(path: Path, channel: int = 1, from_s: float = 0) -> Iterator[SoundBlock | Gap]:
     """The whole file in order, with a gap wherever `channel` cannot be decoded. Channels count from 1.
 
     Sound before `from_s` may be passed over, and is then given as a gap.
@@ -102,9 +102,9 @@ def read_blocks(path: Path, channel: int = 1, from_s: float = 0) -> Iterator[Blo
             container.seek(int(from_s * header.rate_hz), stream=stream)
             has_sound = True  # nothing is known of the part that is passed over
         for item in _in_seconds(_frames(header, container, stream)):
-            if isinstance(item, Block) and not _is_usable(item, channel):
+            if isinstance(item, SoundBlock) and not _is_usable(item, channel):
                 item = Gap(item.start_s, item.end_s, "damaged")
-            has_sound |= isinstance(item, Block)
+            has_sound |= isinstance(item, SoundBlock)
             has_damage |= isinstance(item, Gap) and item.reason == "damaged"
             yield item
     if has_damage and not has_sound:
@@ -113,7 +113,7 @@ def read_blocks(path: Path, channel: int = 1, from_s: float = 0) -> Iterator[Blo
         raise RecordingError(f"{path} holds no sound. Remove it, or copy it again.")
 
 
-def _seeks_exactly(header: Header, stream: "AudioStream") -> bool:
+def _seeks_exactly(header: RecordingHeader, stream: "AudioStream") -> bool:
     return (
         header.exact
         and stream.codec_context.name.startswith(("pcm_", "flac"))
@@ -122,12 +122,12 @@ def _seeks_exactly(header: Header, stream: "AudioStream") -> bool:
     )
 
 
-def _is_usable(block: Block, channel: int) -> bool:
+def _is_usable(block: SoundBlock, channel: int) -> bool:
     return channel <= len(block.samples) and bool(np.abs(block.samples[channel - 1]).max() <= _LOUDEST)
 
 
 @contextmanager
-def _open(path: Path, packet_bytes: int) -> Iterator[tuple[Header, "InputContainer", "AudioStream"]]:
+def _open(path: Path, packet_bytes: int) -> Iterator[tuple[RecordingHeader, "InputContainer", "AudioStream"]]:
     """Any failure to open or read, inside the block too, becomes a `RecordingError`.
 
     A WAV opens sooner with small packets, and is read faster with large ones.
@@ -163,7 +163,7 @@ def _open(path: Path, packet_bytes: int) -> Iterator[tuple[Header, "InputContain
         ) from None
 
 
-def _header(container: "InputContainer", stream: "AudioStream", wav: Wav) -> Header:
+def _header(container: "InputContainer", stream: "AudioStream", wav: WavChunks) -> RecordingHeader:
     codec = stream.codec_context.name
     length_s = promised_s = float((stream.duration or 0) * (stream.time_base or 0))
     exact = bool(length_s) and codec.startswith(("pcm_", "flac", "vorbis"))
@@ -175,11 +175,13 @@ def _header(container: "InputContainer", stream: "AudioStream", wav: Wav) -> Hea
     if container.format.name in ("mp3", "aac", "amr") and fits_in_file:
         promised_s = 0
     tags = {key.lower(): text for key, text in (container.metadata | stream.metadata).items()}
-    return Header(stream.rate, stream.channels, length_s, exact, promised_s, tags.get("comment", ""), wav)
+    return RecordingHeader(
+        stream.rate, stream.channels, length_s, exact, promised_s, tags.get("comment", ""), wav
+    )
 
 
 def _frames(
-    header: Header, container: "InputContainer", stream: "AudioStream"
+    header: RecordingHeader, container: "InputContainer", stream: "AudioStream"
 ) -> Iterator["AudioFrame | Gap"]:
     """Time is the count of samples. Timestamps only show how long a stretch of lost frames was."""
     origin_s = float((stream.start_time or 0) * (stream.time_base or 0))
@@ -233,16 +235,16 @@ def _decode(container: "InputContainer", stream: "AudioStream") -> Iterator["Aud
         yield _Undecoded()
 
 
-def _in_seconds(frames: Iterator["AudioFrame | Gap"]) -> Iterator[Block | Gap]:
+def _in_seconds(frames: Iterator["AudioFrame | Gap"]) -> Iterator[SoundBlock | Gap]:
     """Joins frames into blocks, because a NumPy call for each frame would cost more than decoding it."""
     import av
 
     queue, at_s, shape = av.AudioFifo(), 0.0, None
 
-    def take(count: int = 0) -> Iterator[Block]:
+    def take(count: int = 0) -> Iterator[SoundBlock]:
         nonlocal at_s
         while queue.samples >= max(count, 1) and (frame := queue.read(count)):
-            yield (block := Block(at_s, frame.sample_rate, _floats(frame)))
+            yield (block := SoundBlock(at_s, frame.sample_rate, _floats(frame)))
             at_s = block.end_s
 
     for frame in frames:

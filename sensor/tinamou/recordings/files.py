@@ -11,15 +11,15 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-from tinamou.audio.segments import RATE_HZ, SEGMENT_S, Cutter, Floats, Gap, Segment
+from tinamou.audio.segments import RATE_HZ, SEGMENT_S, Floats, Gap, Segment, SegmentCutter
 from tinamou.errors import UsageError
-from tinamou.recordings.decoder import Block, read_blocks, read_header
 from tinamou.recordings.decoder import RecordingError as RecordingError
+from tinamou.recordings.decoder import SoundBlock, read_blocks, read_header
 
 log = logging.getLogger(__name__)
 
 # The decoder cannot read Wildlife Acoustics' .w4v and .wac. They are listed so that each is named as skipped.
-SUFFIXES = frozenset(
+RECORDING_SUFFIXES = frozenset(
     f".{suffix}"
     for suffix in """
     wav wave bwf rf64 w64 flac ogg oga opus mp3 mp2 m4a m4b aac aif aiff aifc caf au wma wv ape amr mka
@@ -45,7 +45,7 @@ def find_recordings(paths: Iterable[Path]) -> list[Path]:
     """
     found: dict[str, Path] = {}
     for path in paths:
-        files, unreadable = walk(path) if path.is_dir() else ([], [path])
+        files, unreadable = visible_files(path) if path.is_dir() else ([], [path])
         for other in sorted(filter(may_be_sound, files)):
             log.warning(
                 "%s is passed over, as it is not named like a recording. If it is one, rename it.", other
@@ -58,7 +58,7 @@ def find_recordings(paths: Iterable[Path]) -> list[Path]:
     return list(found.values())
 
 
-def walk(root: Path) -> tuple[list[Path], list[Path]]:
+def visible_files(root: Path) -> tuple[list[Path], list[Path]]:
     """The visible files under `root`, through links, and the folders that cannot be read."""
     found: list[Path] = []
     faults: list[OSError] = []
@@ -74,19 +74,22 @@ def walk(root: Path) -> tuple[list[Path], list[Path]]:
 
 
 def may_be_sound(path: Path) -> bool:
-    return path.suffix.lower() not in SUFFIXES | _NOT_SOUND and path.name.lower() not in _NOT_SOUND_NAMES
+    return (
+        path.suffix.lower() not in RECORDING_SUFFIXES | _NOT_SOUND
+        and path.name.lower() not in _NOT_SOUND_NAMES
+    )
 
 
 def is_recording(path: Path) -> bool:
     # macOS leaves a hidden '._name.wav' beside each file on a card.
-    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and not path.is_dir()
+    return path.suffix.lower() in RECORDING_SUFFIXES and not path.name.startswith(".") and not path.is_dir()
 
 
 def duration_s(path: Path) -> float:
     """The length as played. A file is decoded only if its header cannot be relied on."""
     if (header := read_header(path)).exact:
         return header.length_s
-    return round(max(item.end_s for item in read_blocks(path) if isinstance(item, Block)), 9)
+    return round(max(item.end_s for item in read_blocks(path) if isinstance(item, SoundBlock)), 9)
 
 
 def read_segments(path: Path, channel: int = 1) -> Iterator[Segment]:
@@ -120,7 +123,7 @@ def read_excerpt(path: Path, channel: int, start_s: float, length_s: float) -> t
     for block in read_blocks(path, channel, from_s=min(start_s, header.length_s) - 1):
         if block.start_s >= start_s + length_s:
             break
-        if isinstance(block, Block) and block.end_s > start_s:
+        if isinstance(block, SoundBlock) and block.end_s > start_s:
             first, last = (round((at_s - block.start_s) * rate_hz) for at_s in (start_s, start_s + length_s))
             silence = np.zeros(max(0, -first - len(samples)), np.float32)
             samples = np.concatenate([samples, silence, block.samples[channel - 1, max(0, first) : last]])
@@ -133,7 +136,7 @@ class Segmenter:
     def __init__(self, start_s: float) -> None:
         self._start_s, self._rate_hz = start_s, RATE_HZ
         self._resampler: soxr.ResampleStream | None = None
-        self._cutter = Cutter()
+        self._cutter = SegmentCutter()
 
     def add(self, samples: Floats, rate_hz: int) -> Iterator[Segment]:
         if rate_hz != self._rate_hz:

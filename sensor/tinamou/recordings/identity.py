@@ -17,7 +17,7 @@ _HEAD_BYTES = 65_536
 
 
 @dataclass(frozen=True)
-class Identity:
+class RecordingIdentity:
     """`whole` is a hash of the file. `head` and `id` are also those of a copy that was cut short."""
 
     id: str
@@ -25,7 +25,7 @@ class Identity:
     head: str
 
 
-def identify(path: Path, channel: int, timed: bool) -> Identity:
+def identify_recording(path: Path, channel: int, timed: bool) -> RecordingIdentity:
     """The same sound under a name with another time is another recording. With no time, the name counts."""
     try:
         with path.open("rb") as file:
@@ -36,7 +36,7 @@ def identify(path: Path, channel: int, timed: bool) -> Identity:
         raise RecordingError(f"{path}: {fault.strerror}. Copy it again.") from None
     head = hashlib.sha256(start).hexdigest() if start.startswith((b"RIFF", b"fLaC")) else whole
     name = time_in_name(path.stem) if timed else ascii(path.name)
-    return Identity(digest(head, channel, name)[:16], whole, head)
+    return RecordingIdentity(digest(head, channel, name)[:16], whole, head)
 
 
 def digest(*values: object) -> str:

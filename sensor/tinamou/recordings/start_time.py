@@ -12,9 +12,9 @@ from itertools import combinations
 from pathlib import Path
 from typing import Literal
 
-from tinamou.recordings.decoder import Header, read_header
+from tinamou.recordings.decoder import RecordingHeader, read_header
 
-Source = Literal["name", "header"]
+TimeSource = Literal["name", "header"]
 
 _FIRST_YEAR = 1981  # a recorder whose clock was never set counts from 1970 or 1980
 _AGREE_S = 2  # a recorder names its file just before it starts, and to the second
@@ -52,7 +52,7 @@ _NAME = re.compile(
 
 
 @dataclass(frozen=True)
-class Start:
+class StartTime:
     """`stated` is the time as the recording gives it, and `time` the same with the zone applied.
 
     A time that states no offset is naive without a zone. Any other has a fixed offset, so adding seconds to
@@ -65,7 +65,7 @@ class Start:
     conflict: str | None = None
 
 
-def read_start(path: Path, zone: tzinfo | None, source: Source | None = None) -> Start:
+def read_start(path: Path, zone: tzinfo | None, source: TimeSource | None = None) -> StartTime:
     """`source` is the one to believe if they disagree. An unreadable recording raises `RecordingError`."""
     in_header = _times_in_header(read_header(path))
     in_name = [("its name", time) for time in _times_in_name(path.stem)]
@@ -75,11 +75,11 @@ def read_start(path: Path, zone: tzinfo | None, source: Source | None = None) ->
     if source and _disagreement(claims, zone):
         claims = (in_header[:1] if source == "header" else in_name) or claims
     if both := _disagreement(claims, zone):
-        return Start(conflict=f"{path} has two start times: {both}.")
+        return StartTime(conflict=f"{path} has two start times: {both}.")
     if not claims:
-        return Start()
+        return StartTime()
     stated = next((time for _, time in claims if time.tzinfo), claims[0][1])
-    return Start(stated, _in_zone(stated, zone))
+    return StartTime(stated, _in_zone(stated, zone))
 
 
 def _disagreement(claims: list[tuple[str, datetime]], zone: tzinfo | None) -> str | None:
@@ -106,7 +106,7 @@ def _times_in_name(name: str) -> list[datetime]:
     return list(dict.fromkeys(filter(None, map(_to_time, matches))))
 
 
-def _times_in_header(header: Header) -> list[tuple[str, datetime]]:
+def _times_in_header(header: RecordingHeader) -> list[tuple[str, datetime]]:
     wamd = header.wav.wamd(_WAMD_START_TIME).decode(errors="replace").strip("\0 ")
     found = [
         ("its GUANO block", _to_time(_TIMESTAMP.fullmatch(header.wav.guano("Timestamp")))),

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from tinamou.audio.segments import Gap
-from tinamou.recordings.decoder import Block, Header
+from tinamou.recordings.decoder import RecordingHeader, SoundBlock
 
 MARKER_SAMPLES = 256
 _COUNT_BITS = 32
@@ -22,19 +22,19 @@ _STEP = 1 / 32768
 _MARKER = b"\1" * _COUNT_BITS + b"\0" * (MARKER_SAMPLES - _COUNT_BITS)  # as `_sizes` gives it
 
 
-def is_triggered(path: Path, header: Header) -> bool:
+def is_triggered(path: Path, header: RecordingHeader) -> bool:
     named = re.search(r"\d{6}T(?![A-Za-z0-9])", path.stem)
     described = re.search(r"AudioMoth.*(?:Amplitude threshold|Frequency trigger)", header.comment)
     return header.channels == 1 and bool(named or described)
 
 
-def expand(items: Iterable[Block | Gap]) -> Iterator[Block | Gap]:
+def expand_triggered(items: Iterable[SoundBlock | Gap]) -> Iterator[SoundBlock | Gap]:
     """Blocks at their true times, with a gap wherever the recorder was not triggered."""
     for item in _expand_markers(items):
-        yield from _without_blanks(item) if isinstance(item, Block) else [item]
+        yield from _without_blanks(item) if isinstance(item, SoundBlock) else [item]
 
 
-def _without_blanks(block: Block) -> Iterator[Block | Gap]:
+def _without_blanks(block: SoundBlock) -> Iterator[SoundBlock | Gap]:
     """A quiet first or last buffer is stored as zeros, and so is each gap of a file that was expanded."""
     sizes, at = _sizes(block), 0
     while (blank_at := sizes.find(bytes(MARKER_SAMPLES), at)) >= 0:
@@ -46,7 +46,7 @@ def _without_blanks(block: Block) -> Iterator[Block | Gap]:
     yield from _unless_empty(block)
 
 
-def _expand_markers(items: Iterable[Block | Gap]) -> Iterator[Block | Gap]:
+def _expand_markers(items: Iterable[SoundBlock | Gap]) -> Iterator[SoundBlock | Gap]:
     shift_s, held = 0.0, None  # the end of each block is held back, as a marker may begin there
     for item in items:
         if isinstance(item, Gap):
@@ -65,14 +65,14 @@ def _expand_markers(items: Iterable[Block | Gap]) -> Iterator[Block | Gap]:
             gap = Gap(sound.end_s, sound.end_s + length_s, "untriggered", unstored_s=length_s - marker_s)
             yield from _unless_empty(sound)
             yield gap
-            held = Block(gap.end_s, held.rate_hz, rest.samples[:, MARKER_SAMPLES:])
+            held = SoundBlock(gap.end_s, held.rate_hz, rest.samples[:, MARKER_SAMPLES:])
             shift_s += gap.unstored_s
         sound, held = _split(held, max(0, held.samples.shape[1] - MARKER_SAMPLES))
         yield from _unless_empty(sound)
     yield from _unless_empty(held)
 
 
-def _find_marker(block: Block) -> tuple[int, int] | None:
+def _find_marker(block: SoundBlock) -> tuple[int, int] | None:
     """The position and the count of the first marker."""
     sizes, at = _sizes(block), -1
     while (at := sizes.find(_MARKER, at + 1)) >= 0:
@@ -82,16 +82,16 @@ def _find_marker(block: Block) -> tuple[int, int] | None:
     return None
 
 
-def _sizes(block: Block) -> bytes:
+def _sizes(block: SoundBlock) -> bytes:
     """A byte for each sample: 0 for zero, 1 for one step of 16 bits either way, and 2 for anything else."""
     return bytes(np.where(np.abs(block.samples[0]) == _STEP, 1, 2 * (block.samples[0] != 0)).astype(np.uint8))
 
 
-def _split(block: Block, at: int) -> tuple[Block, Block]:
+def _split(block: SoundBlock, at: int) -> tuple[SoundBlock, SoundBlock]:
     first = replace(block, samples=block.samples[:, :at])
-    return first, Block(first.end_s, block.rate_hz, block.samples[:, at:])
+    return first, SoundBlock(first.end_s, block.rate_hz, block.samples[:, at:])
 
 
-def _unless_empty(block: Block | None) -> Iterator[Block]:
+def _unless_empty(block: SoundBlock | None) -> Iterator[SoundBlock]:
     if block and block.samples.size:
         yield block

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from tinamou.audio.levels import is_flat
 from tinamou.audio.segments import SEGMENT_S, Gap, GapReason, Segment
-from tinamou.recordings.decoder import Block, Header, RecordingError, read_blocks, read_header
+from tinamou.recordings.decoder import RecordingError, RecordingHeader, SoundBlock, read_blocks, read_header
 from tinamou.recordings.files import Segmenter, duration_s
-from tinamou.recordings.triggered import expand, is_triggered
+from tinamou.recordings.triggered import expand_triggered, is_triggered
 
 _WAMD_TIME_EXPANSION = 0x0F
 _ROUNDING_S = 1e-6
@@ -17,7 +17,7 @@ _PADDING_S = 0.05
 _SPANS_NAMED = 3
 _WITHOUT_TIMESTAMPS = frozenset({".mp3", ".mp2", ".aac", ".amr"})
 
-CAUSES: dict[GapReason, str] = {
+GAP_CAUSES: dict[GapReason, str] = {
     "flat": "the signal is flat",
     "untriggered": "the recorder was not triggered",
     "damaged": "the file is damaged there",
@@ -30,18 +30,18 @@ def read_timeline(path: Path, channel: int = 1) -> Iterator[Segment | Gap]:
     header = read_header(path)
     _refuse_time_expansion(path, header)
     items = read_blocks(path, channel)
-    yield from _segments_and_gaps(expand(items) if is_triggered(path, header) else items, channel)
+    yield from _segments_and_gaps(expand_triggered(items) if is_triggered(path, header) else items, channel)
 
 
 def recorded_s(path: Path) -> float:
     """The true length, with the stretches that a triggered recorder left out."""
     if not is_triggered(path, header := read_header(path)):
         return header.length_s if header.exact else duration_s(path)
-    items = expand(read_blocks(path))
-    return max(item.end_s for item in items if isinstance(item, Block) or item.reason != "cut")
+    items = expand_triggered(read_blocks(path))
+    return max(item.end_s for item in items if isinstance(item, SoundBlock) or item.reason != "cut")
 
 
-def _refuse_time_expansion(path: Path, header: Header) -> None:
+def _refuse_time_expansion(path: Path, header: RecordingHeader) -> None:
     """Slowed sound would be scored at the wrong pitch and given the wrong times."""
     stated, true_rate = header.wav.guano("TE"), header.wav.guano("Samplerate")
     in_wamd = int.from_bytes(header.wav.wamd(_WAMD_TIME_EXPANSION)[:2], "little")
@@ -53,11 +53,11 @@ def _refuse_time_expansion(path: Path, header: Header) -> None:
         )
 
 
-def _segments_and_gaps(items: Iterable[Block | Gap], channel: int) -> Iterator[Segment | Gap]:
+def _segments_and_gaps(items: Iterable[SoundBlock | Gap], channel: int) -> Iterator[Segment | Gap]:
     start_s = 0.0
-    for is_sound, run in groupby(items, lambda item: isinstance(item, Block)):
+    for is_sound, run in groupby(items, lambda item: isinstance(item, SoundBlock)):
         if is_sound:
-            yield from _stretch((item for item in run if isinstance(item, Block)), start_s, channel)
+            yield from _stretch((item for item in run if isinstance(item, SoundBlock)), start_s, channel)
         else:
             for gap in run:
                 assert isinstance(gap, Gap)
@@ -65,7 +65,7 @@ def _segments_and_gaps(items: Iterable[Block | Gap], channel: int) -> Iterator[S
                 yield gap
 
 
-def _stretch(blocks: Iterable[Block], start_s: float, channel: int) -> Iterator[Segment | Gap]:
+def _stretch(blocks: Iterable[SoundBlock], start_s: float, channel: int) -> Iterator[Segment | Gap]:
     """Flatness is judged before resampling too, since that makes a steady offset ring at its ends."""
     segmenter = Segmenter(start_s)
     with_signal: defaultdict[int, set[int]] = defaultdict(set)  # the channels, by the index of a segment
@@ -102,7 +102,7 @@ def merge_gaps(gaps: Iterable[Gap]) -> list[Gap]:
 def describe_gaps(path: Path, gaps: Sequence[Gap]) -> list[str]:
     """One sentence for each reason."""
     lines, merged = [], merge_gaps(gaps)
-    for reason, cause in CAUSES.items():
+    for reason, cause in GAP_CAUSES.items():
         if not (alike := [gap for gap in merged if gap.reason == reason]):
             continue
         spans = ", ".join(f"{gap.start_s:.1f} to {gap.end_s:.1f} s" for gap in alike[:_SPANS_NAMED])

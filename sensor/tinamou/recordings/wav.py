@@ -15,7 +15,7 @@ _IN_DS64 = 0xFFFF_FFFF
 
 
 @dataclass
-class Wav:
+class WavChunks:
     """`stated_bytes` is the size of the sound by the header, and `held_bytes` its size in the file."""
 
     chunks: dict[bytes, bytes] = field(default_factory=dict)
@@ -47,9 +47,9 @@ class Wav:
         return b""
 
 
-def read_wav(file: BinaryIO) -> Wav:
+def read_wav(file: BinaryIO) -> WavChunks:
     """Any other kind of file gives an empty result."""
-    wav, file_bytes = Wav(), file.seek(0, os.SEEK_END)
+    wav, file_bytes = WavChunks(), file.seek(0, os.SEEK_END)
     file.seek(0)
     if not re.match(rb"(?:RIFF|RF64|BW64)....WAVE", file.read(12), re.DOTALL):
         return wav

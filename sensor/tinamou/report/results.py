@@ -16,7 +16,7 @@ import msgspec
 from tinamou.errors import TinamouError
 from tinamou.report.batch import BatchError, decode_batch
 from tinamou.report.messages import Scores, Setup, encode
-from tinamou.system.files import write_whole
+from tinamou.system.files import write_atomically
 
 FOLDER = Path("tinamou/results")
 SUFFIX = ".scores"
@@ -46,7 +46,7 @@ def write_results(folder: Path, first: Scores, setups: Iterable[Setup], batches:
     data = _HEAD + zlib.compress(msgspec.msgpack.encode(_Body(list(map(encode, setups)), list(batches))))
     # With the checksum, a name never stands for two contents, so it is enough to list names as collected.
     name = f"{first.sensor}_{first.stream}_{first.seq:07}_{zlib.crc32(data):08x}{SUFFIX}"
-    write_whole(folder / name, data)
+    write_atomically(folder / name, data)
 
 
 def result_files(boot: Path) -> list[Path]:
@@ -70,7 +70,7 @@ def mark_collected(boot: Path, paths: Iterable[Path]) -> None:
     before = _collected(boot)
     names = (before | {path.name for path in paths}) & {path.name for path in result_files(boot)}
     if names != before:
-        write_whole(boot / FOLDER / _COLLECTED, "".join(f"{name}\n" for name in sorted(names)).encode())
+        write_atomically(boot / FOLDER / _COLLECTED, "".join(f"{name}\n" for name in sorted(names)).encode())
 
 
 def uncollected(boot: Path) -> list[Path]:
@@ -95,7 +95,7 @@ def carry(spool: Path, boot: Path, quota_bytes: int) -> None:
                 "The boot partition has no room for more results, so new ones wait in the store. "
                 "Import the card with 'tinamou-tools collect', or raise results_mb."
             )
-        write_whole(boot / FOLDER / path.name, data)
+        write_atomically(boot / FOLDER / path.name, data)
         path.unlink()
 
 

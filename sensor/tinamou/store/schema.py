@@ -12,7 +12,7 @@ import msgspec
 
 from tinamou.errors import TinamouError
 from tinamou.report.windows import TimeOrigin
-from tinamou.system.files import write_whole
+from tinamou.system.files import write_atomically
 
 T = TypeVar("T")
 
@@ -85,7 +85,7 @@ def connect(path: Path | None, tentative: bool = False) -> sqlite3.Connection:
         # The file appears whole or not at all, so an empty one is always damage.
         Path(f"{path}-wal").unlink(missing_ok=True)
         with closing(_empty_store()) as empty:
-            write_whole(path, empty.serialize(), 0o644)
+            write_atomically(path, empty.serialize(), 0o644)
     if not path.stat().st_size:
         raise DamageError("it is empty")
     db = sqlite3.connect(path, check_same_thread=False, factory=_Tentative)

@@ -19,7 +19,7 @@ def read_number(path: Path) -> int | None:
         return None
 
 
-def write_whole(path: Path, data: bytes, mode: int = 0o666) -> None:
+def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
     """The old file stays until the new one is on the disk. Only on FAT can a power cut tear the rename."""
     part = path.with_name(f"{path.name}.part")
     with open(part, "wb", opener=lambda name, how: os.open(name, how, mode)) as file:

@@ -10,14 +10,14 @@ from tinamou.system.files import read_number, read_text
 
 
 @dataclass(frozen=True)
-class Health:
+class BoardHealth:
     disk_free_mb: int | None
     temperature_c: float | None
     under_voltage: bool | None  # the kernel clears it every 2 s, so a caller that asks often sees more dips
 
 
-def read_health(state_dir: Path, root: Path = Path("/")) -> Health:
-    return Health(disk_free_mb(state_dir), _temperature_c(root), _under_voltage(root))
+def read_health(state_dir: Path, root: Path = Path("/")) -> BoardHealth:
+    return BoardHealth(disk_free_mb(state_dir), _temperature_c(root), _under_voltage(root))
 
 
 def disk_free_mb(folder: Path) -> int | None:

@@ -10,13 +10,13 @@ from types import ModuleType
 from tinamou.errors import missing_extra
 
 
-class Service:
+class SystemdNotifier:
     """Raises `TinamouError` if a unit waits for notices that this installation cannot send."""
 
     def __init__(self) -> None:
         self._daemon = None
-        self.attended = not os.environ.get("NOTIFY_SOCKET")  # started by a person, who can read an error
-        if not self.attended:
+        self.started_by_hand = not os.environ.get("NOTIFY_SOCKET")  # so a person can read an error
+        if not self.started_by_hand:
             self._daemon = _systemd("daemon")
             if self._daemon is None:
                 raise missing_extra("systemd", "systemd-python")

@@ -8,7 +8,7 @@ _UNITS_S = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _AMOUNT = r"(\d{1,6}(?:\.\d{1,3})?) ?(d(?:ays?)?|h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?) ?"
 
 
-def length_s(text: str) -> int:
+def parse_duration_s(text: str) -> int:
     """A unit is required, because a bare 5 could be seconds or minutes."""
     text = " ".join(text.lower().split())
     if len(text) > 40 or not re.fullmatch(f"(?:{_AMOUNT})+", text):

@@ -21,7 +21,7 @@ from rigs.faults.oracle import Oracle, Verdict
 from rigs.faults.scheduler import Process, Scheduler, current_process
 from rigs.simulation import NEW_YEAR_S
 from tinamou.store import schema
-from tinamou.system.health import Health
+from tinamou.system.health import BoardHealth
 from tinamou_tools.station.collecting.collector import Collector
 from tinamou_tools.station.collecting.subscription import broker_from_options
 from tinamou_tools.station.database.connection import Database
@@ -292,7 +292,7 @@ class Episode(logging.Handler):
             "tinamou.worker.board_id": serial,
             "tinamou.worker.time": scheduler,
             "tinamou.vitals.board_id": serial,
-            "tinamou.vitals.read_health": lambda _: Health(10_000, None, None),
+            "tinamou.vitals.read_health": lambda _: BoardHealth(10_000, None, None),
             "tinamou.vitals.root_notes": list,
             "tinamou.vitals.write_snapshot": lambda *_: None,
             "tinamou_tools.station.collecting.collector.threading": scheduler,

@@ -20,5 +20,5 @@ def model(tmp_path):
 def analyze(model):
     """In this process, with one job and the whistle model unless told otherwise."""
     return lambda *paths, **options: run.analyze(
-        paths, run.Options(**{"models": [str(model)], "jobs": 1} | options)
+        paths, run.AnalyzeOptions(**{"models": [str(model)], "jobs": 1} | options)
     )

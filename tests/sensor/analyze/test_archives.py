@@ -20,7 +20,7 @@ from rigs.commands import TINAMOU, tinamou
 from rigs.whistles import HIGH_HZ, LOW_HZ, recording, whistle_bundle
 from tinamou.analyze import run, workers
 from tinamou.analyze.results import RESUME_SUFFIX, result_key
-from tinamou.analyze.scoring import Job, score_in_worker
+from tinamou.analyze.scoring import ScoringJob, score_in_worker
 from tinamou.errors import TinamouError
 from tinamou.model.classifier import load_ensemble
 
@@ -66,7 +66,9 @@ def held_run(model):
     command = [*TINAMOU, "analyze", CARD, "--all", "--model", model, "--output", OUT, "--jobs", "2"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            job = run.job_for(load_ensemble([model]), run.Options(models=[str(model)], everything=True))
+            job = run.job_for(
+                load_ensemble([model]), run.AnalyzeOptions(models=[str(model)], everything=True)
+            )
             keys = [result_key(job, CARD / f"{index}.wav") for index in range(4)]
             kept = Path(f"{OUT}{RESUME_SUFFIX}-wal")  # the run's lock keeps readers out of the database
             wait_for(lambda: kept.exists() and all(key in kept.read_bytes() for key in keys))
@@ -156,7 +158,7 @@ def test_results_of_another_model_or_option_are_never_used(analyze, card, model,
 
 def test_a_worker_with_another_model_refuses_to_score(card, model):
     with pytest.raises(TinamouError, match="another version"):
-        score_in_worker(Job((str(model),), "another fingerprint", 1, None, False), card[1])
+        score_in_worker(ScoringJob((str(model),), "another fingerprint", 1, None, False), card[1])
 
 
 def test_a_dask_cluster_writes_what_one_job_does(analyze, card, model, tmp_path, monkeypatch):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import soxr
 
-from tinamou.audio.levels import measure
+from tinamou.audio.levels import measure_levels
 from tinamou.audio.segments import RATE_HZ, SEGMENT_SAMPLES
 from tinamou.recordings.files import find_recordings, read_segments
 
@@ -12,7 +12,7 @@ RUMBLE = soxr.resample(NOISE[:1000], 100, RATE_HZ)
 
 
 def levels(samples):
-    return measure(np.asarray(samples, np.float32))
+    return measure_levels(np.asarray(samples, np.float32))
 
 
 @pytest.mark.parametrize("level_dbfs", [-85, -70, -20])
@@ -58,7 +58,8 @@ def test_a_few_samples_can_be_measured():
 
 def test_quiet_field_recordings_are_neither_flat_nor_windy(data):
     found = [
-        measure(next(read_segments(path)).samples) for path in find_recordings([data / "nips4b/train"])[::4]
+        measure_levels(next(read_segments(path)).samples)
+        for path in find_recordings([data / "nips4b/train"])[::4]
     ]
     assert min(one.level_dbfs for one in found) < -60
     assert not any(one.flat or one.wind for one in found)

@@ -12,8 +12,8 @@ import pytest
 from rigs.mosquitto import wait_until
 from tinamou.audio import recorder
 from tinamou.audio.microphone import MicrophoneSettings
-from tinamou.audio.schedule import Rule, Timetable
-from tinamou.audio.segments import RATE_HZ, Format, Missed, Segment
+from tinamou.audio.schedule import ScheduleRule, Timetable
+from tinamou.audio.segments import RATE_HZ, MicrophoneFormat, Missed, Segment
 from tinamou.system.clock import ClockReading
 
 
@@ -108,7 +108,7 @@ def start(card):
         time.sleep(0.01)  # lets the test act between items
 
     def start(schedule="always", **settings):
-        timetable = Timetable((Rule(schedule),))
+        timetable = Timetable((ScheduleRule(schedule),))
         started.append(recorder.Recorder(MicrophoneSettings(**settings), timetable, card, emit))
         started[0].start()
         return started[0]
@@ -149,7 +149,7 @@ def test_a_fussy_microphone_gives_the_chosen_channel_at_48_khz(card, start, rate
     card.rate_hz, card.channels = rate_hz, channels
     start(channel=channel)
     segment = card.wait_for("sound", 3)[-1]
-    assert segment.microphone == Format("USB Audio", rate_hz, channels, channel)
+    assert segment.microphone == MicrophoneFormat("USB Audio", rate_hz, channels, channel)
     assert np.abs(np.fft.rfft(segment.samples)).argmax() == 10 * 1000 * channel
     assert not any(isinstance(item, Missed) for item in card.items[1:])
 

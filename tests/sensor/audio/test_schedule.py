@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tinamou import yamlfile
-from tinamou.audio.schedule import ALWAYS, Rule, Schedule, Timetable
+from tinamou.audio.schedule import ALWAYS, Schedule, ScheduleRule, Timetable
 from tinamou.errors import SettingsError
 from tinamou.system.clock import ClockReading
 
@@ -20,7 +20,7 @@ SYDNEY = ZoneInfo("Australia/Sydney"), -33.9, 151.2
 
 
 def timetable(rules, place=LONDON):
-    return Timetable(tuple(map(Rule, rules.split(", "))), *place)
+    return Timetable(tuple(map(ScheduleRule, rules.split(", "))), *place)
 
 
 def stretches(rules, day, place=LONDON):
@@ -122,7 +122,7 @@ def test_waking_times_do_not_give_away_the_exact_place():
     ],
 )
 def test_rules_as_people_type_them(typed, clean):
-    assert Rule(typed).meaning == Rule(clean).meaning
+    assert ScheduleRule(typed).meaning == ScheduleRule(clean).meaning
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tinamou.boot import typed
-from tinamou.boot.card import remove_secrets, take_in, with_secrets
+from tinamou.boot.card import package_settings, remove_secrets, with_secrets
 from tinamou.config import load_settings
 from tinamou.errors import SettingsError
 
@@ -18,12 +18,12 @@ HEAD = "# Étang, côté nord\nmodels: europe20\n"
 def round_trip(folder, data):
     """The card after its first boot. The next boot must find nothing changed."""
     (card := folder / "tinamou.yaml").write_bytes(data)
-    first = with_secrets(take_in(card), folder / "good")
+    first = with_secrets(package_settings(card), folder / "good")
     installed = first.write(folder / "good")
     with card.open("rb") as old:
         remove_secrets(card)
         assert old.read() in (data, bytes(len(data)))
-    assert with_secrets(take_in(card), folder / "good").digest("r") == first.digest("r")
+    assert with_secrets(package_settings(card), folder / "good").digest("r") == first.digest("r")
     return card.read_bytes(), load_settings(installed)
 
 
@@ -75,4 +75,4 @@ def test_secret_files_on_the_card_are_emptied_and_those_elsewhere_are_not(tmp_pa
 def test_an_emptied_file_or_another_sensors_placeholder_is_refused(tmp_path, text, words):
     (tmp_path / "tinamou.yaml").write_text(text, "utf-8")
     with pytest.raises(SettingsError, match=words):
-        with_secrets(take_in(tmp_path / "tinamou.yaml"), tmp_path / "good")
+        with_secrets(package_settings(tmp_path / "tinamou.yaml"), tmp_path / "good")

@@ -5,11 +5,11 @@ from msgspec.structs import replace
 
 from rigs.simulation import MQTT, write_settings
 from tinamou.boot import attend, board, led
-from tinamou.boot.led import Signal
-from tinamou.check import Check
+from tinamou.boot.led import LedPattern
+from tinamou.check import CheckResult
 from tinamou.config import Settings, load_settings
 from tinamou.report.messages import SensorHealth, Status
-from tinamou.status import Report
+from tinamou.status import StatusReport
 
 OFFLINE, ONLINE = Settings(rtc="ds3231"), Settings(mqtt=MQTT)
 METERED = Settings(mqtt=MQTT, link="metered")
@@ -18,35 +18,37 @@ METERED = Settings(mqtt=MQTT, link="metered")
 def report(listening=True, link="not connected", codes=(), running=True):
     status = Status(v=1, sensor="s", state="online", listening=listening, health=SensorHealth())
     status = replace(status, problems=tuple(f"A fault of the {code}." for code in codes), problem_codes=codes)
-    return Report(running=running, status=status, link=link)
+    return StatusReport(running=running, status=status, link=link)
 
 
 @pytest.mark.parametrize(
     ("settings", "seen", "failed", "signal"),
     [
-        (ONLINE, report(link="connected"), [], Signal.CONNECTED),
-        (ONLINE, report(), ["broker", "clock"], Signal.STORING),
-        (ONLINE, report(link="connected"), ["card"], Signal.ATTENTION),
-        (ONLINE, report(False, "connected", ("microphone",)), [], Signal.DEAF),
-        (ONLINE, report(link="connected"), ["broker"], Signal.ATTENTION),  # it refuses the messages
-        (METERED, report(), [], Signal.CONNECTED),
-        (METERED, report(), ["broker"], Signal.STORING),
-        (OFFLINE, report(), [], Signal.STORING),
-        (OFFLINE, report(), ["clock"], Signal.ATTENTION),
-        (OFFLINE, report(False, running=False), [], Signal.DEAF),
-        (OFFLINE, report(False), [], Signal.STORING),  # at rest by its schedule
-        (OFFLINE, report(False), ["microphone"], Signal.DEAF),
+        (ONLINE, report(link="connected"), [], LedPattern.CONNECTED),
+        (ONLINE, report(), ["broker", "clock"], LedPattern.STORING),
+        (ONLINE, report(link="connected"), ["card"], LedPattern.ATTENTION),
+        (ONLINE, report(False, "connected", ("microphone",)), [], LedPattern.DEAF),
+        (ONLINE, report(link="connected"), ["broker"], LedPattern.ATTENTION),  # it refuses the messages
+        (METERED, report(), [], LedPattern.CONNECTED),
+        (METERED, report(), ["broker"], LedPattern.STORING),
+        (OFFLINE, report(), [], LedPattern.STORING),
+        (OFFLINE, report(), ["clock"], LedPattern.ATTENTION),
+        (OFFLINE, report(False, running=False), [], LedPattern.DEAF),
+        (OFFLINE, report(False), [], LedPattern.STORING),  # at rest by its schedule
+        (OFFLINE, report(False), ["microphone"], LedPattern.DEAF),
     ],
 )
 def test_the_led_follows_the_state(settings, seen, failed, signal):
-    assert led.choose(settings, seen, failed) is signal
+    assert led.choose_pattern(settings, seen, failed) is signal
 
 
 @pytest.mark.parametrize("name", ["model", "clock"])
 def test_an_edit_that_card_would_refuse_shows_unless_card_was_told_to_allow_it(name):
-    assert led.choose(Settings(), report(), [name]) is Signal.ATTENTION
-    assert led.choose(Settings(), report(), [name], [name]) is Signal.STORING
-    assert led.choose(OFFLINE, report(), ["clock"], [name]) is Signal.ATTENTION  # a clock was fitted since
+    assert led.choose_pattern(Settings(), report(), [name]) is LedPattern.ATTENTION
+    assert led.choose_pattern(Settings(), report(), [name], [name]) is LedPattern.STORING
+    assert (
+        led.choose_pattern(OFFLINE, report(), ["clock"], [name]) is LedPattern.ATTENTION
+    )  # a clock was fitted since
 
 
 def test_the_card_follows_for_ten_minutes_and_then_the_led_is_given_back(tmp_path, monkeypatch):
@@ -61,7 +63,7 @@ def test_the_card_follows_for_ten_minutes_and_then_the_led_is_given_back(tmp_pat
         if len(asked) == 1:
             real_sleep(0.02)  # some ticks
             early.append((tmp_path / "delay_on").exists())
-        return [Check("microphone", asked[-1] >= 100, ""), Check("model", False, "")]
+        return [CheckResult("microphone", asked[-1] >= 100, ""), CheckResult("model", False, "")]
 
     def seen(*_):
         bumped = asked and now_s[0] - asked[-1] < 3  # as by a broker that allows a login once
@@ -97,7 +99,7 @@ def test_the_led_recovers_when_the_microphone_is_plugged_back_in(tmp_path, monke
     monkeypatch.setattr(led, "LED", tmp_path)
     monkeypatch.setattr(attend.Clock, "uptime_s", lambda _: now_s[0])
     monkeypatch.setattr(attend.time, "sleep", sleep)
-    monkeypatch.setattr(attend, "_check", lambda _: [Check("microphone", next(verdicts, True), "")])
+    monkeypatch.setattr(attend, "_check", lambda _: [CheckResult("microphone", next(verdicts, True), "")])
     monkeypatch.setattr(attend, "_carry", lambda: True)
     monkeypatch.setattr(attend, "read_report", lambda *_: report(listening=not resting))
     attend.attend(write_settings(tmp_path), tmp_path)

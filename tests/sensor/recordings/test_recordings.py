@@ -9,9 +9,9 @@ import soxr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tinamou.audio.segments import RATE_HZ, SEGMENT_SAMPLES, Cutter
+from tinamou.audio.segments import RATE_HZ, SEGMENT_SAMPLES, SegmentCutter
 from tinamou.errors import UsageError
-from tinamou.recordings.decoder import Block, read_blocks
+from tinamou.recordings.decoder import SoundBlock, read_blocks
 from tinamou.recordings.files import RecordingError, duration_s, find_recordings, read_excerpt, read_segments
 
 
@@ -215,7 +215,7 @@ def test_a_folder_without_recordings_is_an_error(tmp_path):
 
 @given(st.lists(st.integers(0, 2 * SEGMENT_SAMPLES + 1), max_size=4))
 def test_blocks_of_any_size_are_cut_without_loss(sizes):
-    samples, cutter = np.arange(sum(sizes), dtype=np.float32), Cutter()
+    samples, cutter = np.arange(sum(sizes), dtype=np.float32), SegmentCutter()
     whole = [one for block in np.split(samples, np.cumsum(sizes, dtype=int)) for one in cutter.add(block)]
     assert all(len(one) == SEGMENT_SAMPLES for one in whole)
     assert np.array_equal(np.concatenate([*whole, cutter.flush()]), samples)
@@ -232,7 +232,7 @@ def test_an_excerpt_from_anywhere_has_the_samples_of_that_place(tmp_path, name, 
 @pytest.mark.parametrize("name", ["a.wav", "a.flac"])
 def test_a_late_start_does_not_decode_all_that_lies_before_it(tmp_path, name):
     soundfile.write(path := tmp_path / name, tone(100, 8000), 8000)
-    first = next(item for item in read_blocks(path, from_s=90) if isinstance(item, Block))
+    first = next(item for item in read_blocks(path, from_s=90) if isinstance(item, SoundBlock))
     assert 80 < first.start_s <= 90
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rigs.recorders import add_chunk, wamd
 from tinamou.recordings.files import RecordingError
-from tinamou.recordings.start_time import Start, read_start, start_time, time_in_name
+from tinamou.recordings.start_time import StartTime, read_start, start_time, time_in_name
 
 MADRID = ZoneInfo("Europe/Madrid")
 
@@ -176,7 +176,7 @@ def test_a_trimmed_file_with_its_parents_header_gets_no_time_until_a_source_is_c
     assert start_time(path, UTC) is None
     assert all(part in read_start(path, UTC).conflict for part in (path.name, "T06:00:00", "T06:00:10"))
     in_name = datetime(2024, 5, 1, 6, 0, 10)
-    assert read_start(path, UTC, "name") == Start(in_name, in_name.replace(tzinfo=UTC))
+    assert read_start(path, UTC, "name") == StartTime(in_name, in_name.replace(tzinfo=UTC))
     assert shown(read_start(path, UTC, "header").time) == "2024-05-01T06:00:00+00:00"
 
 

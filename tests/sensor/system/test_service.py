@@ -6,7 +6,7 @@ import pytest
 
 from rigs.needs import missing
 from tinamou.errors import TinamouError
-from tinamou.system.service import Service
+from tinamou.system.service import SystemdNotifier
 
 
 def test_notices_reach_systemd_and_a_status_cannot_forge_one(tmp_path, monkeypatch):
@@ -18,7 +18,7 @@ def test_notices_reach_systemd_and_a_status_cannot_forge_one(tmp_path, monkeypat
         manager.bind(str(tmp_path / "n"))
         manager.settimeout(30)
         monkeypatch.setenv("NOTIFY_SOCKET", str(tmp_path / "n"))
-        service = Service()
+        service = SystemdNotifier()
         service.ready()
         service.feed_watchdog()
         service.status("heard\nWATCHDOG=trigger")
@@ -30,10 +30,10 @@ def test_notices_reach_systemd_and_a_status_cannot_forge_one(tmp_path, monkeypat
 def test_systemd_python_is_needed_only_under_a_unit(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "systemd.daemon", None)
     monkeypatch.delenv("NOTIFY_SOCKET", raising=False)
-    Service().ready()
+    SystemdNotifier().ready()
     monkeypatch.setenv("NOTIFY_SOCKET", str(tmp_path / "n"))
     with pytest.raises(TinamouError, match=r'pip install "\.\[systemd\]"'):
-        Service()
+        SystemdNotifier()
 
 
 def test_the_log_stays_on_stderr_when_a_parent_had_the_journal_or_a_library_hides_stderr():

@@ -39,7 +39,7 @@ def names(bundle, kind="target"):
 
 
 def outside(region, site):
-    return config.Site(latitude=site.latitude, longitude=site.longitude).lies_outside(region)
+    return config.SiteSettings(latitude=site.latitude, longitude=site.longitude).lies_outside(region)
 
 
 def test_coordinates_give_every_species_of_any_week_and_the_interference(tmp_path):

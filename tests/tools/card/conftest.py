@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from tinamou_tools.card.kit import pack
+from tinamou_tools.card.kit import pack_kit
 from tinamou_tools.cli.card import app
 
 
@@ -12,7 +12,7 @@ def small_kit(tmp_path_factory):
     for suite in ("bookworm", "trixie"):
         (folder / f"fetched/{suite}-arm64").mkdir(parents=True)
         (folder / f"fetched/{suite}-arm64/token.whl").write_text("for both")
-    pack(folder / "fetched", folder / "kit.tar")
+    pack_kit(folder / "fetched", folder / "kit.tar")
     return folder / "kit.tar"
 
 

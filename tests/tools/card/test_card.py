@@ -6,7 +6,7 @@ import pytest
 
 from rigs.imager import CONFIG, FILES, flashed
 from rigs.mosquitto import Certificates
-from tinamou.boot.card import ACCEPTED, remove_secrets
+from tinamou.boot.card import ACCEPTED_FILE, remove_secrets
 from tinamou.config import load_config, load_settings
 from tinamou.errors import TinamouError
 from tinamou.model.bundle import SHIPPED
@@ -181,11 +181,11 @@ def test_a_replaced_model_and_key_leave_the_card_and_other_files_stay(card, boot
 def test_the_card_remembers_for_the_led_what_was_allowed_this_time(card, boot):
     card("--boot", boot, "--any-region", "--no-clock", settings="models: europe20\n" + MANAUS)
     card("--boot", boot)  # an update
-    assert (boot / ACCEPTED).read_text().split() == ["model", "clock"]
+    assert (boot / ACCEPTED_FILE).read_text().split() == ["model", "clock"]
     with pytest.raises(TinamouError, match="--any-region"):
         card("--boot", boot, "--model", "europe20")
     card("--boot", boot, settings=ONLINE)
-    assert (boot / ACCEPTED).read_text() == ""
+    assert (boot / ACCEPTED_FILE).read_text() == ""
 
 
 def test_a_fresh_card_with_no_settings_asks_for_them(card, boot):

@@ -5,7 +5,7 @@ from importlib.metadata import requires
 
 from rigs.systemd import CHECKOUT
 from tinamou_tools.card import kit
-from tinamou_tools.card.kit import REQUIREMENTS, pack
+from tinamou_tools.card.kit import REQUIREMENTS, pack_kit
 
 
 def test_the_kit_pins_what_the_tests_run_with_and_all_that_the_sensor_needs():
@@ -22,7 +22,7 @@ def test_the_kit_pins_what_the_tests_run_with_and_all_that_the_sensor_needs():
 def test_the_same_downloads_give_the_same_kit_with_the_units_and_one_copy_of_a_shared_wheel(
     small_kit, tmp_path
 ):
-    pack(small_kit.parent / "fetched", tmp_path / "again.tar")
+    pack_kit(small_kit.parent / "fetched", tmp_path / "again.tar")
     assert (tmp_path / "again.tar").read_bytes() == small_kit.read_bytes()
     with tarfile.open(small_kit) as archive:
         assert [name for name in archive.getnames() if name.endswith(".whl")] == ["common/token.whl"]
@@ -34,5 +34,5 @@ def test_an_environment_without_pip_uses_the_systems(tmp_path, monkeypatch):
     commands = []
     monkeypatch.setattr(kit, "find_spec", lambda _: None)
     monkeypatch.setattr(kit, "_run", lambda _title, *command: commands.append(command))
-    kit.fetch(tmp_path, "trixie", "arm64")
+    kit.fetch_packages(tmp_path, "trixie", "arm64")
     assert commands[0][:2] == ("pip3", "download")

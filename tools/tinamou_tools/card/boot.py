@@ -10,13 +10,13 @@ from pathlib import Path
 import yaml
 
 from tinamou.boot.board import with_rtc
-from tinamou.boot.card import ACCEPTED, SETTINGS, STATUS, secret_files
+from tinamou.boot.card import ACCEPTED_FILE, SETTINGS_FILE, STATUS_FILE, secret_files
 from tinamou.boot.typed import PLACEHOLDER
 from tinamou.errors import TinamouError
 from tinamou.model.bundle import MANIFEST_FILE, NETWORK_FILE
-from tinamou.system.files import read_text, write_whole
+from tinamou.system.files import read_text, write_atomically
 from tinamou_tools.card.kit import Kit
-from tinamou_tools.card.plan import FOLDER, Plan
+from tinamou_tools.card.plan import FOLDER, CardContents
 
 KIT = "kit.tar"
 _COPY = rf"{FOLDER}/(?:models/[\w-]+|(?:ca|cert|key)\.pem)"
@@ -47,25 +47,25 @@ def check_boot(boot: Path, shown: Path) -> None:
 
 
 def accepted_checks(boot: Path) -> list[str]:
-    return (read_text(boot / ACCEPTED) or "").split()
+    return (read_text(boot / ACCEPTED_FILE) or "").split()
 
 
-def write_boot(boot: Path, kit: Kit, plan: Plan) -> list[Path]:
+def write_boot(boot: Path, kit: Kit, plan: CardContents) -> list[Path]:
     """Every refusal comes before the first write, and the hook after the files. Results are never touched.
 
     Returns the files that it has removed, because the settings no longer name them.
     """
-    if plan.placeholders and not (boot / STATUS).exists():
+    if plan.placeholders and not (boot / STATUS_FILE).exists():
         raise TinamouError(
             f"The secret of {plan.placeholders[0]} is {PLACEHOLDER}, but this card has never held one. "
             "Put the real one in the settings."
         )
     own = {f"{FOLDER}/{name}": data for name, data in (plan.files | kit.installer).items()}
-    own[ACCEPTED] = "\n".join(plan.accepted).encode()
+    own[ACCEPTED_FILE] = "\n".join(plan.accepted).encode()
     kept = {str(boot / name).lower() for name in own}  # FAT ignores letter case
     replaced = [path for path in _named_copies(boot) if str(path).lower() not in kept]
     config = with_rtc((boot / "config.txt").read_bytes(), plan.settings.rtc)
-    wanted = own | {SETTINGS: plan.text, "config.txt": config} | _hook(boot, plan)
+    wanted = own | {SETTINGS_FILE: plan.text, "config.txt": config} | _hook(boot, plan)
     new = {name: data for name, data in wanted.items() if not _holds(boot / name, data)}
     target = boot / FOLDER / KIT
     has_kit = target.exists() and filecmp.cmp(kit.path, target, shallow=False)
@@ -77,11 +77,11 @@ def write_boot(boot: Path, kit: Kit, plan: Plan) -> list[Path]:
         )
     target.parent.mkdir(exist_ok=True)
     if not has_kit:
-        write_whole(target, kit.path.read_bytes())
+        write_atomically(target, kit.path.read_bytes())
     for name, data in new.items():
         (boot / name).parent.mkdir(parents=True, exist_ok=True)
-        write_whole(boot / name, data, 0o777 if name.endswith(".sh") else 0o666)
-    if plan.source.resolve() == (boot / SETTINGS).resolve():
+        write_atomically(boot / name, data, 0o777 if name.endswith(".sh") else 0o666)
+    if plan.source.resolve() == (boot / SETTINGS_FILE).resolve():
         _blank_originals(boot.resolve(), plan, {(boot / name).resolve() for name in own})
     for path in replaced:
         if path.suffix == ".pem":  # or a key would stay in the card's free space
@@ -95,7 +95,7 @@ def write_boot(boot: Path, kit: Kit, plan: Plan) -> list[Path]:
 def _named_copies(boot: Path) -> list[Path]:
     """The models and certificates that an earlier run put here for the card's present settings."""
     try:
-        tokens = list(yaml.scan((boot / SETTINGS).read_bytes()))
+        tokens = list(yaml.scan((boot / SETTINGS_FILE).read_bytes()))
     except (FileNotFoundError, yaml.YAMLError):
         return []
     values = (token.value for token in tokens if isinstance(token, yaml.ScalarToken))
@@ -104,7 +104,7 @@ def _named_copies(boot: Path) -> list[Path]:
     return list(filter(Path.is_file, files))
 
 
-def _blank_originals(boot: Path, plan: Plan, copies: set[Path]) -> None:
+def _blank_originals(boot: Path, plan: CardContents, copies: set[Path]) -> None:
     """The Pi would leave these secret files on the card, since the settings now name their copies."""
     for path in {path.resolve() for path in secret_files(plan.settings)} - copies:
         if path.is_relative_to(boot):
@@ -122,7 +122,7 @@ def _holds(path: Path, data: bytes) -> bool:
     return path.is_file() and path.read_bytes() == data
 
 
-def _hook(boot: Path, plan: Plan) -> dict[str, bytes]:
+def _hook(boot: Path, plan: CardContents) -> dict[str, bytes]:
     words = [word for word in (boot / "cmdline.txt").read_bytes().split() if word not in _HOOK]
     if wifi := plan.settings.wifi:  # first, since Imager's script cuts the line's end off
         words = [word for word in words if not word.startswith(b"cfg80211.ieee80211_regdom=")]

@@ -8,19 +8,19 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tinamou.boot.card import SETTINGS, STATUS
+from tinamou.boot.card import SETTINGS_FILE, STATUS_FILE
 from tinamou.errors import TinamouError
 from tinamou.progress import progress
 from tinamou.report import results
 from tinamou_tools.card.boot import check_boot, write_boot
 from tinamou_tools.card.kit import Kit
-from tinamou_tools.card.plan import FOLDER, Plan
+from tinamou_tools.card.plan import FOLDER, CardContents
 
 _CHUNK = 2**20
 _FAT_TYPES = (0x0B, 0x0C, 0x0E)
 
 
-def write_image(stock: Path, out: Path, kit: Kit, plan: Plan) -> None:
+def write_image(stock: Path, out: Path, kit: Kit, plan: CardContents) -> None:
     """`out` appears only when it is whole. Only its owner can read it, since it may hold passwords."""
     if not shutil.which("mcopy"):
         raise TinamouError(
@@ -41,7 +41,9 @@ def write_image(stock: Path, out: Path, kit: Kit, plan: Plan) -> None:
         _mtools("mcopy", image, "::*", boot)
         check_boot(boot, stock)
         write_boot(boot, kit, plan)
-        changed = [boot / name for name in (FOLDER, SETTINGS, "config.txt", "cmdline.txt", "firstrun.sh")]
+        changed = [
+            boot / name for name in (FOLDER, SETTINGS_FILE, "config.txt", "cmdline.txt", "firstrun.sh")
+        ]
         _mtools("mcopy", image, "-s", "-o", "-Q", *filter(Path.exists, changed), "::", check=True)
         image.chmod(0o600)
         image.replace(out)
@@ -92,12 +94,12 @@ def _names(image: Path) -> list[str]:
 
 
 def _has_run(names: list[str]) -> bool:
-    return STATUS in names or any(name.endswith(results.SUFFIX) for name in names)
+    return STATUS_FILE in names or any(name.endswith(results.SUFFIX) for name in names)
 
 
 def _is_unused_card(image: Path) -> bool:
     names = _names(image) if _boot_offset(_head(image)) else []
-    return SETTINGS in names and not _has_run(names)
+    return SETTINGS_FILE in names and not _has_run(names)
 
 
 def _mtools(program: str, image: Path, *arguments: str | Path, check: bool = False) -> str:

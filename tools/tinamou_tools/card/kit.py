@@ -61,11 +61,11 @@ def build_kit(out: Path, suites: Sequence[str], architecture: str) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         for suite in suites:
-            fetch(Path(scratch), suite, architecture)
-        pack(Path(scratch), out)
+            fetch_packages(Path(scratch), suite, architecture)
+        pack_kit(Path(scratch), out)
 
 
-def fetch(folder: Path, suite: str, architecture: str) -> None:
+def fetch_packages(folder: Path, suite: str, architecture: str) -> None:
     """pip checks each wheel against its pinned hash, and apt each package against Debian's signature."""
     (target := folder / f"{suite}-{architecture}").mkdir()
     (python, libc), machine = SUITES[suite], MACHINES[architecture]
@@ -90,7 +90,7 @@ def fetch(folder: Path, suite: str, architecture: str) -> None:
                 shutil.copy(deb, target)
 
 
-def pack(fetched: Path, out: Path) -> None:
+def pack_kit(fetched: Path, out: Path) -> None:
     """The same inputs give the same bytes."""
     systems = sorted(fetched.iterdir())
     members = {Path(name).name: SHIPPED / name for name in INSTALLER}

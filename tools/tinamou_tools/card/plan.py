@@ -10,7 +10,7 @@ import yaml
 
 from tinamou import yamlfile
 from tinamou.boot import typed
-from tinamou.boot.card import SETTINGS, Intake, placeholders, take_in
+from tinamou.boot.card import SETTINGS_FILE, SettingsPackage, package_settings, placeholders
 from tinamou.config import Settings, load_config, load_settings
 from tinamou.errors import SettingsError, how_to_make_a_model
 from tinamou.model.bundle import load_bundle
@@ -24,7 +24,7 @@ _BLANK = b"""# Tinamou's settings. After an edit, boot the sensor and read tinam
 
 
 @dataclass(frozen=True)
-class Request:
+class CardOptions:
     """`config` is None where the options alone make the settings."""
 
     config: Path | None
@@ -35,7 +35,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CardContents:
     """`files` go into the card's `tinamou` folder. `placeholders` need a sensor that has run before.
 
     `settings` names its files where they were found, and `source` is the file that it came from.
@@ -51,9 +51,9 @@ class Plan:
     accepted: list[str]
 
 
-def make_plan(request: Request) -> Plan:
+def plan_card(request: CardOptions) -> CardContents:
     """Raises `SettingsError`, and writes nothing that stays."""
-    source = request.config or Path(SETTINGS)
+    source = request.config or Path(SETTINGS_FILE)
     if request.config:
         _check_as_typed(source, request.placement)
     data = source.read_bytes() if request.config else _BLANK
@@ -63,7 +63,7 @@ def make_plan(request: Request) -> Plan:
         values["models"] = [str(load_bundle(name).folder.absolute()) for name in request.models]
     values = _with_placement(_anchored(values, source.absolute().parent), request.placement)
     with tempfile.TemporaryDirectory() as scratch:
-        merged, trial = Path(scratch, SETTINGS), Path(scratch, "trial")
+        merged, trial = Path(scratch, SETTINGS_FILE), Path(scratch, "trial")
         merged.write_bytes(typed.dump(values).encode())
         try:
             settings = load_settings(merged)
@@ -72,17 +72,21 @@ def make_plan(request: Request) -> Plan:
                 other = f"add 'models: [birdnet]' to {source}"
                 other = other if request.config else "name your settings with --config"
                 raise SettingsError(f"No model is named. {how}\nThen give --model birdnet, or {other}.")
-            intake = take_in(merged)
+            intake = package_settings(merged)
             _check(request, settings, _without_hidden_keys(intake).write(trial))
         except SettingsError as fault:
-            said = str(fault).replace(str(trial / SETTINGS), str(source)).replace(str(merged), str(source))
+            said = (
+                str(fault).replace(str(trial / SETTINGS_FILE), str(source)).replace(str(merged), str(source))
+            )
             raise SettingsError(said.replace(f"{trial}/", "")) from None
     text = _rewritten(data, before, intake.placed(FOLDER))
     accepted = ["model"] * request.any_region + ["clock"] * request.no_clock
-    return Plan(text, settings, intake.files, placeholders(intake), "sensor" in values, source, accepted)
+    return CardContents(
+        text, settings, intake.files, placeholders(intake), "sensor" in values, source, accepted
+    )
 
 
-def summary(plan: Plan, version: str, boot: Path | None) -> str:
+def describe_card(plan: CardContents, version: str, boot: Path | None) -> str:
     settings, site = plan.settings, plan.settings.site
     unplaced = " (no coordinates, so no model's region was checked)" * (site.latitude is None)
     waiting = len(uncollected(boot)) if boot else 0
@@ -149,15 +153,15 @@ def _with_placement(values: dict[str, Any], row: Placement | None) -> dict[str, 
     return values
 
 
-def _without_hidden_keys(intake: Intake) -> Intake:
+def _without_hidden_keys(intake: SettingsPackage) -> SettingsPackage:
     """A key that has left the card cannot be tried here."""
     if not set(placeholders(intake)) & set(intake.files):
         return intake
     mqtt = {key: text for key, text in intake.values["mqtt"].items() if key not in ("cert_file", "key_file")}
-    return Intake(intake.values | {"mqtt": mqtt}, intake.files)
+    return SettingsPackage(intake.values | {"mqtt": mqtt}, intake.files)
 
 
-def _check(request: Request, settings: Settings, trial: Path) -> None:
+def _check(request: CardOptions, settings: Settings, trial: Path) -> None:
     problem = settings.site.region_problem(load_config(trial).manifests)
     if problem and not request.any_region:
         raise SettingsError(f"{problem} To use it all the same, give --any-region.")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tinamou.cli.app import print_json
-from tinamou.cli.options import Json
+from tinamou.cli.options import JsonOption
 
 app = typer.Typer()
 
@@ -17,7 +17,7 @@ def bench(
         typer.Argument(metavar="BUNDLE", help="Folders or shipped names.  [default: the shipped models]"),
     ] = None,
     rounds: Annotated[int, typer.Option(min=1, metavar="N", help="Turns for each bundle.")] = 15,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Measure the speed and memory of bundles, on one thread.
 

@@ -80,11 +80,11 @@ def card(
     if bool(fleet) != bool(sensor):
         raise UsageError("--fleet and --sensor go together, as in: --fleet fleet.csv --sensor camargue-01")
 
-    from tinamou.boot.card import SETTINGS
+    from tinamou.boot.card import SETTINGS_FILE
     from tinamou_tools.card.boot import accepted_checks, check_boot, write_boot
     from tinamou_tools.card.image import write_image
     from tinamou_tools.card.kit import open_kit
-    from tinamou_tools.card.plan import Request, make_plan, summary
+    from tinamou_tools.card.plan import CardOptions, describe_card, plan_card
     from tinamou_tools.fleet import read_fleet
 
     if boot:
@@ -92,9 +92,9 @@ def card(
         if not (config or fleet):  # an update keeps the card's settings, and so what was allowed for them
             any_region |= "model" in accepted_checks(boot) and not model
             no_clock |= "clock" in accepted_checks(boot)
-        config = config or next(filter(Path.exists, [boot / SETTINGS]), None)
+        config = config or next(filter(Path.exists, [boot / SETTINGS_FILE]), None)
     placement = read_fleet(fleet).current(sensor) if fleet and sensor else None
-    plan, opened = make_plan(Request(config, model or (), placement, any_region, no_clock)), open_kit(kit)
+    plan, opened = plan_card(CardOptions(config, model or (), placement, any_region, no_clock)), open_kit(kit)
     if not any(system.endswith("-arm64") for system in opened.systems):
         raise TinamouError(f"{kit} is for {opened.systems[0]}, not for a Pi. Build one with no --processor.")
     if boot:
@@ -102,7 +102,7 @@ def card(
             typer.echo(f"Removed {path}, which the settings no longer name.")
     elif image and out:
         write_image(image, out, opened, plan)
-    typer.echo(summary(plan, opened.version, boot))
+    typer.echo(describe_card(plan, opened.version, boot))
     typer.echo(
         "Eject the card." if boot else f"Flash {out} with Imager's 'Use custom', and no customisation."
     )

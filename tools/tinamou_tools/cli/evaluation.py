@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tinamou.cli.app import print_json
-from tinamou.cli.options import Json
+from tinamou.cli.options import JsonOption
 from tinamou.errors import require_extra
 from tinamou_tools.cli.label_options import DataFolders, read_labels, with_label_options
 from tinamou_tools.cli.labels import BundleArgument, MoreModels
@@ -23,7 +23,7 @@ def evaluate(
     bundle: BundleArgument,
     data: DataFolders,
     models: MoreModels = None,
-    as_json: Json = False,
+    as_json: JsonOption = False,
     report: Annotated[
         Path | None,
         typer.Option(metavar="FILE", dir_okay=False, help="Also write a report, as one HTML page."),

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tinamou.cli.app import print_json
-from tinamou.cli.options import Channel, Json, model_option, output_option
+from tinamou.cli.options import ChannelOption, JsonOption, model_option, output_option
 from tinamou_tools.cli.label_options import with_label_options
 from tinamou_tools.labels.options import LabelOptions
 
@@ -25,7 +25,7 @@ MoreModels = Annotated[list[str] | None, model_option("It runs beside the first.
 def inspect(
     options: LabelOptions,
     paths: Annotated[list[Path], typer.Argument(metavar="PATH", help="Data folders or label files.")],
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Show what labels hold, and their problems.
 
@@ -71,7 +71,7 @@ def suggest(
             help="The lowest score. By default, half of each class's threshold.",
         ),
     ] = None,
-    channel: Channel = 1,
+    channel: ChannelOption = 1,
 ) -> None:
     """Propose calls in recordings, to review and train on.
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tinamou.cli.app import print_json
-from tinamou.cli.options import Json, output_option
+from tinamou.cli.options import JsonOption, output_option
 from tinamou.errors import require_extra
 from tinamou_tools.cli.label_options import DataFolders, read_labels, with_label_options
 from tinamou_tools.labels.options import LabelOptions
@@ -144,7 +144,7 @@ def sweep(
 
 
 @app.command()
-def architectures(as_json: Json = False) -> None:
+def architectures(as_json: JsonOption = False) -> None:
     """List the networks, with their size and cost.
 
     The figures are for 20 classes and one segment.

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from tinamou.analyze.workers import processes
+from tinamou.analyze.workers import process_pool
 from tinamou.audio.segments import SEGMENT_S
 from tinamou.model.bundle import load_bundle
 from tinamou.model.classifier import Ensemble, load_ensemble
 from tinamou.model.frontends import Waveform
-from tinamou.model.timing import Timing, noise_segment, time_stages
+from tinamou.model.timing import ScoringTimes, noise_segment, time_stages
 from tinamou.progress import progress
 from tinamou_tools.tables.terminal import aligned_columns
 
@@ -50,9 +50,9 @@ def bench(bundles: Sequence[str], rounds: int) -> list[BenchResult]:
     for bundle in bundles:
         load_bundle(bundle)  # refuse a bad one before any waiting
     with ExitStack() as stack:
-        workers = [stack.enter_context(processes(1)) for _ in bundles]
+        workers = [stack.enter_context(process_pool(1)) for _ in bundles]
         advance = stack.enter_context(progress("Timing", (rounds + 1) * len(bundles)))
-        turns: list[list[Timing]] = [[] for _ in bundles]
+        turns: list[list[ScoringTimes]] = [[] for _ in bundles]
         for _ in range(rounds + 1):
             for worker, bundle, taken in zip(workers, bundles, turns, strict=True):
                 # The first turn only warms up, and shows how many passes fill a turn.
@@ -70,13 +70,13 @@ def _loaded(bundle: str) -> Ensemble:
     return load_ensemble([bundle])
 
 
-def _turn(bundle: str, repeats: int) -> Timing:
+def _turn(bundle: str, repeats: int) -> ScoringTimes:
     ensemble, samples = _loaded(bundle), noise_segment()
     ensemble.score(samples)  # the others' turns have emptied the cache, which would slow the first pass
     return time_stages(ensemble, samples, repeats)
 
 
-def _result(bundle: str, turns: list[Timing]) -> BenchResult:
+def _result(bundle: str, turns: list[ScoringTimes]) -> BenchResult:
     peak_mb = peak_memory_mb()
     (classifier,) = _loaded(bundle).members
     network_ms = 1000 * statistics.median(turn.network_s for turn in turns)

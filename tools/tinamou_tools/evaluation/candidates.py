@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tinamou.analyze.regions import Region, find_regions, merge_regions
+from tinamou.analyze.regions import DetectedRegion, find_regions, merge_regions
 from tinamou.analyze.tables import write_audacity, write_raven
 from tinamou.audio.levels import is_flat
 from tinamou.audio.segments import Gap
@@ -71,7 +71,9 @@ def suggest(
     return done
 
 
-def find_candidates(ensemble: Ensemble, path: Path, threshold: float | None, channel: int) -> list[Region]:
+def find_candidates(
+    ensemble: Ensemble, path: Path, threshold: float | None, channel: int
+) -> list[DetectedRegion]:
     """The region that stands for the whole recording, then the candidates."""
     regions, flat = [], []
     for segment in read_segments(path, channel):
@@ -89,7 +91,7 @@ def find_candidates(ensemble: Ensemble, path: Path, threshold: float | None, cha
         log.warning("%s", line)
     length_s, top_hz = duration_s(path), read_header(path).rate_hz / 2
     return [
-        Region(0, length_s, WHOLE_RECORDING, 0, 0, top_hz),
+        DetectedRegion(0, length_s, WHOLE_RECORDING, 0, 0, top_hz),
         *(
             replace(
                 r,
@@ -117,7 +119,7 @@ def _table_paths(paths: Sequence[Path], out: Path | None, suffix: str) -> dict[P
     return tables
 
 
-def _write(table: Path, regions: list[Region], audacity: bool, channel: int) -> None:
+def _write(table: Path, regions: list[DetectedRegion], audacity: bool, channel: int) -> None:
     text = io.StringIO()
     if audacity:
         write_audacity(

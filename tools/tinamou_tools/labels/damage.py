@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tinamou.audio.segments import Gap
 from tinamou.recordings.decoder import read_blocks, read_header
-from tinamou.recordings.true_time import CAUSES
+from tinamou.recordings.true_time import GAP_CAUSES
 from tinamou_tools.labels.model import IGNORED, Event, LabelledRecording
 from tinamou_tools.tables.errors import FileProblem
 
@@ -47,7 +47,7 @@ def damage_problem(path: Path, recordings: Sequence[LabelledRecording], gaps: Se
     touched = sum(any(_overlap(event, gap) for gap in gaps) for event in events)
     text = (
         f"{sum(gap.length_s for gap in gaps):.1f} s of sound are lost, first at {gaps[0].start_s:.1f} s: "
-        f"{CAUSES[gaps[0].reason]}. {touched} labelled event(s) lie in the lost time, which is not used. "
+        f"{GAP_CAUSES[gaps[0].reason]}. {touched} labelled event(s) lie in the lost time, which is not used. "
         "Copy the file again if you can."
     )
     return FileProblem(path, None, text)

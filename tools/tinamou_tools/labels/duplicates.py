@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from tinamou.recordings.decoder import Block, read_blocks, read_header
+from tinamou.recordings.decoder import SoundBlock, read_blocks, read_header
 
 
 def fingerprint(path: Path) -> str:
@@ -22,7 +22,7 @@ def quick_fingerprint(path: Path) -> str:
 
 
 def _samples(path: Path) -> Iterator[bytes]:
-    return (block.samples.tobytes() for block in read_blocks(path) if isinstance(block, Block))
+    return (block.samples.tobytes() for block in read_blocks(path) if isinstance(block, SoundBlock))
 
 
 def find_duplicates(glimpses: dict[Path, str]) -> list[list[Path]]:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 
-from tinamou.analyze.output import NOT_LISTENED
+from tinamou.analyze.output import NOT_LISTENED_FILE
 from tinamou.errors import UsageError
-from tinamou.recordings.files import RecordingError, duration_s, is_recording, may_be_sound, walk
+from tinamou.recordings.files import RecordingError, duration_s, is_recording, may_be_sound, visible_files
 from tinamou_tools.labels.combining import PairedRow
 from tinamou_tools.labels.groups import GROUPS_FILE, read_groups
 from tinamou_tools.labels.options import LabelOptions
@@ -92,7 +92,7 @@ def _files(paths: Sequence[Path], problems: list[FileProblem]) -> dict[Path, tup
             )
         roots.setdefault(path if path.is_dir() else path.parent, path.is_dir())
     for root, whole in roots.items():
-        files, unreadable = walk(root) if whole else (list(root.iterdir()), [])
+        files, unreadable = visible_files(root) if whole else (list(root.iterdir()), [])
         problems += [
             FileProblem(folder, None, "this folder cannot be read, so it is left out. Check its permissions.")
             for folder in unreadable
@@ -117,7 +117,7 @@ def _read(
     if (
         file.suffix.lower() not in TABLE_SUFFIXES
         or file.name.lower() == GROUPS_FILE
-        or file.name.endswith(NOT_LISTENED)
+        or file.name.endswith(NOT_LISTENED_FILE)
         or (_NAMED_AS_OTHER.match(file.name) and not index.namesakes(file))
         or (options.classes and file.samefile(options.classes))
     ):

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
-from tinamou.recordings.files import SUFFIXES
+from tinamou.recordings.files import RECORDING_SUFFIXES
 
 
 def _key(name: str) -> str:
@@ -26,7 +26,7 @@ class RecordingIndex:
     def named(self, text: str, table: Path) -> list[Path]:
         """The best matches for a name or path in a table, which may come from another computer."""
         written = PureWindowsPath(_key(text))
-        stem = written.stem if written.suffix in SUFFIXES else written.name
+        stem = written.stem if written.suffix in RECORDING_SUFFIXES else written.name
         found = self._by_stem.get(stem, [])
         if table.parent in self._folders and len(written.parts) < 2:
             # Recorders at different sites give the same names, so a table beside recordings stays with them.

@@ -15,7 +15,7 @@ from sqlalchemy import ColumnElement, Connection, RowMapping, delete, func, inse
 from tinamou.errors import UsageError
 from tinamou.model.names import name_key
 from tinamou.report.messages import SENSOR_PATTERN
-from tinamou.system.times import length_s
+from tinamou.system.times import parse_duration_s
 from tinamou_tools.fleet import Fleet
 from tinamou_tools.station.database import schema
 from tinamou_tools.station.database.amendments import (
@@ -216,7 +216,7 @@ def _time_s(option: str, text: str | None, zone: tzinfo, end_of_day: bool = Fals
 def _shift_s(text: str) -> int:
     text = text.strip().replace("\N{MINUS SIGN}", "-")
     try:
-        amount_s = length_s(text[1:] if text.startswith(("+", "-")) else text)
+        amount_s = parse_duration_s(text[1:] if text.startswith(("+", "-")) else text)
     except ValueError as fault:
         raise UsageError(f"--shift {fault}") from None
     if not 0 < amount_s < 100 * 365 * 86_400:

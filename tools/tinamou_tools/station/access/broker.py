@@ -20,7 +20,7 @@ from jinja2 import Template
 
 from tinamou.errors import TinamouError, UsageError
 from tinamou.link.settings import BrokerUrl
-from tinamou.system.files import write_whole
+from tinamou.system.files import write_atomically
 from tinamou_tools.fleet import Fleet, FleetError
 from tinamou_tools.station.access import certificates, logins
 from tinamou_tools.station.intake import MAX_MESSAGE_BYTES
@@ -190,7 +190,7 @@ def _authority(out: Path) -> certificates.CertificateAndKey:
 
 
 def _write(path: Path, text: str, mode: int = 0o600) -> None:
-    write_whole(path, text.encode(), mode)
+    write_atomically(path, text.encode(), mode)
     path.chmod(mode)  # whatever the umask
 
 

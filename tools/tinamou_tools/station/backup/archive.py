@@ -24,7 +24,7 @@ import msgspec
 
 from tinamou.errors import TinamouError
 from tinamou.progress import progress
-from tinamou.system.files import write_whole
+from tinamou.system.files import write_atomically
 
 VERSION = 1
 MANIFEST_MEMBER, FLEET_MEMBER, BROKER_PREFIX, TABLES_PREFIX = (
@@ -135,7 +135,7 @@ class Backup:
     def write_file(self, name: str, path: Path, content: bytes) -> None:
         """The file is no more open to other users than it was."""
         entry = self.manifest.files[name]
-        write_whole(path, content, 0o600)
+        write_atomically(path, content, 0o600)
         path.chmod(0o644 if entry.public else 0o600)
 
     def _check_sizes(self) -> None:

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 from sqlalchemy import Connection, func, select
 
-from tinamou.analyze.tables import as_text
+from tinamou.analyze.tables import without_formula
 from tinamou.errors import UsageError
 from tinamou.model.names import name_key
 from tinamou.progress import progress
@@ -171,7 +171,7 @@ class SafeCsvWriter:
             if len(self._safe) > 10_000:
                 self._safe.clear()
             text = self._safe[cell] = (
-                _AFTER_SEMICOLON.sub(";'", as_text(cell or "")).replace("\0", "?") or self._empty
+                _AFTER_SEMICOLON.sub(";'", without_formula(cell or "")).replace("\0", "?") or self._empty
             )
         return text
 
