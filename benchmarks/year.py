@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from rigs.simulation import PaperBroker, Simulation, TokenSegment
 from tinamou import worker
 from tinamou.audio.levels import Levels
-from tinamou.vitals import live_origin
+from tinamou.status_reporter import live_origin
 
 worker.measure = lambda samples: Levels(-50, 0, flat=False, saturated=False, wind=False)  # there is no sound
 cap_mb = int(sys.argv[1]) if sys.argv[1:] else 1000
@@ -30,7 +30,7 @@ with tempfile.TemporaryDirectory() as name, Simulation(Path(name), f"store_mb: {
         for start_s in range((day - 1) * 86_400, day * 86_400, 10):
             sensor.line.worker.take(TokenSegment(start_s, None), origin)
         sensor.clock.at_s = day * 86_400
-        sensor.vitals.tick()
+        sensor.reporter.tick()
         while not 0 < day % 90 <= 30 and ((sent := broker.send()) or not broker.outbox.idle):
             delivered += sum(len(parcel.windows) for parcel in sent)
             broker.answer()

@@ -21,10 +21,10 @@ from tinamou.model.bundle import BundleError
 from tinamou.model.timing import noise_segment, time_stages
 from tinamou.report.messages import Status
 from tinamou.status import read_report
+from tinamou.status_reporter import CLIPPING_PROBLEM, board_problems, microphone_problems, room_for_scores_mb
 from tinamou.system.clock import Clock, rtc_agrees
 from tinamou.system.health import disk_free_mb, read_health
 from tinamou.system.lock import is_in_use
-from tinamou.vitals import CLIPPING, board_problems, microphone_problems, room_for_scores_mb
 
 _LISTEN_S = 3
 _DAEMON_PATIENCE_S = 80  # it writes its report at least once a minute while anything changes
@@ -164,7 +164,7 @@ def _listen(settings: Settings) -> str:
     if recorder.problem or not heard:
         raise TinamouError(recorder.problem or f"{recorder.format}: {FLAT_SIGNAL_PROBLEM}")
     if any(levels.saturated for levels in heard):
-        raise TinamouError(f"{recorder.format}: {CLIPPING}")
+        raise TinamouError(f"{recorder.format}: {CLIPPING_PROBLEM}")
     return f"{recorder.format}, {heard[-1].level_dbfs:.0f} dBFS"
 
 

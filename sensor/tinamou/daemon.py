@@ -4,7 +4,7 @@
                   (a thread)           (this     (the      (a thread)
     recordings ─▶ replay ────────────▶ thread)   store) ─▶ export ─▶ the card
 
-`vitals` only watches, and tells the broker, systemd and `tinamou status` what it sees.
+`reporter` only watches, and tells the broker, systemd and `tinamou status` what it sees.
 """
 
 import logging
@@ -26,13 +26,13 @@ from tinamou.errors import TinamouError
 from tinamou.link.publisher import Publisher
 from tinamou.recordings.start_time import TimeSource
 from tinamou.replay import Replay, UnfinishedError, plan
+from tinamou.report.results import SPOOL_FOLDER, ResultsSpooler
+from tinamou.status_reporter import StatusReporter, live_origin, room_for_scores_mb
 from tinamou.store.boots import Resumption
-from tinamou.store.export import Export
 from tinamou.store.failover import FailoverStore
 from tinamou.system.clock import Clock
 from tinamou.system.health import board_serial
 from tinamou.system.service import SystemdNotifier
-from tinamou.vitals import Vitals, live_origin, room_for_scores_mb
 from tinamou.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -45,13 +45,13 @@ class Pipeline:
     worker: Worker
     store: FailoverStore
     publisher: Publisher | None
-    export: Export
-    vitals: Vitals
+    spooler: ResultsSpooler
+    reporter: StatusReporter
     service: SystemdNotifier
     from_s: float | None  # where the time line stands, after an earlier run in this boot
 
     def confirm_upgrade_when_up(self, now_s: float) -> None:
-        if self.vitals.up_since_s is not None and now_s - self.vitals.up_since_s >= _SETTLED_S:
+        if self.reporter.up_since_s is not None and now_s - self.reporter.up_since_s >= _SETTLED_S:
             self.store.confirm_upgrade()
 
 
@@ -67,14 +67,14 @@ def pipeline(loaded: LoadedConfig, clock: Clock, live: bool) -> Iterator[Pipelin
         )
         stack.callback(store.close)
         past = store.resume(live_origin(clock), clock.uptime_s()) if live else Resumption()
-        vitals = Vitals(settings, store, clock, service, past.restarts, live)
-        vitals.region_problem = settings.site.region_problem(loaded.manifests) if live else None
-        vitals.parts.append(clips)
-        stack.callback(vitals.write, "offline")
+        reporter = StatusReporter(settings, store, clock, service, past.restarts, live)
+        reporter.region_problem = settings.site.region_problem(loaded.manifests) if live else None
+        reporter.parts.append(clips)
+        stack.callback(reporter.write, "offline")
         if loaded.broker:
-            publisher = Publisher(loaded.broker, store, vitals.status, clock.uptime_s, settings.metered_s)
-            vitals.publisher = stack.enter_context(publisher)
-        worker = Worker(loaded, store, vitals, clips, publisher, past.edge)
+            publisher = Publisher(loaded.broker, store, reporter.status, clock.uptime_s, settings.metered_s)
+            reporter.publisher = stack.enter_context(publisher)
+        worker = Worker(loaded, store, reporter, clips, publisher, past.edge)
         stack.callback(worker.finish)
         stack.callback(service.stopping)
         service.ready()
@@ -85,8 +85,9 @@ def pipeline(loaded: LoadedConfig, clock: Clock, live: bool) -> Iterator[Pipelin
             worker.take(Missed(from_s, now_s, "stopped"), live_origin(clock))
             worker.finish()
             from_s = now_s
-        yield Pipeline(worker, store, publisher, Export(store), vitals, service, from_s)
-        if vitals.up_since_s is not None:  # it came up, and is stopped in good order
+        spooler = ResultsSpooler(store, settings.state_dir / SPOOL_FOLDER)
+        yield Pipeline(worker, store, publisher, spooler, reporter, service, from_s)
+        if reporter.up_since_s is not None:  # it came up, and is stopped in good order
             store.confirm_upgrade()
 
 
@@ -97,7 +98,7 @@ def listen(config_path: Path) -> None:
     settings = loaded.settings
     recorder = Recorder(settings.microphone, settings.timetable(), clock, inbox.put)
     with pipeline(loaded, clock, live=True) as line:
-        line.vitals.parts.insert(0, recorder)
+        line.reporter.parts.insert(0, recorder)
         log.info("Sensor %s has started, with the settings in %s.", settings.sensor, config_path)
         recorder.start(line.from_s)
         while not (stopping.is_set() or recorder.stuck):
@@ -106,8 +107,8 @@ def listen(config_path: Path) -> None:
             if item:
                 line.worker.take(item, origin)
                 line.service.feed_watchdog()  # only here, so that it vouches for recorder, worker and store
-            line.export.tick(clock.uptime_s())
-            line.vitals.tick()
+            line.spooler.tick(clock.uptime_s())
+            line.reporter.tick()
             line.confirm_upgrade_when_up(clock.uptime_s())
         stuck = recorder.stuck
         recorder.stop()
@@ -130,7 +131,7 @@ def replay(
             if stopping.is_set():
                 raise UnfinishedError("Stopped before the end. The same command goes on from here.")
             line.service.feed_watchdog()
-            line.vitals.tick()
+            line.reporter.tick()
 
 
 def _clips(loaded: LoadedConfig) -> ClipSaver:

@@ -10,10 +10,10 @@ from tinamou.config import load_settings
 from tinamou.errors import TinamouError
 from tinamou.link.publisher import STATUS_S
 from tinamou.report.messages import Status
-from tinamou.status_file import Summary, read_snapshot
+from tinamou.status_file import DaySummary, read_snapshot
+from tinamou.status_reporter import MOST_LISTED_CLASSES
 from tinamou.system.clock import Clock
 from tinamou.system.lock import is_in_use
-from tinamou.vitals import MOST_LISTED_CLASSES
 
 _TABLE_ROWS = 25
 _STALE = (
@@ -26,7 +26,7 @@ class StatusReport(msgspec.Struct, frozen=True, kw_only=True):
     running: bool
     status: Status
     link: str | None = None
-    last_day: Summary | None = None
+    last_day: DaySummary | None = None
 
 
 def read_report(config_path: Path, clock: Clock) -> StatusReport:
@@ -85,7 +85,7 @@ def _figure(value: float | None, unit: str) -> str:
     return "" if value is None else f"{value} {unit}"
 
 
-def _heard(day: Summary) -> list[str]:
+def _heard(day: DaySummary) -> list[str]:
     missed = "".join(f", missed {_span(length_s)} ({reason})" for reason, length_s in day.missed_s.items())
     lines = [f"In the newest {day.windows} window(s): listened {_span(day.listened_s)}{missed}."]
     if not day.classes:

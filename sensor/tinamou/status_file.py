@@ -29,18 +29,18 @@ class Detected(Struct, frozen=True, kw_only=True):
     last: datetime
 
 
-class Summary(Struct, frozen=True, kw_only=True):
+class DaySummary(Struct, frozen=True, kw_only=True):
     windows: int
     listened_s: float
     missed_s: dict[str, float]
     classes: dict[str, Detected]
 
 
-class Snapshot(Struct, frozen=True, kw_only=True):
+class StatusSnapshot(Struct, frozen=True, kw_only=True):
     v: Literal[1]
     status: Status
     link: str
-    last_day: Summary
+    last_day: DaySummary
 
 
 class LastDay:
@@ -62,7 +62,7 @@ class LastDay:
         while self._windows and self._length_s - self._windows[0].length_s >= _DAY_S:
             self._length_s -= self._windows.popleft().length_s
 
-    def summary(self, origin: TimeOrigin) -> Summary:
+    def summary(self, origin: TimeOrigin) -> DaySummary:
         missed_s: Counter[str] = Counter()
         classes: dict[str, Detected] = {}
         for window in self._windows:
@@ -72,7 +72,7 @@ class LastDay:
                 known = classes.get(name, Detected(detections=0, max=0, last=start))
                 detections, most = known.detections + scores.detections, max(known.max, scores.max)
                 classes[name] = Detected(detections=detections, max=most, last=start)
-        return Summary(
+        return DaySummary(
             windows=len(self._windows),
             listened_s=round_to_tenths(sum(window.listened_s for window in self._windows)),
             missed_s={reason: round_to_tenths(length_s) for reason, length_s in missed_s.items()},
@@ -85,7 +85,7 @@ class LastDay:
         return replace(window, classes=classes, recordings=())
 
 
-def write_snapshot(folder: Path, snapshot: Snapshot) -> None:
+def write_snapshot(folder: Path, snapshot: StatusSnapshot) -> None:
     """A disk that fails here fails the store too, which reports it."""
     with suppress(OSError):
         part = folder / f"{FILE}.part"
@@ -93,9 +93,9 @@ def write_snapshot(folder: Path, snapshot: Snapshot) -> None:
         part.replace(folder / FILE)
 
 
-def read_snapshot(folder: Path) -> Snapshot | None:
+def read_snapshot(folder: Path) -> StatusSnapshot | None:
     """None too for a file that a power cut tore, since it is never synced."""
     try:
-        return msgspec.json.decode((folder / FILE).read_bytes(), type=Snapshot)
+        return msgspec.json.decode((folder / FILE).read_bytes(), type=StatusSnapshot)
     except (FileNotFoundError, msgspec.DecodeError):
         return None

@@ -24,9 +24,9 @@ from tinamou.report.windows import (
     WindowBuilder,
     pack_scores,
 )
+from tinamou.status_reporter import StatusReporter
 from tinamou.store.failover import FailoverStore
 from tinamou.system.health import board_id
-from tinamou.vitals import Vitals
 
 _SAVE_S = 59.0  # six segments; with the one being recorded and the one being scored, a power cut costs 80 s
 _RETRY_DISK_S = 300.0
@@ -39,13 +39,13 @@ class Worker:
         self,
         loaded: LoadedConfig,
         store: FailoverStore,
-        vitals: Vitals,
+        reporter: StatusReporter,
         clips: ClipSaver,
         publisher: Publisher | None,
         edge: tuple[str, int] | None,
     ) -> None:
         self._ensemble, self._store = loaded.ensemble, store
-        self._vitals, self._clips, self._publisher = vitals, clips, publisher
+        self._reporter, self._clips, self._publisher = reporter, clips, publisher
         self._watch = WatchList(loaded.watched, loaded.settings.alerts.cooldown)
         self._aggregator = WindowBuilder(edge)
         self._microphone: MicrophoneFormat | None = None
@@ -70,7 +70,7 @@ class Worker:
         """`source` is a replayed recording's id, and where in it the item starts."""
         entry = self._hear(item, origin) if isinstance(item, Segment) else item
         if isinstance(entry, Missed):
-            self._vitals.note_missed(entry.reason)
+            self._reporter.note_missed(entry.reason)
         elif source:
             entry = replace(entry, source=source)
         closed = self._aggregator.add(entry, self.setup, origin)
@@ -93,7 +93,7 @@ class Worker:
         levels = measure_levels(segment.samples)
         if levels.flat or not np.isfinite(scores := self._ensemble.score(segment.samples)).all():
             return Missed(segment.start_s, segment.end_s, "microphone")
-        self._vitals.note_heard(levels, time.perf_counter() - began_s, segment.length_s)
+        self._reporter.note_heard(levels, time.perf_counter() - began_s, segment.length_s)
         level, packed = round(levels.level_dbfs), pack_scores(scores)
         heard = ScoredSegment(segment.start_s, segment.length_s, level, levels.saturated, levels.wind, packed)
         if self._publisher:
@@ -111,7 +111,7 @@ class Worker:
             self._store.retry_disk()
         if windows:
             self._store.make_room()
-            self._vitals.note_windows(windows)
+            self._reporter.note_windows(windows)
             if self._publisher:
                 self._publisher.window_closed(windows[-1], closed[-1].setup)
 

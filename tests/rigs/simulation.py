@@ -19,8 +19,8 @@ from tinamou.link.settings import BrokerUrl, MqttSettings
 from tinamou.model.classifier import load_ensemble
 from tinamou.model.names import find_class
 from tinamou.report.setups import setup_classes
+from tinamou.status_reporter import live_origin
 from tinamou.system.clock import ClockReading
-from tinamou.vitals import live_origin
 
 NEW_YEAR_S = 1_798_761_600  # 2027-01-01T00:00:00Z
 MQTT = MqttSettings(url=BrokerUrl("mqtt://127.0.0.1"))
@@ -102,7 +102,7 @@ class Simulation:
         )
         self._stack = ExitStack()
         self.line = self._stack.enter_context(daemon.pipeline(loaded, self.clock, live=True))
-        self.store, self.publisher, self.vitals = self.line.store, self.line.publisher, self.line.vitals
+        self.store, self.publisher, self.reporter = self.line.store, self.line.publisher, self.line.reporter
         self.end_s = self.clock.at_s if self.line.from_s is None else self.line.from_s
         if self.clock.at_s > self.end_s:  # as the recorder does
             self.miss(self.clock.at_s - self.end_s, "stopped")
@@ -120,7 +120,7 @@ class Simulation:
             self.clock.at_s = self.end_s
         self.store.set_clock(origin := live_origin(self.clock), self.clock.uptime_s())
         self.line.worker.take(item, origin)
-        self.line.export.tick(self.clock.uptime_s())
+        self.line.spooler.tick(self.clock.uptime_s())
         self.line.confirm_upgrade_when_up(self.clock.uptime_s())
 
     def skip_syncing(self):
@@ -134,7 +134,7 @@ class Simulation:
         return found
 
     def status(self):
-        return self.vitals.status("online", 300)
+        return self.reporter.status("online", 300)
 
     def problems(self):
         return " ".join(self.status().problems)

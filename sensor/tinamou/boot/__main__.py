@@ -18,9 +18,9 @@ from tinamou.errors import SettingsError, TinamouError
 from tinamou.model.bundle import shipped_names
 from tinamou.model.classifier import load_ensemble
 from tinamou.report import results
-from tinamou.store.export import SPOOL
+from tinamou.report.results import SPOOL_FOLDER
+from tinamou.status_reporter import BOOT_NOTES_FOLDER
 from tinamou.system.files import write_atomically
-from tinamou.vitals import NOTES
 
 BOOT, HOME, CONFIG = Path("/boot/firmware"), Path("/opt/tinamou"), Path("/etc/tinamou/tinamou.yaml")
 TYPED, GOOD, COPY = BOOT / card.SETTINGS_FILE, HOME / "good", HOME / "typed.yaml"
@@ -78,7 +78,7 @@ def attend() -> None:
 def carry() -> None:
     settings = load_settings(CONFIG)
     try:
-        results.carry(settings.state_dir / SPOOL, BOOT, settings.results_mb * 10**6)
+        results.copy_results(settings.state_dir / SPOOL_FOLDER, BOOT, settings.results_mb * 10**6)
         _note("results", [])
     except TinamouError as fault:
         _note("results", [str(fault)])
@@ -92,7 +92,7 @@ def _from_card() -> tuple[card.SettingsPackage, Path]:
 
 
 def _note(name: str, lines: list[str]) -> None:
-    write_atomically(NOTES / f"{name}.txt", "\n".join(lines).encode())
+    write_atomically(BOOT_NOTES_FOLDER / f"{name}.txt", "\n".join(lines).encode())
 
 
 def _for_people(fault: Exception) -> str:

@@ -14,12 +14,11 @@ from tinamou.boot.board import sync_rtc
 from tinamou.boot.card import ACCEPTED_FILE, STATUS_FILE
 from tinamou.check import CheckResult, checks_as_text, microphone_by_daemon
 from tinamou.config import load_settings
-from tinamou.report.results import SUFFIX, uncollected
+from tinamou.report.results import SPOOL_FOLDER, SUFFIX, uncollected
 from tinamou.status import read_report
-from tinamou.store.export import SPOOL
+from tinamou.status_reporter import AFTER_START_S, read_boot_notes
 from tinamou.system.clock import Clock
 from tinamou.system.files import read_text, write_atomically
-from tinamou.vitals import ATTENDED_S, root_notes
 
 _CHECK_S = 240
 _STEADY_TICKS = 8
@@ -63,10 +62,10 @@ def attend(config: Path, boot: Path) -> None:
     accepted = (read_text(boot / ACCEPTED_FILE) or "").split()
     with led.restored_afterwards(), ThreadPoolExecutor(1) as pool:
         checker = _Checker(config, pool)
-        while (spent_s := clock.uptime_s() - began_s) < ATTENDED_S:
+        while (spent_s := clock.uptime_s() - began_s) < AFTER_START_S:
             if settings.rtc != "none":
                 sync_rtc(clock.read().synced)
-            spooled = set((settings.state_dir / SPOOL).glob(f"*{SUFFIX}"))
+            spooled = set((settings.state_dir / SPOOL_FOLDER).glob(f"*{SUFFIX}"))
             if carried is None or spooled - carried:
                 carried = spooled
                 stuck = not _carry()
@@ -79,7 +78,7 @@ def attend(config: Path, boot: Path) -> None:
                 state = report.status.listening, connected, clock.read().synced, codes
                 checker.tick(state, microphone_by_daemon(report.status) if report.running else None)
             if checker.checks:  # no sooner, since people leave at the first good pattern
-                notes = [CheckResult("card", False, note) for note in root_notes() + [_STUCK] * stuck]
+                notes = [CheckResult("card", False, note) for note in read_boot_notes() + [_STUCK] * stuck]
                 checks = checker.checks + notes
                 failed = [check.name for check in checks if not check.passed]
                 signal = led.choose_pattern(settings, report, failed, accepted)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tinamou.config import Settings
 from tinamou.status import StatusReport
+from tinamou.status_reporter import microphone_problems
 from tinamou.system.files import read_text
-from tinamou.vitals import microphone_problems
 
 LED = Path("/sys/class/leds/ACT")
 

@@ -86,6 +86,8 @@ class FailoverStore:
     backlog = _with_failover(Store.backlog)
     undelivered = _with_failover(Store.undelivered)
     lost_windows = _with_failover(Store.lost_windows)
+    unexported = _with_failover(Store.unexported)
+    mark_exported = _with_failover(Store.mark_exported)
     holdings = _with_failover(Store.holdings)
 
     def __init__(

@@ -294,6 +294,22 @@ class Store:
         """All windows, oldest first, each with the `after` that leads on from it."""
         return self._windows("WHERE id > ? ORDER BY id", (after,), limit)
 
+    def unexported(self, limit: int, most_batches: int) -> list[list[Scores]]:
+        """The oldest windows that are in no results file yet, in batches of a bounded size."""
+        after = fact(self.db, "exported", int, 0)
+        batches: list[list[Scores]] = []
+        while len(batches) < most_batches and (found := self.windows(after, limit)):
+            batches.append([window for _, window in found])
+            after, limit = found[-1][0], limit - len(found)
+        return batches
+
+    def mark_exported(self, last: Scores) -> bool:
+        """Record that the windows up to `last` are in results files. Return whether others remain."""
+        if row := self.db.execute(_BY_KEY, (last.stream, last.seq)).fetchone():
+            set_fact(self.db, "exported", row[0])
+            self.commit()
+        return not row or row[0] < self.newest_id()
+
     def newest_id(self) -> int:
         return rows.newest_id(self.db)
 

@@ -20,8 +20,8 @@ from tinamou.audio.segments import Missed
 from tinamou.config import LoadedConfig, load_settings
 from tinamou.link.connection import Broker
 from tinamou.report.messages import SetupClass
+from tinamou.status_reporter import live_origin
 from tinamou.system.clock import ClockReading
-from tinamou.vitals import live_origin
 
 _NOISE = np.random.default_rng(0).normal(0, 0.01, 240).astype(np.float32)
 _FULL = 2  # as `PRAGMA synchronous` gives it
@@ -182,7 +182,7 @@ class Board:
             self._heard_in_this_run.append(segment)
             self.holdings.add(segment)
         self.pipeline.worker.take(item, origin)
-        self.pipeline.vitals.tick()
+        self.pipeline.reporter.tick()
 
     def _files(self):
         return {path.name: path.read_bytes() for path in self._settings.state_dir.iterdir()}

@@ -3,8 +3,7 @@
 import pytest
 
 from rigs.simulation import NEW_YEAR_S, FakeClock, PaperBroker, Simulation, deliver
-from tinamou.report.results import carry, read_results
-from tinamou.store.export import SPOOL
+from tinamou.report.results import SPOOL_FOLDER, copy_results, read_results
 
 YEAR_S = 365 * 86_400
 
@@ -51,7 +50,7 @@ def test_a_step_costs_a_bounded_number_of_windows(tmp_path, step_s, resent):
 
 
 def test_a_correction_just_before_a_power_cut_travels_in_a_new_window_and_on_the_card(tmp_path):
-    (tmp_path / "state" / SPOOL).mkdir(parents=True)
+    (tmp_path / "state" / SPOOL_FOLDER).mkdir(parents=True)
     sensor = Simulation(tmp_path, clock=FakeClock("first", NEW_YEAR_S + YEAR_S))
     sensor.hear(30)
     (wrong,) = deliver(sensor)
@@ -66,7 +65,7 @@ def test_a_correction_just_before_a_power_cut_travels_in_a_new_window_and_on_the
         assert new.stream in sensor.status().streams
     assert (new.boot, new.uptime_s, new.missed_s, boot_starts([new])) == ("first", 300, {"stopped": 11}, {0})
     assert new.clock_set_s > wrong.clock_set_s
-    carry(tmp_path / "state" / SPOOL, tmp_path, 10**6)
+    copy_results(tmp_path / "state" / SPOOL_FOLDER, tmp_path, 10**6)
     assert new in [window for results in read_results(tmp_path) for window in results.windows]
     with Simulation(tmp_path, clock=FakeClock("third", NEW_YEAR_S + 7200)) as sensor:
         assert {window.boot for window in deliver(sensor)} == {"second"}

@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 
 from rigs.simulation import FakeClock, PaperBroker, Simulation, deliver
+from tinamou.report.results import SPOOL_FOLDER
 from tinamou.store import failover
-from tinamou.store.export import SPOOL
 from tinamou.store.schema import connect_read_only
 from tinamou.store.store import Store
 
@@ -130,7 +130,7 @@ def test_bad_windows_are_named_and_cost_no_other(tmp_path, path, windows, caplog
     with closing(connect_read_only(path)) as db:
         assert [window for _, window in Store(db, "", 0).windows(0, 100)] == good
     caplog.clear()
-    (tmp_path / "state" / SPOOL).mkdir()
+    (tmp_path / "state" / SPOOL_FOLDER).mkdir()
     with restart(tmp_path) as sensor:
         assert deliver(sensor) == good[3:]
         assert sensor.store.delivered(windows[0].stream, 1, 4, 10) == good[:3]

@@ -46,7 +46,7 @@ def start(folder, clock=None):
 
 def come_up(sensor):
     sensor.hear(1)
-    sensor.vitals.tick()
+    sensor.reporter.tick()
 
 
 def contents(path):

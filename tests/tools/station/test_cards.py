@@ -7,8 +7,7 @@ from rigs.commands import tools
 from rigs.simulation import NEW_YEAR_S, FakeClock, Simulation
 from rigs.station import in_key_order, rows, store, stored, total
 from tinamou.errors import UsageError
-from tinamou.report.results import FOLDER, carry, result_files, uncollected
-from tinamou.store.export import SPOOL
+from tinamou.report.results import FOLDER, SPOOL_FOLDER, copy_results, result_files, uncollected
 from tinamou_tools.station.collecting.cards import find_boot_folder, import_card
 from tinamou_tools.station.database import schema
 
@@ -22,7 +21,7 @@ def carried(tmp_path_factory):
     To keep the test short, a segment stands for an hour.
     """
     folder = tmp_path_factory.mktemp("sensor")
-    (spool := folder / "state" / SPOOL).mkdir(parents=True)
+    (spool := folder / "state" / SPOOL_FOLDER).mkdir(parents=True)
     for day in range(DAYS + 1):
         true_s, lost = NEW_YEAR_S + day * 86_400 + 6 * 3600, day in (NEVER_SET, SET_LATE)
         clock = FakeClock(f"b{day}", true_s - lost * 10 * 3600, synced=not lost)
@@ -30,7 +29,7 @@ def carried(tmp_path_factory):
         sensor.skip_syncing()
         made = sensor.windows() if day == DAYS else None
         sensor.hear(1, length_s=3600 if day < DAYS else 10)
-        carry(spool, folder / "boot", 10**8)
+        copy_results(spool, folder / "boot", 10**8)
         if day == SET_LATE:
             clock.boot_utc_s, clock.synced = true_s, True
         if day < DAYS:

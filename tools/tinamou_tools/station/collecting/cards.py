@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 
 from tinamou.errors import UsageError
 from tinamou.progress import progress
-from tinamou.report.results import FOLDER, Results, mark_collected, read_results, result_files
+from tinamou.report.results import FOLDER, ResultsFile, mark_collected, read_results, result_files
 from tinamou_tools.station.database import ingest, schema, totals
 from tinamou_tools.station.database.connection import Database
 from tinamou_tools.station.intake import IncomingMessages, RefusedMessage, SensorMessage, check_message
@@ -79,7 +79,7 @@ def import_card(database: Database, boot: Path) -> Imported:
     return imported
 
 
-def _delivery(results: Results) -> IncomingMessages:
+def _delivery(results: ResultsFile) -> IncomingMessages:
     delivery = IncomingMessages(by_card=True)
     items: list[SensorMessage] = [*results.setups, *results.windows]
     for item in items:

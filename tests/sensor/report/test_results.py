@@ -6,14 +6,20 @@ import pytest
 
 from rigs.simulation import NEW_YEAR_S, FakeClock, Simulation
 from tinamou.errors import TinamouError
-from tinamou.report.results import carry, mark_collected, read_results, result_files, uncollected
-from tinamou.store.export import SPOOL
+from tinamou.report.results import (
+    SPOOL_FOLDER,
+    copy_results,
+    mark_collected,
+    read_results,
+    result_files,
+    uncollected,
+)
 
 
 @pytest.fixture
 def spool(tmp_path):
-    (tmp_path / "state" / SPOOL).mkdir(parents=True)
-    return tmp_path / "state" / SPOOL
+    (tmp_path / "state" / SPOOL_FOLDER).mkdir(parents=True)
+    return tmp_path / "state" / SPOOL_FOLDER
 
 
 def run_boots(folder, count, segments=40):
@@ -36,7 +42,7 @@ def in_order(windows):
 
 def test_each_boot_exports_what_the_one_before_left_with_its_setups(tmp_path, spool):
     windows = run_boots(tmp_path, 4)
-    carry(spool, tmp_path, 10**6)
+    copy_results(spool, tmp_path, 10**6)
     assert len(windows) == 6
     assert on_card(tmp_path) == windows
     for results in read_results(tmp_path):
@@ -50,7 +56,7 @@ def test_a_long_boot_exports_daily_and_a_late_sync_reaches_the_card(tmp_path, sp
             if hour == 30:
                 sensor.clock.synced, sensor.clock.boot_utc_s = True, NEW_YEAR_S + 7200
             sensor.hear(1, length_s=3600)
-    carry(spool, tmp_path, 10**6)
+    copy_results(spool, tmp_path, 10**6)
     first, second, third = read_results(tmp_path)
     assert [len(results.windows) for results in (first, second, third)] == [1, 24, 24]
     assert {window.clock for window in second.windows} == {"unsynced"}
@@ -61,24 +67,24 @@ def test_a_backlog_goes_out_a_file_at_a_time_once_the_spool_exists(tmp_path):
     with Simulation(tmp_path, "window: 10s") as sensor:
         sensor.skip_syncing()
         sensor.hear(650)
-    (spool := tmp_path / "state" / SPOOL).mkdir()
+    (spool := tmp_path / "state" / SPOOL_FOLDER).mkdir()
     with Simulation(tmp_path, "window: 10s", clock=FakeClock("b2")) as sensor:
         sensor.hear(1)
         assert len(list(spool.iterdir())) == 1
         sensor.hear(2)
-        carry(spool, tmp_path, 10**6)
+        copy_results(spool, tmp_path, 10**6)
         assert on_card(tmp_path) == sensor.windows()
 
 
 def test_the_quota_costs_only_collected_files_and_the_rest_waits(tmp_path, spool):
     windows = run_boots(tmp_path, 5)
     with pytest.raises(TinamouError, match="no room"):
-        carry(spool, tmp_path, 2 * 4096)
+        copy_results(spool, tmp_path, 2 * 4096)
     collected = on_card(tmp_path)
     assert len(uncollected(tmp_path)) == 2
     mark_collected(tmp_path, result_files(tmp_path))
     assert not uncollected(tmp_path)
-    carry(spool, tmp_path, 2 * 4096)
+    copy_results(spool, tmp_path, 2 * 4096)
     assert in_order(collected + on_card(tmp_path)) == windows
 
 
@@ -94,7 +100,7 @@ def test_the_quota_costs_only_collected_files_and_the_rest_waits(tmp_path, spool
 )
 def test_a_damaged_file_is_named_and_costs_no_other(tmp_path, spool, damage):
     run_boots(tmp_path, 3, segments=7)
-    carry(spool, tmp_path, 10**6)
+    copy_results(spool, tmp_path, 10**6)
     path = result_files(tmp_path)[0]
     path.write_bytes(damage(path.read_bytes()))
     path.with_name(f"._{path.name}").write_bytes(b"from macOS")
@@ -107,5 +113,5 @@ def test_root_follows_no_link_out_of_the_daemons_folder(tmp_path, spool):
     (tmp_path / "secret").write_text("x")
     (spool / "a.scores").symlink_to(tmp_path / "secret")
     with pytest.raises(OSError, match="symbolic"):
-        carry(spool, tmp_path, 10**6)
+        copy_results(spool, tmp_path, 10**6)
     assert not result_files(tmp_path)

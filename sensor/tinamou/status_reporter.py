@@ -18,7 +18,7 @@ from tinamou.config import Settings
 from tinamou.link.publisher import STATUS_S, Publisher
 from tinamou.report.messages import Scores, SensorHealth, State, Status
 from tinamou.report.windows import TimeOrigin
-from tinamou.status_file import LastDay, Snapshot, write_snapshot
+from tinamou.status_file import LastDay, StatusSnapshot, write_snapshot
 from tinamou.store.failover import FILE, FailoverStore
 from tinamou.system.clock import Clock
 from tinamou.system.health import BoardHealth, board_id, read_health
@@ -27,8 +27,8 @@ from tinamou.system.service import SystemdNotifier
 log = logging.getLogger(__name__)
 
 RESERVE_MB = 200
-NOTES = Path("/run/tinamou")
-CLIPPING = "The microphone is clipping. Turn its gain down."
+BOOT_NOTES_FOLDER = Path("/run/tinamou")
+CLIPPING_PROBLEM = "The microphone is clipping. Turn its gain down."
 _UNSYNCED = "The clock has not been set, so times are a guess. Give it a time server or a real-time clock."
 _HOT_C = 80  # where a Pi starts to slow down
 _RECENT_S = 3600
@@ -39,7 +39,7 @@ _WRITE_S = 60.0
 # The status file is rewritten whole, so these two bound what it writes to the card in a day.
 MOST_LISTED_CLASSES = 200
 _FEW_CLASSES = 50  # with more than these in the file, a new window waits for the next regular write
-ATTENDED_S = 600.0  # after a start someone may be watching, so the file follows each change at once
+AFTER_START_S = 600.0  # after a start someone may be watching, so the file follows each change at once
 _DOING = {
     "starting": "Starting",
     "listening": "Listening",
@@ -81,10 +81,10 @@ def board_problems(health: BoardHealth, dipped: bool) -> list[Problem]:
     return problems
 
 
-def root_notes() -> list[str]:
+def read_boot_notes() -> list[str]:
     """What the installer and its services want said in this boot, such as that an edit was refused."""
     try:
-        texts = [path.read_text("utf-8", "replace") for path in sorted(NOTES.glob("*.txt"))]
+        texts = [path.read_text("utf-8", "replace") for path in sorted(BOOT_NOTES_FOLDER.glob("*.txt"))]
     except OSError:
         return []
     return [line[:500] for text in texts for line in text.splitlines()]
@@ -101,7 +101,7 @@ class Part(Protocol):
     problem: str | None
 
 
-class Vitals:
+class StatusReporter:
     """`status` may be called from any thread, and the rest from the worker's.
 
     A `live` sensor has a microphone, and depends on its clock.
@@ -204,7 +204,7 @@ class Vitals:
                 self.up_since_s = now_s
             if self.publisher:
                 self.publisher.status_changed()
-        gap_s = 0 if now_s - self._started_s < ATTENDED_S else _WRITE_S
+        gap_s = 0 if now_s - self._started_s < AFTER_START_S else _WRITE_S
         if now_s - self._written_s >= (gap_s if self._unwritten else STATUS_S):
             self.write("online")
 
@@ -213,7 +213,7 @@ class Vitals:
         heard = self._last_day.summary(live_origin(self._clock))
         heard = replace(heard, classes=dict(islice(heard.classes.items(), MOST_LISTED_CLASSES)))
         self._listed_classes = len(heard.classes)
-        snapshot = Snapshot(v=1, status=self.status(state, None), link=self._link(), last_day=heard)
+        snapshot = StatusSnapshot(v=1, status=self.status(state, None), link=self._link(), last_day=heard)
         write_snapshot(self._settings.state_dir, snapshot)
 
     def _link(self) -> str:
@@ -229,7 +229,7 @@ class Vitals:
         problems = [
             *(Problem(_part_code(part), text) for part in self.parts if (text := part.problem)),
             *(Problem("store", text) for text in self._store.problems()),
-            *(Problem("card", text) for text in root_notes()),
+            *(Problem("card", text) for text in read_boot_notes()),
             *(Problem("broker", text) for text in (self.publisher.problems() if self.publisher else ())),
         ]
         if self.region_problem:
@@ -238,7 +238,7 @@ class Vitals:
             text = "The sensor fell behind within the last hour, and dropped sound. Use a smaller model."
             problems.append(Problem("overload", text))
         if self._saturated >= _SATURATED_IN_A_ROW:
-            problems.append(Problem("clipping", CLIPPING))
+            problems.append(Problem("clipping", CLIPPING_PROBLEM))
         if self._live and not reading.synced:
             problems.append(Problem("clock", _UNSYNCED))
         if self._restarts >= _MANY_RESTARTS and now_s - self._started_s < _RECENT_S:

@@ -6,7 +6,7 @@ import numpy as np
 from rigs.mosquitto import free_port
 from rigs.simulation import FakeClock, Simulation, write_settings
 from rigs.whistles import many_class_bundle
-from tinamou import daemon, vitals
+from tinamou import daemon, status_reporter
 from tinamou.audio.segments import Segment
 from tinamou.config import load_config
 from tinamou.status import read_report, status_as_json, status_as_text
@@ -14,7 +14,7 @@ from tinamou.system.health import BoardHealth, board_id
 
 
 def test_a_healthy_sensor_has_figures_and_no_problems(tmp_path, monkeypatch):
-    monkeypatch.setattr(vitals, "read_health", lambda folder: BoardHealth(5000, 45.0, False))
+    monkeypatch.setattr(status_reporter, "read_health", lambda folder: BoardHealth(5000, 45.0, False))
     with Simulation(tmp_path) as sensor:
         sensor.hear(31)
         status = sensor.status()
@@ -26,15 +26,15 @@ def test_a_healthy_sensor_has_figures_and_no_problems(tmp_path, monkeypatch):
 
 
 def test_problems_come_in_words_and_go_when_they_are_over(tmp_path, monkeypatch):
-    monkeypatch.setattr(vitals, "read_health", lambda folder: BoardHealth(20, 83.0, True))
+    monkeypatch.setattr(status_reporter, "read_health", lambda folder: BoardHealth(20, 83.0, True))
     loud = np.sign(np.sin(np.arange(480_000))).astype(np.float32)
     with Simulation(tmp_path, clock=FakeClock(synced=False)) as sensor:
         for number in range(6):
-            sensor.line.worker.take(Segment(10 * number, loud), vitals.live_origin(sensor.clock))
+            sensor.line.worker.take(Segment(10 * number, loud), status_reporter.live_origin(sensor.clock))
         for words in ("clipping", "clock has not been set", "voltage", "°C", "MB free"):
             assert words in sensor.problems()
         assert sensor.status().problem_codes == ("clipping", "clock", "voltage", "heat", "disk")
-        monkeypatch.setattr(vitals, "read_health", lambda folder: BoardHealth(5000, 50.0, False))
+        monkeypatch.setattr(status_reporter, "read_health", lambda folder: BoardHealth(5000, 50.0, False))
         sensor.clock.synced, sensor.end_s = True, 60
         sensor.hear(1)
         assert ["voltage" in problem for problem in sensor.status().problems] == [True]
@@ -47,7 +47,7 @@ def test_a_sensor_at_rest_differs_from_a_deaf_one_without_reading_its_problems(t
         assert sensor.status().missed_for is None
         for reason, words in ("schedule", "resting by its schedule"), ("microphone", "not listening"):
             sensor.miss(10, reason)
-            sensor.vitals.tick()
+            sensor.reporter.tick()
             assert (sensor.status().listening, sensor.status().missed_for) == (False, reason)
             assert words in status_as_text(read_report(sensor.config, sensor.clock))
         sensor.hear(1)
@@ -63,7 +63,7 @@ def test_status_shows_the_last_day_also_after_a_restart(tmp_path):
         sensor.hear(30)
     with Simulation(tmp_path, clock=sensor.clock) as sensor:
         sensor.hear(1)
-        sensor.vitals.tick()
+        sensor.reporter.tick()
         report = read_report(sensor.config, sensor.clock)
     fields, text = json.loads(status_as_json(report)), status_as_text(report)
     assert (fields["running"], fields["state"], fields["link"]) == (True, "online", "storing only")
@@ -78,7 +78,7 @@ def test_status_never_passes_off_an_old_report_as_live(tmp_path):
     assert "has not run" in status_as_text(read_report(write_settings(tmp_path), FakeClock()))
     sensor = Simulation(tmp_path)
     sensor.hear(1)
-    sensor.vitals.tick()
+    sensor.reporter.tick()
     sensor.clock.at_s += 1000
     assert "not up to date" in status_as_text(read_report(sensor.config, sensor.clock))
     sensor.kill()
@@ -93,7 +93,7 @@ def test_a_brokers_problem_that_mentions_a_microphone_is_not_the_microphones(tmp
         sensor.hear(1)
         status = sensor.status()
     assert refusal in status.problems
-    assert vitals.microphone_problems(status) == []
+    assert status_reporter.microphone_problems(status) == []
     assert status.problem_codes[status.problems.index(refusal)] == "broker"
 
 
@@ -104,8 +104,8 @@ def test_with_a_whole_regions_species_the_status_stays_short_and_is_seldom_writt
     with daemon.pipeline(load_config(config), clock, live=True) as line:
         for start_s in range(0, 900, 10):
             clock.at_s = start_s + 10
-            line.worker.take(Segment(start_s, noise), vitals.live_origin(clock))
-            line.vitals.tick()
+            line.worker.take(Segment(start_s, noise), status_reporter.live_origin(clock))
+            line.reporter.tick()
             versions.add((tmp_path / "state/status.json").read_bytes())
         report = read_report(config, clock)
     assert len(versions) <= 5
