@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from tinamou.audio.segments import Missed, Segment, TimelineItem
 
 QUEUED_SEGMENTS = 6  # 12 MB
-_LAST_SCORING_S = 10
+_DRAIN_TIMEOUT_S = 10
 
 
 class Inbox:
-    """Sound that does not fit goes on as missed time."""
+    """A segment that does not fit is passed on as missed time, with the reason `overload`."""
 
     def __init__(self) -> None:
         self._items: deque[TimelineItem] = deque()
@@ -23,7 +23,7 @@ class Inbox:
         with self._changed:
             queued = sum(isinstance(other, Segment) for other in self._items)
             if queued >= QUEUED_SEGMENTS:
-                item = _dropped(item)
+                item = _as_missed(item)
             last = self._items[-1] if self._items else None
             if isinstance(item, Missed) and isinstance(last, Missed) and last.reason == item.reason:
                 item = Missed(self._items.pop().start_s, item.end_s, item.reason)
@@ -36,11 +36,11 @@ class Inbox:
             return self._items.popleft() if self._items else None
 
     def drain(self) -> Iterator[TimelineItem]:
-        """What is left at a stop. Sound that a slow model would hold up the stop for is dropped."""
-        deadline_s = time.monotonic() + _LAST_SCORING_S
+        """The items left at a stop. If scoring them takes too long, the rest become missed time."""
+        deadline_s = time.monotonic() + _DRAIN_TIMEOUT_S
         while item := self.get(timeout_s=0):
-            yield item if time.monotonic() < deadline_s else _dropped(item)
+            yield item if time.monotonic() < deadline_s else _as_missed(item)
 
 
-def _dropped(item: TimelineItem) -> Missed:
+def _as_missed(item: TimelineItem) -> Missed:
     return item if isinstance(item, Missed) else Missed(item.start_s, item.end_s, "overload")

@@ -1,4 +1,4 @@
-"""What the signal itself says: how loud it is, and whether it is flat, saturated or blown by wind."""
+"""Measures how loud a segment is, and whether it is flat, saturated or full of wind noise."""
 
 import math
 from dataclasses import dataclass
@@ -8,10 +8,10 @@ import numpy as np
 from tinamou.audio.segments import RATE_HZ, Floats
 
 SILENCE_DBFS = -120.0
-_FLAT_SPAN = 2.5 / 32768  # a dead 16-bit converter still flickers by one step either way
+_FLAT_PEAK_TO_PEAK = 2.5 / 32768  # a dead 16-bit converter still flickers by one step either way
 _FULL_SCALE = 0.99
 _SATURATED_SHARE = 0.001
-_BLOCK = RATE_HZ // 200  # the means of such blocks hold what lies under about 100 Hz
+_BLOCK_SAMPLES = RATE_HZ // 200  # the means of such blocks keep only the sound below about 100 Hz
 _GUST_BLOCKS = 50  # a quarter of a second
 _WIND_DBFS = -40.0
 _WIND_SHARE = 0.5
@@ -29,14 +29,14 @@ class Levels:
 
 def is_flat(samples: Floats) -> bool:
     """Samples that are not numbers count as flat too."""
-    return not (len(samples) and _FLAT_SPAN < float(samples.max()) - float(samples.min()) < math.inf)
+    return not (len(samples) and _FLAT_PEAK_TO_PEAK < float(samples.max()) - float(samples.min()) < math.inf)
 
 
 def measure_levels(samples: Floats) -> Levels:
     if is_flat(samples):
         return Levels(SILENCE_DBFS, 0, flat=True, saturated=False, wind=False)
     # einsum rather than a matrix product, which would wake BLAS's threads on every core.
-    size = min(_BLOCK, len(samples))
+    size = min(_BLOCK_SAMPLES, len(samples))
     blocks = samples[: len(samples) // size * size].reshape(-1, size)
     means = np.einsum("ij->i", blocks).astype(np.float64) / size
     squares = np.einsum("ij,ij->i", blocks, blocks).astype(np.float64)

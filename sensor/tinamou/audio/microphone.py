@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,17 +16,17 @@ import msgspec
 from tinamou.audio.segments import RATE_HZ, Floats, MicrophoneFormat
 from tinamou.errors import TinamouError
 
-BLOCK_S = 0.5  # few wake-ups
+BLOCK_S = 0.5  # long blocks wake the processor less often
 # Higher rates come first, because a lower one leaves the top of the models' band empty.
 _RATES_HZ = (RATE_HZ, 96_000, 44_100, 192_000, 250_000, 256_000, 384_000, 32_000, 22_050, 16_000)
 _CARD_NUMBER = re.compile(r"\s*\(hw:\d+,\d+\)")
 
-# Called on PortAudio's thread with one channel at the device's rate, and whether sound was lost before it.
-BlockCallback = Callable[[Floats, bool], None]
+# Called on PortAudio's thread with one channel's samples, their format, and whether sound was lost before.
+BlockCallback = Callable[[Floats, MicrophoneFormat, bool], None]
 
 
 class MicrophoneError(TinamouError):
-    """No sound can be had for now."""
+    """The microphone cannot be opened. A later attempt may succeed."""
 
 
 class MicrophoneSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,7 +34,7 @@ class MicrophoneSettings(msgspec.Struct, frozen=True, kw_only=True):
     channel: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
 
     def __post_init__(self) -> None:
-        if re.fullmatch(r"\d{0,2}|(plug)?hw:.*", _plain(self.device)):
+        if re.fullmatch(r"\d{0,2}|(plug)?hw:.*", _comparable_name(self.device)):
             raise ValueError(
                 "device must be 'auto' or part of the microphone's name, because card numbers change. "
                 "'tinamou check' shows the name."
@@ -53,20 +54,28 @@ def choose_devices(devices: Sequence[InputDevice], wanted: str) -> list[InputDev
     """The input devices to try, best first."""
     if not devices:
         raise MicrophoneError("No microphone was found. Plug it in, and stop any other program that uses it.")
-    if (name := _plain(wanted)) == "auto":
-        # A card before ALSA's default, which resamples and so hides the real format.
-        usable = [d for d in devices if "usb" in _plain(d.name) or _CARD_NUMBER.search(d.name) or d.default]
-        ranked = sorted(usable, key=lambda d: ("usb" not in _plain(d.name), not _CARD_NUMBER.search(d.name)))
+    if (name := _comparable_name(wanted)) == "auto":
+        # Prefer a sound card to ALSA's default, which resamples and so hides the real format.
+        usable = [
+            d
+            for d in devices
+            if "usb" in _comparable_name(d.name) or _CARD_NUMBER.search(d.name) or d.default
+        ]
+        ranked = sorted(
+            usable, key=lambda d: ("usb" not in _comparable_name(d.name), not _CARD_NUMBER.search(d.name))
+        )
         return ranked or list(devices)
-    matches = [d for d in devices if name == _plain(d.name)] or [d for d in devices if name in _plain(d.name)]
+    matches = [d for d in devices if name == _comparable_name(d.name)] or [
+        d for d in devices if name in _comparable_name(d.name)
+    ]
     if not matches:
         raise MicrophoneError(
             f"No microphone is named '{wanted}'. "
-            f"Plug it in, or set microphone.device to one of: {_names(devices)}."
+            f"Plug it in, or set microphone.device to one of: {_list_names(devices)}."
         )
-    if len({_plain(device.name) for device in matches}) > 1:
+    if len({_comparable_name(device.name) for device in matches}) > 1:
         raise MicrophoneError(
-            f"Several microphones match '{wanted}'. Set microphone.device to one of: {_names(matches)}."
+            f"Several microphones match '{wanted}'. Set microphone.device to one of: {_list_names(matches)}."
         )
     return matches
 
@@ -82,24 +91,24 @@ def formats_to_try(device: InputDevice, channel: int) -> list[MicrophoneFormat]:
 
 
 @contextmanager
-def open_microphone(settings: MicrophoneSettings, listener: BlockCallback) -> Iterator[MicrophoneFormat]:
-    """Both entering and leaving can hang for ever on a frozen device. Not for two threads at once."""
-    portaudio = _portaudio()
+def open_microphone(settings: MicrophoneSettings, on_block: BlockCallback) -> Iterator[None]:
+    """Both entering and leaving can hang for ever on a frozen device. It is not thread-safe."""
+    portaudio = _import_portaudio()
     try:
         # The device list is a snapshot. Only starting PortAudio again finds what was plugged in since.
         if portaudio._initialized:
             portaudio._terminate()
         portaudio._initialize()
         _keep_ffmpeg_loaded()
-        stream, opened = _negotiate(portaudio, settings, listener)
-        with closing(stream):  # closing discards what is buffered, where stopping would wait for it
+        # Closing discards what is buffered, whereas stopping would wait for it.
+        with closing(_open_stream(portaudio, settings, on_block)) as stream:
             stream.start()
-            yield opened
+            yield
     except portaudio.PortAudioError as fault:
         raise MicrophoneError(f"The microphone failed ({fault.args[0]}). Plug it in again.") from None
 
 
-def _portaudio() -> Any:
+def _import_portaudio() -> Any:
     try:
         import sounddevice
     except OSError:
@@ -119,28 +128,20 @@ def _keep_ffmpeg_loaded() -> None:
             ctypes.CDLL(str(plugin), os.RTLD_NOLOAD | os.RTLD_NODELETE)
 
 
-def _negotiate(
-    portaudio: Any, settings: MicrophoneSettings, listener: BlockCallback
-) -> tuple[Any, MicrophoneFormat]:
-    def on_block(frames: Floats, _count: int, _time: object, status: Any) -> None:
-        listener(frames[:, settings.channel - 1].copy(), bool(status.input_overflow))
+def _open_stream(portaudio: Any, settings: MicrophoneSettings, on_block: BlockCallback) -> Any:
+    def callback(opened: MicrophoneFormat, frames: Floats, _count: int, _time: object, status: Any) -> None:
+        on_block(frames[:, opened.channel - 1].copy(), opened, bool(status.input_overflow))
 
     default = portaudio.default.device["input"]
     devices = [
-        InputDevice(
-            d["index"],
-            d["name"],
-            d["max_input_channels"],
-            int(d["default_samplerate"]),
-            d["index"] == default,
-        )
+        InputDevice(d["index"], d["name"], channels, int(d["default_samplerate"]), d["index"] == default)
         for d in portaudio.query_devices()
-        if d["max_input_channels"]
+        if (channels := d["max_input_channels"])
     ]
     chosen = choose_devices(devices, settings.device)
     reason = f"it has {chosen[0].channels} channel(s), and microphone.channel is {settings.channel}"
-    # Only the best device, under each of its entries: another one would pass off other sound as this site's.
-    for device in (d for d in chosen if _plain(d.name) == _plain(chosen[0].name)):
+    # Try only the entries of the best device. Another microphone's sound would be taken for this site's.
+    for device in (d for d in chosen if _comparable_name(d.name) == _comparable_name(chosen[0].name)):
         for candidate in formats_to_try(device, settings.channel):
             try:
                 return portaudio.InputStream(
@@ -150,19 +151,19 @@ def _negotiate(
                     dtype="float32",
                     blocksize=round(BLOCK_S * candidate.rate_hz),
                     latency=2 * BLOCK_S,
-                    callback=on_block,
-                ), candidate
+                    callback=partial(callback, candidate),
+                )
             except portaudio.PortAudioError as fault:
                 reason = fault.args[0]
     raise MicrophoneError(
-        f"The microphone {_names(chosen[:1])} does not open ({reason}). "
+        f"The microphone {_list_names(chosen[:1])} does not open ({reason}). "
         "Check its settings, and stop any other program that uses it."
     )
 
 
-def _plain(name: str) -> str:
+def _comparable_name(name: str) -> str:
     return " ".join(_CARD_NUMBER.sub("", name).casefold().split())
 
 
-def _names(devices: Sequence[InputDevice]) -> str:
+def _list_names(devices: Sequence[InputDevice]) -> str:
     return ", ".join(dict.fromkeys(f"'{_CARD_NUMBER.sub('', device.name)}'" for device in devices))

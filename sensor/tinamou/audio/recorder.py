@@ -1,9 +1,9 @@
-"""The thread that turns the microphone into a time line, whatever the microphone does.
+"""The thread that turns the microphone's sound into an unbroken time line. It has these states:
 
     asleep     outside the schedule; the microphone is closed
     opening    until the first sound; a failure is tried again, for ever
     listening  until the schedule ends, or sound stops arriving, or stays flat
-    closing
+    closing    until PortAudio has closed the device
     stuck      opening or closing has hung; only a new process gets PortAudio back
 
 PortAudio does not report an unplugged or frozen device, so health is judged by sound arriving. Any call into
@@ -11,8 +11,8 @@ it can hang, so those calls have a thread of their own, and the time line goes o
 """
 
 import logging
-import queue
 import threading
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -27,61 +27,63 @@ from tinamou.system.clock import Clock
 log = logging.getLogger(__name__)
 
 _TICK_S = 1.0
-_REPORT_S = 5.0
+_EMIT_MISSED_EVERY_S = 5.0
 _RETRY_S = 5.0
-_HUNG_S = 30.0
-_HUNG_FROM_START_S = 600.0  # a restart has just failed to help, so another can wait
-_STOP_S = 5.0
-_QUEUE_BLOCKS = 20
-_FLAT_SEGMENTS = 6  # then the device is opened again, which revives some
+_FIRST_BLOCK_TIMEOUT_S = 15.0
+_OVERFLOW_SHOWN_S = 30.0
+_CLOSE_TIMEOUT_IF_NEVER_OPENED_S = 600.0  # a restart has just failed to help, so the next one can wait
+_CLOSE_TIMEOUT_AT_STOP_S = 5.0
+_MAX_QUEUED_BLOCKS = 20
+_FLAT_SEGMENTS_BEFORE_REOPENING = 6  # opening the device again revives some microphones
 
-_STALLED = "The microphone stopped delivering sound. Check its cable and the power supply."
+_STALLED_PROBLEM = "The microphone stopped delivering sound. Check its cable and the power supply."
 FLAT_SIGNAL_PROBLEM = "The microphone delivers a flat signal. Check that it is connected and not muted."
-_OVERFLOWED = "The microphone is losing sound. Check the power supply, and what else runs on this machine."
-_HUNG = "The microphone is frozen. If a restart does not help, plug it in again."
+_OVERFLOW_PROBLEM = (
+    "The microphone is losing sound. Check the power supply, and what else runs on this machine."
+)
+_FROZEN_PROBLEM = "The microphone is frozen. If a restart does not help, plug it in again."
 
 
-class _Capture(threading.Thread):
-    """One opening of the microphone."""
+class _CaptureThread(threading.Thread):
+    """Opens the microphone once, and queues its blocks until `closing` is set."""
 
     def __init__(self, settings: MicrophoneSettings, clock: Clock) -> None:
         super().__init__(name="microphone", daemon=True)
         self._settings, self._clock = settings, clock
-        self._settled = self._lost = False
+        self._dropped_a_block = False
         self._resampler: soxr.ResampleStream | None = None
-        self._blocks: queue.Queue[tuple[Floats, float, bool]] = queue.Queue(_QUEUE_BLOCKS)
-        self.closing = threading.Event()
+        self._blocks: deque[tuple[Floats, MicrophoneFormat, float, bool]] = deque()
+        self._block_arrived, self.closing = threading.Event(), threading.Event()
         self.format: MicrophoneFormat | None = None
-        self.problem = _STALLED
+        self.problem = _STALLED_PROBLEM
 
     def run(self) -> None:
         try:
-            with open_microphone(self._settings, self._on_block) as self.format:
+            with open_microphone(self._settings, self._on_block):
                 self.closing.wait()
         except MicrophoneError as fault:
             self.problem = str(fault)
 
-    def _on_block(self, block: Floats, overflowed: bool) -> None:
-        try:
-            self._blocks.put_nowait((block, self._clock.uptime_s(), overflowed or self._lost))
-            self._lost = False
-        except queue.Full:
-            self._lost = True
+    def _on_block(self, block: Floats, opened: MicrophoneFormat, overflowed: bool) -> None:
+        if not (is_full := len(self._blocks) >= _MAX_QUEUED_BLOCKS):
+            self._blocks.append((block, opened, self._clock.uptime_s(), overflowed or self._dropped_a_block))
+            self._block_arrived.set()
+        self._dropped_a_block = is_full
 
     def next_block(self) -> tuple[Floats, float, bool] | None:
-        """A block at 48 kHz, when it arrived, and whether sound was lost before it. Waits for a tick."""
-        try:
-            block, arrived_s, overflowed = self._blocks.get(timeout=_TICK_S)
-        except queue.Empty:
+        """A block at 48 kHz, when it arrived, and whether sound was lost before it. Waits up to one tick."""
+        self._block_arrived.clear()
+        if not self._blocks:
+            self._clock.wait(self._block_arrived, _TICK_S)
+        if not self._blocks:
             return None
-        if self.format is None:
-            return None
+        is_first = self.format is None
+        block, self.format, arrived_s, overflowed = self._blocks.popleft()
         if self.format.rate_hz != RATE_HZ:
             self._resampler = self._resampler or soxr.ResampleStream(self.format.rate_hz, RATE_HZ, 1)
             block = self._resampler.resample_chunk(block)
         # The first block holds the click of switching on, which would make a dead microphone look alive.
-        settled, self._settled = self._settled, True
-        return (block, arrived_s, overflowed) if settled else None
+        return None if is_first else (block, arrived_s, overflowed)
 
 
 class Recorder:
@@ -90,6 +92,8 @@ class Recorder:
     `format` is the one last opened. `problem` says in words why there is no sound. Once `stuck`, the time
     line goes on as missed, and the process should exit.
     """
+
+    close_timeout_s = 30.0  # a microphone that takes longer to close is frozen
 
     def __init__(
         self,
@@ -117,7 +121,7 @@ class Recorder:
         self._thread.start()
 
     def stop(self) -> None:
-        """Emit the part segment and end the time line."""
+        """Emit the unfinished segment and end the time line."""
         self._stopping.set()
         if self._thread.is_alive():
             self._thread.join()
@@ -139,7 +143,7 @@ class Recorder:
             self.problem, self.stuck = "The recorder failed. The log says why.", True
 
     def _record(self) -> None:
-        capture = _Capture(self._settings, self._clock)
+        capture = _CaptureThread(self._settings, self._clock)
         capture.start()
         reason = self._listen(capture)
         self._miss(reason)
@@ -147,57 +151,56 @@ class Recorder:
         if reason == "microphone" and not self.stuck:
             self._wait(_RETRY_S)
 
-    def _listen(self, capture: _Capture) -> MissedReason:
-        """Returns why it ended."""
-        heard_s, flowing, overflowed_s = self._clock.uptime_s(), False, -_HUNG_S
+    def _listen(self, capture: _CaptureThread) -> MissedReason:
+        """Pass on sound for as long as it comes and is wanted. Return why listening ended."""
+        last_block_s, has_sound, overflowed_s = self._clock.uptime_s(), False, -_OVERFLOW_SHOWN_S
         flat_before = self._timeline.flat_segments
         while not self._stopping.is_set():
             if (arrival := capture.next_block()) is None:
-                silent_s = self._clock.uptime_s() - heard_s
-                if not capture.is_alive() or silent_s > (STALL_S if flowing else _HUNG_S / 2):
-                    self._report(capture.problem)
+                silent_s = self._clock.uptime_s() - last_block_s
+                if not capture.is_alive() or silent_s > (STALL_S if has_sound else _FIRST_BLOCK_TIMEOUT_S):
+                    self._set_problem(capture.problem)
                     return "microphone"
-                if not flowing and silent_s > _REPORT_S:
+                if not has_sound and silent_s > _EMIT_MISSED_EVERY_S:
                     self._miss("microphone")
                 continue
-            block, heard_s, overflowed = arrival
-            if not flowing and capture.format != self.format:
+            block, last_block_s, overflowed = arrival
+            if not has_sound and capture.format != self.format:
                 self.format = capture.format
                 log.info("Listening to %s.", self.format)
-            flowing, overflowed_s = True, heard_s if overflowed else overflowed_s
-            items = self._timeline.hear(block, heard_s, overflowed)
+            has_sound, overflowed_s = True, last_block_s if overflowed else overflowed_s
+            items = self._timeline.add_block(block, last_block_s, overflowed)
             flat = self._timeline.flat_segments
-            self._report(
-                FLAT_SIGNAL_PROBLEM if flat else _OVERFLOWED if heard_s - overflowed_s < _HUNG_S else None
-            )
+            overflow = _OVERFLOW_PROBLEM if last_block_s - overflowed_s < _OVERFLOW_SHOWN_S else None
+            self._set_problem(FLAT_SIGNAL_PROBLEM if flat else overflow)
             self._send(items)
-            # Asked between segments, so that a minute of a duty cycle is six whole segments.
+            # The schedule is checked between segments, so a minute of a duty cycle is six whole segments.
             if items and self._asleep:
                 return "schedule"
             flat_before = min(flat_before, flat)
-            if flat - flat_before >= _FLAT_SEGMENTS:
+            if flat - flat_before >= _FLAT_SEGMENTS_BEFORE_REOPENING:
                 return "microphone"
-        return "stopped" if flowing else self._reason
+        return "stopped" if has_sound else self._reason
 
-    def _close(self, capture: _Capture) -> None:
+    def _close(self, capture: _CaptureThread) -> None:
         capture.closing.set()
-        waited_s, patience_s = 0.0, _HUNG_S if self.format else _HUNG_FROM_START_S
-        while waited_s < (_STOP_S if self._stopping.is_set() else patience_s):
+        waited_s, timeout_s = 0.0, self.close_timeout_s if self.format else _CLOSE_TIMEOUT_IF_NEVER_OPENED_S
+        while waited_s < (_CLOSE_TIMEOUT_AT_STOP_S if self._stopping.is_set() else timeout_s):
             capture.join(_TICK_S)
             if not capture.is_alive():
                 return
             waited_s += _TICK_S
-            self._tick()
+            self._emit_missed_if_due()
         self._miss("microphone")
-        self._report(_HUNG)
+        self._set_problem(_FROZEN_PROBLEM)
         self.stuck = True
 
     def _wait(self, length_s: float) -> None:
-        self._stopping.wait(length_s)
-        self._tick()
+        self._clock.wait(self._stopping, length_s)
+        self._emit_missed_if_due()
 
-    def _tick(self) -> None:
-        if self._clock.uptime_s() - self._timeline.end_s >= _REPORT_S:
+    def _emit_missed_if_due(self) -> None:
+        if self._clock.uptime_s() - self._timeline.end_s >= _EMIT_MISSED_EVERY_S:
             self._miss(self._reason)
 
     def _miss(self, reason: MissedReason) -> None:
@@ -208,7 +211,7 @@ class Recorder:
         for item in items:
             self._emit(replace(item, microphone=self.format) if isinstance(item, Segment) else item)
 
-    def _report(self, problem: str | None) -> None:
+    def _set_problem(self, problem: str | None) -> None:
         if problem != self.problem:
             log.log(logging.WARNING if problem else logging.INFO, problem or "The microphone works again.")
         self.problem = problem

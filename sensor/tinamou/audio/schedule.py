@@ -1,7 +1,7 @@
 """When to listen. A schedule is a list of rules: spans of the day, and at most one duty cycle within them.
 
-The sun never fails to give a time. As the days lengthen towards a polar day, sunrise and sunset meet at solar
-midnight, and towards a polar night at solar noon; there they stay until the sun crosses the horizon again.
+Every day has a sunrise and a sunset, even near the poles. As a polar day approaches, the two meet at solar
+midnight, and as a polar night approaches, at solar noon. They stay there until the sun rises or sets again.
 """
 
 import re
@@ -34,7 +34,7 @@ class DailySpan:
 
     @property
     def overnight(self) -> bool:
-        """Decided by the words alone. 'sunrise to 08:00' is empty in midwinter, not 23 hours long."""
+        """Judged from the rule's text, so 'sunrise to 08:00' is empty in midwinter, not 23 hours long."""
         match self.start.anchor, self.end.anchor:
             case start, end if start == end:
                 return self.end.offset_s < self.start.offset_s
@@ -58,14 +58,16 @@ class DutyCycle:
 
 
 class ScheduleRule:
-    """One entry under `schedule:`. `meaning` is None for `always`."""
+    """One entry under `schedule:`. `parsed` is None for `always`."""
 
     def __init__(self, text: str) -> None:
         self.text = " ".join(text.split())
         if len(self.text) > 100:
             raise ValueError(f"this is too long for one rule. {_EXAMPLES}")
         try:
-            self.meaning = _parse(re.sub("[\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}]", "-", self.text.lower()))
+            self.parsed = _parse_rule(
+                re.sub("[\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}]", "-", self.text.lower())
+            )
         except ValueError as fault:
             raise ValueError(f"'{self.text}' {fault}") from None
 
@@ -73,7 +75,7 @@ class ScheduleRule:
         return self.text
 
 
-def _parse(text: str) -> DailySpan | DutyCycle | None:
+def _parse_rule(text: str) -> DailySpan | DutyCycle | None:
     if text == "always":
         return None
     if " every " in text:
@@ -84,13 +86,13 @@ def _parse(text: str) -> DailySpan | DutyCycle | None:
     ends = text.split(" to ") if " to " in text or "sun" in text else text.split("-")
     if len(ends) != 2:
         raise ValueError(f"is not a span or a duty cycle. {_EXAMPLES}")
-    span = DailySpan(*(_moment(end.strip()) for end in ends))
+    span = DailySpan(*(_parse_time_of_day(end.strip()) for end in ends))
     if span.start == span.end:
         raise ValueError("ends when it starts. To listen all day, write 'always'.")
     return span
 
 
-def _moment(text: str) -> TimeOfDay:
+def _parse_time_of_day(text: str) -> TimeOfDay:
     if match := re.fullmatch(r"(sunrise|sunset)(?: ?([+-]) ?(.+))?", text):
         offset_s = parse_duration_s(match[3]) if match[3] else 0
         if offset_s > _NOON_S:
@@ -120,64 +122,66 @@ class Timetable:
         latitude: float | None = None,
         longitude: float | None = None,
     ) -> None:
-        spans = {rule.text: rule.meaning for rule in schedule if isinstance(rule.meaning, DailySpan)}
-        cycles = [rule.meaning for rule in schedule if isinstance(rule.meaning, DutyCycle)]
+        spans = {rule.text: rule.parsed for rule in schedule if isinstance(rule.parsed, DailySpan)}
+        cycles = [rule.parsed for rule in schedule if isinstance(rule.parsed, DutyCycle)]
         if not 1 <= len(schedule) <= 100:
             raise ValueError(f"needs from 1 to 100 rules. {_EXAMPLES}")
         if len(cycles) > 1:
             raise ValueError("has two duty cycles. Keep one; it applies within every span.")
-        if spans and any(rule.meaning is None for rule in schedule):
+        if spans and any(rule.parsed is None for rule in schedule):
             raise ValueError("has both 'always' and a span. Keep one or the other.")
         self._spans, self._cycle, self._zone = list(spans.values()), cycles[0] if cycles else None, zone
-        # Rounded, because the second at which a sensor wakes would give away where it hangs.
-        self._place = (
+        # They are rounded, because the exact second at which a sensor wakes would reveal its location.
+        self._coordinates = (
             None if latitude is None or longitude is None else (round(latitude, 1), round(longitude, 1))
         )
         for text, span in spans.items():
             anchors = {span.start.anchor, span.end.anchor}
             if "midnight" in anchors and zone is None:
                 raise ValueError(f"'{text}' needs the site's timezone, such as America/Manaus.")
-            if anchors != {"midnight"} and self._place is None:
+            if anchors != {"midnight"} and self._coordinates is None:
                 raise ValueError(f"'{text}' needs the site's latitude and longitude.")
-            year = (self._times(span, date(2025, month, 21)) for month in range(1, 13))
+            year = (self._start_and_end_s(span, date(2025, month, 21)) for month in range(1, 13))
             if not any(start_s < end_s for start_s, end_s in year):
                 raise ValueError(f"'{text}' ends before it starts all year at this site. Check its two ends.")
 
     def listens(self, clock: ClockReading) -> bool:
-        """With an unset clock the time of day is unknown, so no span sleeps. A duty cycle needs no date."""
-        return self.listens_at(clock.utc_s) if clock.synced else self._on_duty(clock.utc_s)
+        """An unsynced clock does not know the time of day, so only the duty cycle then applies."""
+        return self.listens_at(clock.utc_s) if clock.synced else self._in_duty_cycle(clock.utc_s)
 
     def listens_at(self, utc_s: float) -> bool:
-        if not self._on_duty(utc_s):
+        if not self._in_duty_cycle(utc_s):
             return False
         today = datetime.fromtimestamp(utc_s, UTC).date()
         days = [today + timedelta(days) for days in range(-3, 3)]
-        times = (self._times(span, day) for span in self._spans for day in days)
+        times = (self._start_and_end_s(span, day) for span in self._spans for day in days)
         return not self._spans or any(start_s <= utc_s < end_s for start_s, end_s in times)
 
-    def _on_duty(self, utc_s: float) -> bool:
+    def _in_duty_cycle(self, utc_s: float) -> bool:
         return self._cycle is None or utc_s % self._cycle.every_s < self._cycle.listen_s
 
-    def _times(self, span: DailySpan, day: date) -> tuple[float, float]:
+    def _start_and_end_s(self, span: DailySpan, day: date) -> tuple[float, float]:
         last_day = day + timedelta(span.overnight)
-        site = self._zone, self._place
+        site = self._zone, self._coordinates
         return _utc_s(span.start, day, *site), _utc_s(span.end, last_day, *site)
 
 
 @lru_cache(maxsize=2048)
-def _utc_s(moment: TimeOfDay, day: date, zone: tzinfo | None, place: tuple[float, float] | None) -> float:
-    if moment.anchor == "midnight":
+def _utc_s(
+    time_of_day: TimeOfDay, day: date, zone: tzinfo | None, place: tuple[float, float] | None
+) -> float:
+    if time_of_day.anchor == "midnight":
         # Adding to a datetime moves the wall clock, whatever daylight saving does.
-        return (datetime.combine(day, time(), zone) + timedelta(seconds=moment.offset_s)).timestamp()
+        return (datetime.combine(day, time(), zone) + timedelta(seconds=time_of_day.offset_s)).timestamp()
     assert place is not None
     observer, solar_zone = Observer(*place), timezone(timedelta(minutes=round(4 * place[1])))
     # Beside the date line, a country's calendar can be a day ahead of the sun's.
     day = datetime.combine(day, time(12), zone or solar_zone).astimezone(solar_zone).date()
     noon = sun.noon(observer, day)
-    side, event = (-1, sun.sunrise) if moment.anchor == "sunrise" else (1, sun.sunset)
-    with suppress(ValueError):  # astral's way to say that the sun stays up or down
+    side, event = (-1, sun.sunrise) if time_of_day.anchor == "sunrise" else (1, sun.sunset)
+    with suppress(ValueError):  # astral raises this when the sun stays up or down all day
         event_s = event(observer, day, solar_zone).timestamp()
         if side * (event_s - noon.timestamp()) >= 0:
-            return event_s + moment.offset_s
+            return event_s + time_of_day.offset_s
     other_noon = sun.noon(observer, day + timedelta(side)) if sun.elevation(observer, noon) > 0 else noon
-    return (noon.timestamp() + other_noon.timestamp()) / 2 + moment.offset_s
+    return (noon.timestamp() + other_noon.timestamp()) / 2 + time_of_day.offset_s

@@ -78,7 +78,7 @@ class Gap:
         return self.end_s - self.start_s
 
 
-TimelineItem = Segment | Missed  # of a time line
+TimelineItem = Segment | Missed
 
 
 class SegmentCutter:
@@ -86,26 +86,26 @@ class SegmentCutter:
 
     def __init__(self) -> None:
         self._samples: Floats = _empty_segment()
-        self.held = 0
+        self.buffered = 0
 
     def add(self, block: Floats) -> list[Floats]:
         whole = []
         while len(block):
-            taken = min(len(block), SEGMENT_SAMPLES - self.held)
-            self._samples[self.held : self.held + taken] = block[:taken]
-            self.held += taken
+            taken = min(len(block), SEGMENT_SAMPLES - self.buffered)
+            self._samples[self.buffered : self.buffered + taken] = block[:taken]
+            self.buffered += taken
             block = block[taken:]
-            if self.held == SEGMENT_SAMPLES:
+            if self.buffered == SEGMENT_SAMPLES:
                 whole.append(self.flush())
         return whole
 
     def flush(self) -> Floats:
-        """Give up what is held, which may be nothing."""
-        samples = self._samples[: self.held]
-        self._samples, self.held = _empty_segment(), 0
+        """Return the buffered samples, which may be none, and start a new segment."""
+        samples = self._samples[: self.buffered]
+        self._samples, self.buffered = _empty_segment(), 0
         return samples
 
 
 def _empty_segment() -> Floats:
-    """A mapping goes back to the system when it is freed. On the heap, segments leave 3 MB of holes."""
+    """A memory map goes back to the system when it is freed. On the heap, segments leave 3 MB of holes."""
     return np.frombuffer(mmap.mmap(-1, 4 * SEGMENT_SAMPLES, access=mmap.ACCESS_COPY), np.float32)

@@ -147,7 +147,7 @@ class Segmenter:
 
     def finish(self) -> Iterator[Segment]:
         yield from self._drain()
-        if self._cutter.held:
+        if self._cutter.buffered:
             yield Segment(self._start_s, self._cutter.flush())
 
     def _drain(self) -> Iterator[Segment]:

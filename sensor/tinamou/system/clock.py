@@ -1,8 +1,9 @@
-"""Seconds since boot, which never step, and what is known of when that boot was."""
+"""The time since boot, which never jumps, and the best estimate of when that boot began in UTC."""
 
 import ctypes
 import secrets
 import sys
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,11 +11,12 @@ from pathlib import Path
 
 from tinamou.system.files import read_number, read_text
 
-_STEP_S = 1.0
+_MIN_STEP_S = 1.0
 _EARLIEST_UTC_S = 1_735_689_600  # 2025: a real-time clock that shows less has never been set
 _RTC_SLACK_S = 5.0
 _CRYSTAL_DRIFT = 1e-4
 _TIME_ERROR = 5  # from <sys/timex.h>
+_TIMESYNCD_FLAG = "run/systemd/timesync/synchronized"
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,8 @@ def kernel_is_synced() -> bool:
     return bool(0 <= ctypes.CDLL(None).adjtimex(query) < _TIME_ERROR)
 
 
-def timesyncd_is_synced(root: Path) -> bool:
-    return read_text(root / "run/systemd/timesync/synchronized") is not None
-
-
 def rtc_times_s(root: Path) -> list[int]:
-    """Of the real-time clocks that have been set."""
+    """The Unix time of each real-time clock that has been set."""
     readings = (read_number(path) or 0 for path in sorted(root.glob("sys/class/rtc/rtc*/since_epoch")))
     return [rtc_s for rtc_s in readings if rtc_s >= _EARLIEST_UTC_S]
 
@@ -78,14 +76,18 @@ class Clock:
             return time.clock_gettime(time.CLOCK_MONOTONIC)
         return time.monotonic()
 
+    def wait(self, event: threading.Event, timeout_s: float) -> None:
+        """Wait until `event` is set, or for `timeout_s`. A simulated clock can skip the time instead."""
+        event.wait(timeout_s)
+
     def read(self) -> ClockReading:
         """`boot_utc_s` changes only when the system's time steps. A sync holds until such a step."""
-        # Asked before the time is read, so that a sync in between cannot vouch for the time that it replaced.
-        synced = timesyncd_is_synced(self._root) or self._kernel_is_synced()
-        # A pause between the two calls can only lower the difference.
+        # Check for a sync first. Otherwise a sync between the two steps would mark the old time as synced.
+        synced = read_text(self._root / _TIMESYNCD_FLAG) is not None or self._kernel_is_synced()
+        # A pause between the two calls can only lower the difference, so the largest is the most accurate.
         boot_utc_s = max(time.time() - self.uptime_s() for _ in range(3))
         last, uptime_s = self._last, self.uptime_s()
-        if abs(boot_utc_s - last.boot_utc_s) < _STEP_S:
+        if abs(boot_utc_s - last.boot_utc_s) < _MIN_STEP_S:
             boot_utc_s, synced = last.boot_utc_s, synced or last.synced
         synced = synced or rtc_agrees(self._root, boot_utc_s + uptime_s, uptime_s)
         self._last = reading = ClockReading(self.boot, uptime_s, boot_utc_s, synced)

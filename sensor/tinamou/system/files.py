@@ -1,4 +1,4 @@
-"""The kernel's one-value files, which depend on board and sandbox, and files that outlast power cuts."""
+"""Reading the kernel's one-value files, which may be missing, and writing files that survive a power cut."""
 
 import os
 import sys
@@ -20,14 +20,14 @@ def read_number(path: Path) -> int | None:
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
-    """The old file stays until the new one is on the disk. Only on FAT can a power cut tear the rename."""
+    """The old file stays until the new one is on the disk. Only on FAT can a power cut damage it."""
     part = path.with_name(f"{path.name}.part")
     with open(part, "wb", opener=lambda name, how: os.open(name, how, mode)) as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
     part.replace(path)
-    if sys.platform == "linux":  # a laptop ejects the card
+    if sys.platform == "linux":  # elsewhere, ejecting the card flushes it
         for written in (path, path.parent):  # FAT keeps a file's size in the entry that the rename made
             handle = os.open(written, os.O_RDONLY)
             try:

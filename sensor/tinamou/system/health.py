@@ -1,4 +1,4 @@
-"""What the board says about itself. A reading that it does not offer is None."""
+"""The board's temperature, power, free disk space and serial number. A reading that it lacks is None."""
 
 import hashlib
 import shutil
@@ -21,7 +21,7 @@ def read_health(state_dir: Path, root: Path = Path("/")) -> BoardHealth:
 
 
 def disk_free_mb(folder: Path) -> int | None:
-    """On the disk that holds `folder`, or will once it is made."""
+    """The free space on the disk that holds `folder`, which need not exist yet."""
     for place in (folder, *folder.absolute().parents):
         try:
             return shutil.disk_usage(place).free // 1_000_000
@@ -31,7 +31,7 @@ def disk_free_mb(folder: Path) -> int | None:
 
 
 def board_serial(root: Path = Path("/")) -> str:
-    """A Pi's serial number, which a cloned card does not carry along. Elsewhere, one per machine."""
+    """A Pi's serial number, which a cloned card does not copy. Other machines get one from their id."""
     serial = read_text(root / "sys/firmware/devicetree/base/serial-number") or ""
     if serial.isalnum() and serial.strip("0"):
         return serial.lower()

@@ -1,4 +1,4 @@
-"""One daemon to a state folder. The system lets go of the lock however the process ends."""
+"""The lock that keeps a second daemon out of a state folder. It is released however the process ends."""
 
 import os
 import sys
@@ -14,18 +14,18 @@ class FolderLock:
         self._handle: int | None = None
 
     def claim(self) -> None:
-        """Makes the folder. Call it again in case the folder has been deleted or mounted anew."""
+        """Make the folder and lock it. A second call locks it again if it has been deleted or remounted."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        bolt = _bolt(self._folder)
+        path = _lock_path(self._folder)
         if (
             self._handle is not None
-            and bolt.exists()
-            and os.path.samestat(os.fstat(self._handle), bolt.stat())
+            and path.exists()
+            and os.path.samestat(os.fstat(self._handle), path.stat())
         ):
             return
         self.release()
         for _ in range(10):  # `is_in_use` holds the lock for an instant
-            self._handle = _take(self._folder, shared=False)
+            self._handle = _try_lock(self._folder, shared=False)
             if self._handle is not None:
                 return
             time.sleep(0.1)
@@ -42,19 +42,19 @@ class FolderLock:
 def is_in_use(folder: Path) -> bool:
     if not folder.is_dir():
         return False
-    if (handle := _take(folder, shared=True)) is not None:
+    if (handle := _try_lock(folder, shared=True)) is not None:
         os.close(handle)
     return handle is None
 
 
-def _bolt(folder: Path) -> Path:
+def _lock_path(folder: Path) -> Path:
     """Locking the folder itself needs no writing, so it works on a full disk. Windows locks only files."""
     return folder / "lock" if sys.platform == "win32" else folder
 
 
-def _take(folder: Path, shared: bool) -> int | None:
+def _try_lock(folder: Path, shared: bool) -> int | None:
     """A handle that holds the lock, or None if another has it."""
-    handle = os.open(_bolt(folder), os.O_RDWR | os.O_CREAT if sys.platform == "win32" else os.O_RDONLY)
+    handle = os.open(_lock_path(folder), os.O_RDWR | os.O_CREAT if sys.platform == "win32" else os.O_RDONLY)
     try:
         if sys.platform == "win32":
             import msvcrt

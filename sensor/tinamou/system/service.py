@@ -1,4 +1,4 @@
-"""What the daemon tells systemd, and where its log goes. Outside systemd, only the log remains."""
+"""Notifications to systemd, and the set-up of the log. Outside systemd, notifications do nothing."""
 
 import faulthandler
 import importlib
@@ -41,7 +41,7 @@ class SystemdNotifier:
 
 def set_up_logging() -> None:
     """Log to the journal under systemd, else to stderr. A watchdog kill leaves every thread's stack there."""
-    # A copy, because sounddevice points stderr at the null device for as long as it looks for microphones.
+    # Use a copy, because sounddevice points stderr at the null device while it looks for microphones.
     stderr = os.fdopen(os.dup(2), "w", encoding=sys.stderr.encoding, errors="backslashreplace")
     faulthandler.enable(stderr)
     stream = os.fstat(stderr.fileno())

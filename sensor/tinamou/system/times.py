@@ -1,4 +1,4 @@
-"""Lengths of time and time zones, as people type them. A refusal is a `ValueError` with the remedy."""
+"""Parses durations and time zones as people type them. Bad text raises a `ValueError` with the remedy."""
 
 import difflib
 import re
@@ -25,7 +25,7 @@ def named_zone(text: str) -> zoneinfo.ZoneInfo:
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
         names = {name.lower(): name for name in zoneinfo.available_timezones()}  # slow, so not tried first
     if text.lower() not in names:
-        # Never Etc/GMT+3 for UTC+3: its sign is the other way round.
+        # Never suggest Etc/GMT+3 for UTC+3, because the signs of those zones are reversed.
         places = [name for name in names if "/" in name and not name.startswith("etc/")]
         near = difflib.get_close_matches(text.lower(), places, n=1)
         example = names[near[0]] if near else "America/Manaus"

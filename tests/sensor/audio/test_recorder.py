@@ -55,6 +55,18 @@ class PortAudio:
     def read(self):
         return ClockReading("boot", self.now_s, 0, synced=True)
 
+    def wait(self, event, timeout_s):
+        def opening():
+            running = any(thread.name == "microphone" for thread in threading.enumerate())
+            return running and not self.callback and self.thawed.is_set()
+
+        wait_until(lambda: not opening())
+        if self.callback:
+            self.deliver()
+        else:
+            self.now_s += timeout_s
+            time.sleep(0.002)
+
     def deliver(self):
         """Half a second: channel n holds a tone of n kHz."""
         self.now_s += 0.5
@@ -80,22 +92,7 @@ class PortAudio:
 @pytest.fixture
 def card(monkeypatch):
     card = PortAudio()
-    next_block = recorder._Capture.next_block
-
-    def next_block_at_once(capture):
-        wait_until(lambda: capture.format or not capture.is_alive())
-        card.deliver()
-        return next_block(capture)
-
-    def wait_at_once(self, length_s):
-        card.now_s += 1 if length_s == recorder._TICK_S else length_s
-        time.sleep(0.002)
-        self._tick()
-
     monkeypatch.setitem(sys.modules, "sounddevice", card)
-    monkeypatch.setattr(recorder, "_TICK_S", 0.01)
-    monkeypatch.setattr(recorder._Capture, "next_block", next_block_at_once)
-    monkeypatch.setattr(recorder.Recorder, "_wait", wait_at_once)
     return card
 
 
@@ -180,9 +177,9 @@ def test_an_overflow_is_reported_and_listening_goes_on(card, start, caplog):
     assert (listening.problem, card.opens) == (None, 1)
 
 
-def test_a_close_that_hangs_is_reported_while_the_time_line_goes_on(card, start, monkeypatch):
-    monkeypatch.setattr(recorder, "_HUNG_S", 1.0)
+def test_a_close_that_hangs_is_reported_while_the_time_line_goes_on(card, start):
     listening = start()
+    listening.close_timeout_s = 1
     card.wait_for("sound")
     card.thawed.clear()
     wait_until(lambda: listening.stuck)

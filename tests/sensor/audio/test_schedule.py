@@ -122,7 +122,7 @@ def test_waking_times_do_not_give_away_the_exact_place():
     ],
 )
 def test_rules_as_people_type_them(typed, clean):
-    assert ScheduleRule(typed).meaning == ScheduleRule(clean).meaning
+    assert ScheduleRule(typed).parsed == ScheduleRule(clean).parsed
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_the_settings_file_takes_one_rule_or_a_list(tmp_path):
         (tmp_path / "s.yaml").write_text(f"schedule: {text}")
         return yamlfile.load(tmp_path / "s.yaml", Settings).schedule
 
-    assert [rule.meaning for rule in load("Always")] == [None]
+    assert [rule.parsed for rule in load("Always")] == [None]
     assert list(map(str, load("[sunrise to sunset, 18:00 to 20:00]"))) == [
         "sunrise to sunset",
         "18:00 to 20:00",

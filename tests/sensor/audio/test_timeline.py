@@ -13,7 +13,7 @@ SOUND = np.random.default_rng(0).normal(0, 0.01, BLOCK).astype(np.float32)
 
 
 def play(timeline, start_s, length_s, block=SOUND):
-    return [item for i in range(1, 2 * length_s + 1) for item in timeline.hear(block, start_s + i / 2)]
+    return [item for i in range(1, 2 * length_s + 1) for item in timeline.add_block(block, start_s + i / 2)]
 
 
 def outline(items):
@@ -27,7 +27,7 @@ def test_steady_sound_comes_out_sample_for_sample():
     lateness_s = np.random.default_rng(0).choice([0, 0.3], 60)
     lateness_s[0] = 0
     arrivals = zip(sound.reshape(-1, BLOCK), np.arange(1, 61) / 2 + lateness_s, strict=True)
-    items = [item for block, arrived_s in arrivals for item in timeline.hear(block, arrived_s)]
+    items = [item for block, arrived_s in arrivals for item in timeline.add_block(block, arrived_s)]
     assert np.array_equal(np.concatenate([item.samples for item in items]), sound)
 
 
@@ -36,7 +36,7 @@ def test_a_drifting_card_loses_no_time_and_every_segment_is_whole_unspliced_and_
     timeline, ramp, count = Timeline(0), np.arange(BLOCK, dtype=np.float32), 0
     for index in range(1, 2 * 3600):
         arrived_s = index / 2 * (1 + drift)
-        for item in timeline.hear(ramp, arrived_s + 0.2 * (index % 7 == 0)):
+        for item in timeline.add_block(ramp, arrived_s + 0.2 * (index % 7 == 0)):
             if isinstance(item, Missed):
                 assert item.end_s < 0.01
                 continue
@@ -50,7 +50,7 @@ def test_a_drifting_card_loses_no_time_and_every_segment_is_whole_unspliced_and_
 
 def test_an_overflow_ends_the_segment_and_its_time_is_missed():
     timeline = Timeline(0)
-    items = play(timeline, 0, 4) + timeline.hear(SOUND, 6.5, overflowed=True) + play(timeline, 6.5, 10)
+    items = play(timeline, 0, 4) + timeline.add_block(SOUND, 6.5, overflowed=True) + play(timeline, 6.5, 10)
     assert outline(items) == [("sound", 0, 4), ("microphone", 4, 6), ("sound", 6, 16)]
 
 
@@ -79,7 +79,7 @@ def test_flat_sound_is_missed(value):
 def test_a_stop_keeps_the_part_segment_but_not_a_scrap():
     timeline = Timeline(0)
     items = play(timeline, 1, 3) + timeline.miss(4.2, "schedule")
-    items += timeline.hear(SOUND, 9.5) + timeline.miss(9.6, "stopped")
+    items += timeline.add_block(SOUND, 9.5) + timeline.miss(9.6, "stopped")
     assert outline(items) == [
         *[("stopped", 0, 1), ("sound", 1, 4)],
         *[("schedule", 4, 4.2), ("schedule", 4.2, 9), ("stopped", 9, 9.6)],
@@ -105,7 +105,7 @@ def test_under_any_faults_the_time_line_has_no_gap_no_overlap_and_keeps_up(fault
             if kind in ("microphone", "schedule"):
                 items += timeline.miss(now_s, kind)
             else:
-                items += timeline.hear(SOUND[:size] * (kind != "flat"), now_s, kind == "overflow")
+                items += timeline.add_block(SOUND[:size] * (kind != "flat"), now_s, kind == "overflow")
             assert now_s - 14.01 <= timeline.end_s <= now_s + 1.11
     items += timeline.miss(now_s + 2, "stopped")
     assert (items[0].start_s, items[-1].end_s) == (50, now_s + 2)
