@@ -86,7 +86,9 @@ def test_a_table_can_keep_its_own_names(choose):
 
 def test_unknown_names_get_their_lines_and_what_may_be_meant(choose):
     with pytest.raises(UsageError) as refusal:
-        choose("Parus major\n\nTurdus merla\nSylvia melanocephala")
+        choose(
+            "Parus major\n\nTurdus merla\nSylvia melanocephala", [*SOME_LABELS, "Sylvia borin_Garden Warbler"]
+        )
     assert "line 3: 'Turdus merla' (nearest: 'Turdus merula'," in str(refusal.value)
     assert "line 4: 'Sylvia melanocephala' (if its genus has changed, it may be 'Curruca m" in str(
         refusal.value
@@ -105,7 +107,7 @@ def test_unknown_names_get_their_lines_and_what_may_be_meant(choose):
         ("Corvus corone cornix", ["Corvus cornix"]),
         ("Grey Heron", ["Ardea cinerea"]),
         ("Turdus meurla", ["Turdus merula"]),
-        ("Parus palustris", []),  # a tit, a warbler, a wren and a frog have this epithet
+        ("Parus palustris", ["Poecile palustris"]),  # a warbler, a wren and a frog have this epithet too
         ("Gypaetus barbatus", []),  # BirdNET lacks these two
         ("Turdus ravidus", []),
     ],
@@ -115,6 +117,38 @@ def test_another_bird_is_not_offered_for_an_unknown_name(choose, written, offere
     with pytest.raises(UsageError) as refusal:
         choose(written, labels)
     assert re.findall("'([^']+)'", str(refusal.value)) == [written, *offered]
+
+
+def test_a_bird_that_shares_only_an_epithet_comes_with_a_warning(choose):
+    labels = ["Falco tinnunculus_Eurasian Kestrel", "Leiothlypis peregrina_Tennessee Warbler"]
+    with pytest.raises(UsageError, match="Tennessee Warbler, which may be an unrelated bird"):
+        choose("Falco peregrina", labels)
+    with pytest.raises(UsageError) as refusal:
+        choose("Falco peregrinus", labels)
+    assert "Warbler" not in str(refusal.value)
+
+
+def test_two_species_that_are_one_class_of_the_model_are_refused(choose):
+    with pytest.raises(UsageError, match="line 3: 'minor' and 'major' are both the model's 'Parus major'"):
+        choose("label,birdnet_name\nmajor,Parus major\nminor,Great Tit")
+
+
+def test_labels_that_differ_only_in_punctuation_can_be_chosen_as_they_are_written(choose):
+    assert [entry.output for entry in choose("call 1\ncall-1", ["call-1", "call 1"])] == [1, 0]
+
+
+def test_noise_is_no_species_in_translated_labels(choose):
+    classes = choose("Motor\nDog", ["Dog_Hund", "Engine_Motor"])
+    assert [(one.name, one.kind) for one in classes] == [("Engine", "interference"), ("Dog", "interference")]
+
+
+def test_an_import_keeps_a_network_that_has_no_manifest(custom):
+    (folder := custom.with_name("frogs")).mkdir()
+    (folder / "model.tflite").write_bytes(b"the user's only copy")
+    import_birdnet(custom, folder)
+    assert [path.read_bytes() for path in custom.with_name("frogs.earlier").glob("*/frogs/*")] == [
+        b"the user's only copy"
+    ]
 
 
 def test_a_bird_that_differs_in_an_initial_is_not_taken_for_a_slip(choose):

@@ -5,7 +5,7 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tinamou.model.bundle import MANIFEST_FILE, file_sha256
+from tinamou.model.bundle import MANIFEST_FILE, NETWORK_FILE, file_sha256
 
 
 def float_folder(bundle_folder: Path) -> Path:
@@ -20,12 +20,14 @@ def training_report(bundle_folder: Path) -> Path:
 def keep_earlier(bundle_folder: Path) -> Path | None:
     """Copy a bundle that is about to be replaced, with its original and report, and say where to."""
     folder = bundle_folder.resolve()
-    if not (folder / MANIFEST_FILE).is_file():
+    # A network without a manifest is kept too, because it may be the user's only copy.
+    newest = next(filter(Path.is_file, (folder / MANIFEST_FILE, folder / NETWORK_FILE)), None)
+    if newest is None:
         return None
-    made = datetime.fromtimestamp((folder / MANIFEST_FILE).stat().st_mtime, UTC)
+    made = datetime.fromtimestamp(newest.stat().st_mtime, UTC)
     # The hash tells apart two bundles that were made within one second.
-    kept = Path(f"{folder}.earlier", f"{made:%Y%m%dT%H%M%SZ}-{file_sha256(folder / MANIFEST_FILE)[:8]}")
-    if not kept.exists():  # else an interrupted run kept it, and may have replaced the original since
+    kept = Path(f"{folder}.earlier", f"{made:%Y%m%dT%H%M%SZ}-{file_sha256(newest)[:8]}")
+    if not kept.exists():  # if it exists, an interrupted run made it and may have replaced the original since
         draft = kept.with_suffix(".part")
         for source in filter(Path.exists, (folder, float_folder(folder))):
             shutil.copytree(source, draft / source.name, dirs_exist_ok=True)

@@ -1,1 +1,1 @@
-"""BirdNET as a bundle. `importing.py` shows the whole of it."""
+"""Making a bundle from BirdNET. Start reading at `importing.py`."""

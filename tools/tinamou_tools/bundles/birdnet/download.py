@@ -12,7 +12,7 @@ from tinamou.errors import TinamouError, require_extra
 from tinamou.progress import progress
 
 # The address, the size and the layout are those in version 1.3.1 of the makers' `birdnet` package.
-ADDRESS = "https://zenodo.org/records/15050749/files/BirdNET_v2.4_tflite.zip"
+ARCHIVE_URL = "https://zenodo.org/records/15050749/files/BirdNET_v2.4_tflite.zip"
 ARCHIVE_BYTES = 76_822_925
 ARCHIVE_NAME = "BirdNET_v2.4_tflite.zip"
 MODEL_NAME = "audio-model.tflite"
@@ -21,7 +21,7 @@ RETRIES = 2
 
 
 def download_birdnet(address: str) -> Path:
-    """The model's path. Its labels and its range model lie beside it."""
+    """Return the model's path in the cache. Its labels and its range model lie beside it."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tinamou"
     archive = cache / ARCHIVE_NAME
     folder = archive.with_suffix("")
@@ -65,7 +65,7 @@ def _download(address: str, archive: Path) -> None:
             )
         except (gdown.DownloadError, OSError, ValueError) as fault:
             if isinstance(fault, gdown.DownloadError) and fault.__cause__ is None:
-                # The network did not fail: the server will not resume, so the next attempt starts afresh.
+                # The server refused to resume, so the next attempt must start from the beginning.
                 for part in archive.parent.glob(f"{archive.name}*.part"):
                     part.unlink()
             raise TinamouError(

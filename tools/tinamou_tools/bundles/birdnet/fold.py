@@ -54,13 +54,13 @@ def fold_birdnet(model: bytes, rows: Sequence[int]) -> FoldedModel | None:
     if not graph.operators("RFFT2D"):
         return None
     try:
-        stock_logits, shapes = _run(model)
+        stock_logits, shapes = _run_on_test_sound(model)
         graph.fix_shapes(shapes)
         _halve_large_layers(graph)
         _fold_spectrograms(graph)
         _keep_rows(graph, rows)
         network = graph.to_bytes()
-        logits, _ = _run(network)
+        logits, _ = _run_on_test_sound(network)
     except (LookupError, ValueError, RuntimeError):  # the graph is not laid out as BirdNET 2.4's is
         return None
     if not np.abs(logits - stock_logits[:, rows]).max() <= TOLERANCE:
@@ -68,7 +68,7 @@ def fold_birdnet(model: bytes, rows: Sequence[int]) -> FoldedModel | None:
     return FoldedModel(network, FRONT_END, Outputs(scores=0, embeddings=1))
 
 
-def _run(model: bytes) -> tuple[NDArray[np.float32], dict[int, list[int]]]:
+def _run_on_test_sound(model: bytes) -> tuple[NDArray[np.float32], dict[int, list[int]]]:
     """The logits (windows, outputs) for the self-test's sound, and the shape that each tensor then has."""
     interpreter = Interpreter(
         model_content=model,
@@ -87,7 +87,7 @@ def _run(model: bytes) -> tuple[NDArray[np.float32], dict[int, list[int]]]:
     return np.concatenate(logits), shapes
 
 
-def _first(graph: Graph, kind: str, tensor: int) -> Operator:
+def _upstream(graph: Graph, kind: str, tensor: int) -> Operator:
     """The nearest operator of this kind on the way back from a tensor."""
     return [operator for operator in graph.upstream(tensor) if graph.kind(operator) == kind][0]  # noqa: RUF015
 
@@ -108,10 +108,10 @@ def _fold_spectrograms(graph: Graph) -> None:
     """Replace everything between the scaled samples and the network's first convolution."""
     convolution = graph.operators("CONV_2D")[0]
     image = convolution.inputs[0]
-    scales, offsets = (graph.values(_first(graph, kind, image).inputs[1]) for kind in ("MUL", "ADD"))
+    scales, offsets = (graph.values(_upstream(graph, kind, image).inputs[1]) for kind in ("MUL", "ADD"))
     channels = []
     for stock, scale, offset in zip(
-        _first(graph, "CONCATENATION", image).inputs, scales, offsets, strict=True
+        _upstream(graph, "CONCATENATION", image).inputs, scales, offsets, strict=True
     ):
         scaled = graph.arithmetic("MUL", _spectrogram(graph, stock), graph.constant(scale))
         channels.append(graph.arithmetic("ADD", scaled, graph.constant(offset)))
@@ -140,21 +140,21 @@ def _feed_in_squares(graph: Graph, convolution: Operator, spectrograms: int) -> 
 
 def _spectrogram(graph: Graph, stock: int) -> int:
     """A tensor (1, 1, frames, bands) with the values of one of the stock spectrograms, highest band first."""
-    filters = graph.values(_first(graph, "FULLY_CONNECTED", stock).inputs[1])
-    window = graph.values(_first(graph, "MUL", _first(graph, "RFFT2D", stock).inputs[0]).inputs[1])
+    filters = graph.values(_upstream(graph, "FULLY_CONNECTED", stock).inputs[1])
+    window = graph.values(_upstream(graph, "MUL", _upstream(graph, "RFFT2D", stock).inputs[0]).inputs[1])
     size = len(window)
     cosines = np.cos(2 * np.pi * np.outer(np.arange(size // 2 + 1), np.arange(size)) / size)
     matrix = filters[::-1] @ cosines * window
 
     # The zeros that fill a short window are a constant once it is scaled. Filtering a constant leaves only
     # rounding errors, which the power would magnify. So the last sample's value is filtered apart, exactly.
-    samples = _first(graph, "STRIDED_SLICE", stock).inputs[0]
+    samples = _upstream(graph, "STRIDED_SLICE", stock).inputs[0]
     last = graph.slice(samples, begin=(0, graph.shape(samples)[1] - 1), shape=(1, 1))
     bands = _filter(graph, graph.arithmetic("SUB", samples, last), matrix)
     bands = graph.arithmetic("ADD", bands, graph.arithmetic("MUL", last, graph.constant(matrix.sum(axis=1))))
 
     # XNNPACK has no POW, but has LOG and EXP. The tiny addition keeps the logarithm finite.
-    power, shape = _first(graph, "POW", stock).inputs[1], graph.shape(bands)
+    power, shape = _upstream(graph, "POW", stock).inputs[1], graph.shape(bands)
     squares = graph.arithmetic("ADD", graph.arithmetic("MUL", bands, bands), graph.constant(1e-36))
     return graph.add("EXP", [graph.arithmetic("MUL", graph.add("LOG", [squares], shape), power)], shape)
 
@@ -209,7 +209,7 @@ def _concatenate(graph: Graph, tensors: Sequence[int], axis: int) -> int:
 
 def _keep_rows(graph: Graph, rows: Sequence[int]) -> None:
     """Reduce the last layer to these rows, and make its input the second output."""
-    head = _first(graph, "FULLY_CONNECTED", graph.outputs[0])
+    head = _upstream(graph, "FULLY_CONNECTED", graph.outputs[0])
     embedding, *constants = head.inputs
     kept = [graph.constant(graph.values(tensor)[list(rows)]) for tensor in constants]
     logits = graph.add("FULLY_CONNECTED", [embedding, *kept], (1, len(rows)), head.builtinOptions)

@@ -1,7 +1,7 @@
 """BirdNET, or a custom classifier from BirdNET-Analyzer, as a bundle.
 
-Both take 3 s of samples and score each line of their labels file. A segment's score is BirdNET's own
-confidence in the best of the windows that cover it.
+Such a model takes 3 s of samples, and gives a score for each line of its labels file. A segment's score is
+BirdNET's own confidence in the best of the windows that cover it.
 """
 
 import shlex
@@ -16,12 +16,11 @@ from tinamou.errors import UsageError
 from tinamou.model.bundle import Bundle, ModelClass, Pooling
 from tinamou.report.messages import MAX_CLASSES
 from tinamou_tools.bundles.birdnet import download
-from tinamou_tools.bundles.birdnet.classes import all_classes, listed_classes
+from tinamou_tools.bundles.birdnet.classes import all_classes, listed_classes, read_species_list
 from tinamou_tools.bundles.birdnet.fold import fold_birdnet
 from tinamou_tools.bundles.birdnet.local_species import local_classes
 from tinamou_tools.bundles.birdnet.model_files import find_labels, find_range_model, read_model_labels
 from tinamou_tools.bundles.birdnet.places import NamedLocation, region_around
-from tinamou_tools.bundles.birdnet.species_list import read_species
 from tinamou_tools.bundles.birdnet.training_settings import trained_front_end
 from tinamou_tools.bundles.birdnet.versions import MAKERS, V2_4, read_signature
 from tinamou_tools.bundles.folders import float_folder, keep_earlier
@@ -48,11 +47,11 @@ def import_birdnet(
 
     classes = listed_classes(lines, species) if species else []
     if sites:
-        range_model = range_model or _range_model_beside(model)
+        range_model = range_model or find_range_model(model)
         provenance["range_model"] = range_model.name
-        # What 2.4's range model does not know is a custom class in 2.4, but in 3.0 an animal from anywhere.
+        # A class that the range model lacks is the user's own in 2.4. In 3.0 it may live anywhere on Earth.
         local = local_classes(all_classes(lines), sites, range_model, keep_unknown=signature.version is V2_4)
-        by_output = {entry.output: entry for entry in [*local, *classes]}  # the list's own names win
+        by_output = {entry.output: entry for entry in [*local, *classes]}  # the list's names are kept
         classes = [by_output[output] for output in sorted(by_output)]
     elif not species:
         classes = all_classes(lines)
@@ -83,22 +82,22 @@ def import_birdnet(
 def fetch_birdnet(
     address: str | None, folder: Path, sites: Sequence[NamedLocation], species: Path | None
 ) -> Path:
-    """The makers' BirdNET 2.4. Mistakes in the other arguments are found before the wait for the download."""
+    """Download BirdNET 2.4. The other arguments are checked first, so that a mistake costs no wait."""
     if not sites and not species:
         raise UsageError("Say which species to keep: give --latitude and --longitude, --fleet or --classes.")
     _check_output(folder)
     if species:
-        read_species(species)
+        read_species_list(species)
     print(
         f"BirdNET 2.4 is by {MAKERS}.\nIts terms are {V2_4.terms}. Credit the makers, and share what you "
         "make from it only under the same terms. They count research and teaching as non-commercial.",
         file=sys.stderr,
     )
-    return download.download_birdnet(address or download.ADDRESS)
+    return download.download_birdnet(address or download.ARCHIVE_URL)
 
 
 def describe_import(bundle: Bundle) -> str:
-    """What was made, and the next command."""
+    """Say what was made, and which command to run next."""
     manifest = bundle.manifest
     kinds = Counter(entry.kind for entry in manifest.classes)
     interference = f" and {kinds['interference']} kind(s) of interference" if kinds["interference"] else ""
@@ -127,15 +126,6 @@ def _model_labels(model: Path, named: Path | None, outputs: int) -> tuple[Path, 
             "model's own labels file, unedited, and --classes your list."
         )
     return path, lines
-
-
-def _range_model_beside(model: Path) -> Path:
-    if found := find_range_model(model):
-        return found
-    raise UsageError(
-        f"{model} has no range model beside it, which coordinates need. Give --range-model BirdNET 2.4's "
-        "meta-model.tflite or MData file, or leave out the coordinates and list the species with --classes."
-    )
 
 
 def _check_classes(classes: Sequence[ModelClass], source: Path, from_sites: bool) -> None:

@@ -16,10 +16,15 @@ def find_labels(model: Path) -> Path | None:
     return find_beside(model, *names)
 
 
-def find_range_model(model: Path) -> Path | None:
+def find_range_model(model: Path) -> Path:
     # The name of version 2 of the range model sorts after that of version 1.
     analyzers = sorted(model.parent.glob("[!.]*_MData_Model*.tflite"), reverse=True)
-    return find_beside(model, "meta-model.tflite") or next(iter(analyzers), None)
+    if found := find_beside(model, "meta-model.tflite", *(path.name for path in analyzers)):
+        return found
+    raise UsageError(
+        f"{model} has no range model beside it, which coordinates need. Give --range-model BirdNET 2.4's "
+        "meta-model.tflite or MData file, or leave out the coordinates and list the species with --classes."
+    )
 
 
 def find_beside(model: Path, *names: str) -> Path | None:
@@ -36,11 +41,11 @@ def read_model_labels(path: Path) -> list[str]:
     """A label for each output, such as 'Turdus merula_Eurasian Blackbird'."""
     text = read_text(path)
     if sheet := find_sheet(path, text, lambda keys: "sciname" in keys):
-        return _from_table(sheet)
+        return _labels_in_table(sheet)
     return [label for line in text.splitlines() if (label := clean_text(line))]
 
 
-def _from_table(sheet: Sheet) -> list[str]:
+def _labels_in_table(sheet: Sheet) -> list[str]:
     """BirdNET 3.0's table. `idx` is a row's output, so the table may have been sorted in a spreadsheet."""
     index, scientific, common = (sheet.column([key]) for key in ("idx", "sciname", "comname"))
     labels = {}

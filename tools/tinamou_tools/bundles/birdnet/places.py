@@ -15,6 +15,7 @@ from typing import NamedTuple
 from tinamou.errors import UsageError
 from tinamou.model.bundle import Region
 from tinamou_tools.fleet import parse_degrees, read_fleet
+from tinamou_tools.tables.terminal import abbreviated_list
 
 MARGIN_DEG = 1  # so that a sensor can move across the edge of its square
 EARTH_RADIUS_KM = 6371
@@ -41,7 +42,7 @@ class NamedLocation:
 
     @property
     def square(self) -> DegreeSquare:
-        return DegreeSquare(min(math.floor(self.latitude), 89), _wrapped(math.floor(self.longitude)))
+        return DegreeSquare(min(math.floor(self.latitude), 89), _wrap_longitude(math.floor(self.longitude)))
 
 
 def read_sites(latitude: str | None, longitude: str | None, fleet: Path | None) -> list[NamedLocation]:
@@ -50,11 +51,8 @@ def read_sites(latitude: str | None, longitude: str | None, fleet: Path | None) 
         raise UsageError("Give both --latitude and --longitude.")
     sites = _fleet_sites(fleet) if fleet else []
     if latitude is not None and longitude is not None:
-        sites.append(
-            NamedLocation(
-                _angle("--latitude", latitude, "NS", 90), _angle("--longitude", longitude, "EW", 180)
-            )
-        )
+        north, east = _angle("--latitude", latitude, "NS", 90), _angle("--longitude", longitude, "EW", 180)
+        sites.append(NamedLocation(north, east))
     for site in sites:
         if site.latitude == site.longitude == 0:
             raise UsageError(
@@ -82,10 +80,8 @@ def _fleet_sites(path: Path) -> list[NamedLocation]:
     if not sites:
         raise UsageError(f"{path} has no coordinates. Fill in the columns latitude and longitude.")
     if unplaced:
-        rows = ", ".join(unplaced[:10]) + (" and more" if len(unplaced) > 10 else "")
-        print(
-            f"Warning: {path} has no coordinates in row {rows}. Those sites add no species.", file=sys.stderr
-        )
+        warning = f"{path} has no coordinates in row {abbreviated_list(unplaced)}."
+        print(f"Warning: {warning} Those sites add no species.", file=sys.stderr)
     return sites
 
 
@@ -93,7 +89,7 @@ def region_around(squares: Collection[DegreeSquare]) -> Region:
     """The smallest box that holds the squares and a margin. It crosses the date line if that is shorter."""
     south = max(min(square.south for square in squares) - MARGIN_DEG, -90)
     north = min(max(square.south for square in squares) + 1 + MARGIN_DEG, 90)
-    latitudes = f"{_hemisphere(south, 'NS')} to {_hemisphere(north, 'NS')}"
+    latitudes = f"{_format_angle(south, 'NS')} to {_format_angle(north, 'NS')}"
 
     # The box leaves out the widest gap between the squares.
     wests = sorted({square.west for square in squares})
@@ -101,15 +97,15 @@ def region_around(squares: Collection[DegreeSquare]) -> Region:
     gap, last, first = max((after - before - 1, before, after) for before, after in neighbours)
     if gap <= 2 * MARGIN_DEG or south == -90 or north == 90:
         return Region(name=latitudes, south=south, north=north)
-    west, east = _wrapped(first - MARGIN_DEG), -_wrapped(-(last + 1 + MARGIN_DEG))
-    name = f"{latitudes}, {_hemisphere(west, 'EW')} to {_hemisphere(east, 'EW')}"
+    west, east = _wrap_longitude(first - MARGIN_DEG), -_wrap_longitude(-(last + 1 + MARGIN_DEG))
+    name = f"{latitudes}, {_format_angle(west, 'EW')} to {_format_angle(east, 'EW')}"
     return Region(name=name, south=south, north=north, west=west, east=east)
 
 
 def describe_location(site: NamedLocation) -> str:
-    """Such as '46.55 N, 6.08 E, about 210 km from Zurich', by which swapped coordinates are noticed."""
+    """Such as '46.55 N, 6.08 E, about 210 km from Zurich', which shows up swapped coordinates."""
     city = nearest_city(site)
-    place = f"{_hemisphere(site.latitude, 'NS')}, {_hemisphere(site.longitude, 'EW')}"
+    place = f"{_format_angle(site.latitude, 'NS')}, {_format_angle(site.longitude, 'EW')}"
     return f"{place}, about {max(round(distance_km(site, city), -1), 10):,.0f} km from {city.name}"
 
 
@@ -139,10 +135,10 @@ def distance_km(one: NamedLocation, other: NamedLocation) -> float:
     return EARTH_RADIUS_KM * math.acos(max(-1, min(cosine, 1)))
 
 
-def _wrapped(longitude: int) -> int:
+def _wrap_longitude(longitude: int) -> int:
     """The same meridian, from -180 up to 179."""
     return (longitude + 180) % 360 - 180
 
 
-def _hemisphere(angle: float, sides: str) -> str:
+def _format_angle(angle: float, sides: str) -> str:
     return f"{abs(angle):g} {sides[angle < 0]}"
