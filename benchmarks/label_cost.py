@@ -20,7 +20,7 @@ from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.labels.model import IGNORED, Event
 from tinamou_tools.training.plan import plan_training
 from tinamou_tools.training.recipe import FrontEndRecipe, Recipe
-from tinamou_tools.training.trainer import Trainer
+from tinamou_tools.training.train import FoldTrainer
 
 DATA = Path(os.environ["TINAMOU_DATA"]) / "nips4b"
 RECIPE = Recipe(
@@ -43,14 +43,14 @@ def main(work):
     timed = load_dataset([DATA / "train"]).recordings
     for name, recordings in {"a list": [without_times(one) for one in timed], "every call": timed}.items():
         trainer, parts = (
-            Trainer(plan_training(recordings, RECIPE, read_classes(DATA / "classes.csv").entries), work),
+            FoldTrainer(plan_training(recordings, RECIPE, read_classes(DATA / "classes.csv").entries), work),
             [],
         )
         for fold in range(RECIPE.folds):
             bundle = trainer.write(
                 trainer.fit(fold, f"{name}, fold {fold + 1}", validate=False), trainer.folder / f"fold{fold}"
             )
-            parts.append(score_recordings(Ensemble([bundle]), trainer.held_out(fold)))
+            parts.append(score_recordings(Ensemble([bundle]), trainer.plan.held_out(fold)))
         marks = sum(len(recording.events) for recording in recordings)
         lines = summary_lines(summarise(join_scores(parts), RESAMPLES))
         print(

@@ -25,7 +25,7 @@ from tinamou_tools.evaluation.scoring import score_recordings
 from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.training.plan import plan_training
 from tinamou_tools.training.recipe import FrontEndRecipe, load_recipe
-from tinamou_tools.training.trainer import Trainer
+from tinamou_tools.training.train import FoldTrainer
 
 DATA = Path(os.environ["TINAMOU_DATA"]) / "presence"
 RECIPES = {
@@ -51,20 +51,20 @@ def run(recipe, seed, folder, recordings):
     """The held-out recordings, and (epochs, 3) of number, training F1 and validation F1."""
     plan = plan_training(recordings, msgspec.structs.replace(recipe, seed=seed, folds=5))
     if not (folder / "epochs.json").exists():
-        trainer = Trainer(plan, folder.with_suffix(".work"))
+        trainer = FoldTrainer(plan, folder.with_suffix(".work"))
         fitted = trainer.fit(seed, folder.name)
         trainer.write(fitted, folder)
         trainer.write(fitted, folder.with_suffix(".float"), int8=False)
-        (folder / "epochs.json").write_text(json.dumps([astuple(one)[:3] for one in fitted.course.epochs]))
+        (folder / "epochs.json").write_text(json.dumps([astuple(one)[:3] for one in fitted.state.epochs]))
         shutil.rmtree(folder.with_suffix(".work"))
     held_out = [recording for recording, fold in zip(recordings, plan.folds, strict=True) if fold == seed]
     return held_out, np.array(json.loads((folder / "epochs.json").read_text()))
 
 
-def figures(bundle, held_out, judges):
+def figures(bundle, held_out, recordings):
     score, truth, _ = scores(bundle, held_out)
     threshold = max(np.unique(score), key=lambda least: f1_score(truth, score >= least))
-    score, truth, sources = scores(bundle, judges)
+    score, truth, sources = scores(bundle, recordings)
     parts = [sources != "", sources == "ff1010bird", sources == "warblrb10k"]
     return [
         figure

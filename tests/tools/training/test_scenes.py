@@ -17,8 +17,8 @@ PLAIN = Augmentation(distance=0, empty=0, clutter=0, decoys=0, bandwidth=0)
 
 
 def draw(recordings, folder, how=PLAIN, count=60, frames=256):
-    corpus = SpectrumCache(recordings, MEL, folder / "spectra")
-    scenes, rng = SceneMixer(corpus, corpus.pieces, OUTPUTS, 2, how), np.random.default_rng(0)
+    cache = SpectrumCache(recordings, MEL, folder / "spectra")
+    scenes, rng = SceneMixer(cache, cache.segments, OUTPUTS, 2, how), np.random.default_rng(0)
     return [scenes.draw(rng, frames) for _ in range(count)]
 
 
@@ -27,9 +27,9 @@ def recordings(voices):
     return load_dataset([voices]).recordings
 
 
-def test_a_stored_piece_gives_the_sensor_s_own_spectrogram(recordings, tmp_path):
-    corpus = SpectrumCache(recordings[:1], MEL, tmp_path / "spectra")
-    (stored,) = corpus.inputs(corpus.pieces)
+def test_a_cached_segment_gives_the_sensor_s_own_spectrogram(recordings, tmp_path):
+    cache = SpectrumCache(recordings[:1], MEL, tmp_path / "spectra")
+    (stored,) = cache.inputs(cache.segments)
     (heard,) = MEL.inputs(next(read_segments(recordings[0].path)).samples)
     assert stored.length_s == pytest.approx(heard.length_s, abs=0.03)
     assert np.abs(stored.values - heard.values).mean() < 0.03
@@ -64,7 +64,7 @@ def test_a_label_without_times_says_only_that_the_class_is_somewhere(recordings,
     riser = recordings[0]
     weak = replace(riser, timed=False, events=(replace(riser.events[0], start_s=0, end_s=5),))
     scenes = draw([weak], tmp_path, frames=512, count=10)
-    assert all(scene.somewhere.tolist() == [1, 0] and not scene.truth.any() for scene in scenes)
+    assert all(scene.untimed_truth.tolist() == [1, 0] and not scene.truth.any() for scene in scenes)
 
 
 def test_every_distortion_leaves_finite_values(recordings, tmp_path):

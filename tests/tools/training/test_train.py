@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 from types import SimpleNamespace
@@ -14,13 +15,13 @@ from tinamou_tools.bundles.folders import keep_earlier
 from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.training import checkpoint, fitting
 from tinamou_tools.training.batches.spectra import SpectrumCache
+from tinamou_tools.training.conversion import convert_checkpoint
 from tinamou_tools.training.job import prepare_job
 from tinamou_tools.training.plan import plan_training
 from tinamou_tools.training.provenance import caveats
 from tinamou_tools.training.recipe import FrontEndRecipe, Recipe
 from tinamou_tools.training.sweep import sweep
-from tinamou_tools.training.train import convert, train
-from tinamou_tools.training.trainer import Trainer
+from tinamou_tools.training.train import FoldTrainer, train
 
 TINY = {"steps": 6, "batch": 2, "scene_s": 1, "folds": 2}
 
@@ -61,8 +62,8 @@ def test_convert_keeps_the_bundle_that_it_replaces(trained, recordings, tmp_path
     with (out / MANIFEST_FILE).open("a") as manifest:
         manifest.write("# thresholds checked in May\n")
     with pytest.raises(UsageError, match="checkpoint of its own"):
-        convert(checkpoint.load(trained), recordings, out)
-    convert(checkpoint.load(out), recordings, out)
+        convert_checkpoint(checkpoint.load(trained), recordings, out)
+    convert_checkpoint(checkpoint.load(out), recordings, out)
     (kept,) = (tmp_path / "owls.earlier").iterdir()
     assert "checked in May" in (kept / "owls" / MANIFEST_FILE).read_text()
     assert str(kept) in capsys.readouterr().err
@@ -70,7 +71,7 @@ def test_convert_keeps_the_bundle_that_it_replaces(trained, recordings, tmp_path
 
 def test_convert_knows_its_own_checkpoint_through_a_link(trained, recordings, tmp_path):
     (tmp_path / "owls.float").symlink_to(trained.with_suffix(".float"))
-    bundle = convert(checkpoint.load(tmp_path / "owls.float"), recordings, tmp_path / "owls")
+    bundle = convert_checkpoint(checkpoint.load(tmp_path / "owls.float"), recordings, tmp_path / "owls")
     assert bundle.manifest.classes == load_bundle(trained).manifest.classes
 
 
@@ -103,7 +104,7 @@ def test_a_run_that_stopped_halfway_through_replacing_does_not_spoil_the_kept_mo
     assert (kept / "owls.float" / "model.tflite").read_bytes() == before
 
 
-def test_notes_say_what_the_figures_leave_out_and_warn_of_a_deaf_model(recordings):
+def test_notes_say_what_the_figures_leave_out_and_warn_of_a_class_never_detected(recordings):
     plan = plan_training(recordings, Recipe(), seen_groups=frozenset({recordings[0].group}))
     summary = SimpleNamespace(classes=[SimpleNamespace(name="riser", recall=0)], interference=[])
     _, left_out, deaf = caveats(plan, plan.recipe.steps, plan.recipe.epochs, summary)
@@ -113,7 +114,7 @@ def test_notes_say_what_the_figures_leave_out_and_warn_of_a_deaf_model(recording
 
 def test_an_interrupted_training_resumes_to_the_same_weights(recordings, tmp_path, monkeypatch):
     plan = plan_training(recordings, Recipe(architecture="lean-small", **TINY))
-    whole = Trainer(plan, tmp_path / "whole").fit(0, "").model.get_weights()
+    whole = FoldTrainer(plan, tmp_path / "whole").fit(0, "").model.get_weights()
     rate, steps = fitting.learning_rate, []
 
     def interrupting(recipe, step, done):
@@ -123,10 +124,11 @@ def test_an_interrupted_training_resumes_to_the_same_weights(recordings, tmp_pat
         return rate(recipe, step, done)
 
     monkeypatch.setattr(fitting, "learning_rate", interrupting)
-    monkeypatch.setattr(fitting, "_SAVE_EVERY_S", 0)
+    # Each step seems to take a minute, so the state is saved after every one.
+    monkeypatch.setattr(fitting, "time", SimpleNamespace(monotonic=itertools.count(step=60).__next__))
     with pytest.raises(KeyboardInterrupt):
-        Trainer(plan, tmp_path / "cut").fit(0, "")
-    resumed = Trainer(plan, tmp_path / "cut").fit(0, "").model.get_weights()
+        FoldTrainer(plan, tmp_path / "cut").fit(0, "")
+    resumed = FoldTrainer(plan, tmp_path / "cut").fit(0, "").model.get_weights()
     assert steps == [0, 1, 2, 3, 3, 4, 5]
     for one, other in zip(whole, resumed, strict=True):
         np.testing.assert_allclose(one, other, atol=1e-5)
@@ -138,7 +140,7 @@ def test_a_fold_s_network_never_meets_its_held_out_sound(recordings, tmp_path, m
         SpectrumCache, "read", lambda s, p, *a, **k: touched.add(p.recording) or read(s, p, *a, **k)
     )
     plan = plan_training(recordings, Recipe(architecture="lean-small", **TINY))
-    trainer = Trainer(plan, tmp_path)
+    trainer = FoldTrainer(plan, tmp_path)
     trainer.write(trainer.fit(1, ""), tmp_path / "bundle")
     assert {plan.folds[index] for index in touched} == {0}
 
@@ -146,7 +148,7 @@ def test_a_fold_s_network_never_meets_its_held_out_sound(recordings, tmp_path, m
 @pytest.mark.parametrize("name", ["A05", "MOB00"])
 def test_the_paper_s_other_networks_train_and_convert(name, recordings, tmp_path):
     recipe = Recipe(architecture=name, width=0.1, front_end=FrontEndRecipe(bands=32), **TINY | {"steps": 2})
-    trainer = Trainer(plan_training(recordings, recipe), tmp_path)
+    trainer = FoldTrainer(plan_training(recordings, recipe), tmp_path)
     classifier = Classifier(trainer.write(trainer.fit(0, ""), tmp_path / "bundle"))
     assert len(classifier.steps(noise_segment()).logits) == {"A05": 128, "MOB00": 1}[name]
 
@@ -158,7 +160,7 @@ def test_series_c_learns_from_segment_labels_and_a_sweep_resumes(recordings, tmp
     (run,) = sweep(recordings, [recipe], (), 1, tmp_path)
     assert (run.architecture, run.receptive_field) == ("C04", 36)
     assert run.macro_auc > 0.9
-    monkeypatch.delattr(Trainer, "fit")
+    monkeypatch.delattr(FoldTrainer, "fit")
     assert sweep(recordings, [recipe], (), 1, tmp_path)[0].macro_auc == run.macro_auc
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
 

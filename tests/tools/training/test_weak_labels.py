@@ -13,12 +13,13 @@ from tinamou_tools.evaluation.candidates import find_candidates
 from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.training import checkpoint
 from tinamou_tools.training.architectures import build_network
+from tinamou_tools.training.batches.sources import cache_features, make_batch_source
+from tinamou_tools.training.conversion import convert_checkpoint
 from tinamou_tools.training.fitting import learning_rate
 from tinamou_tools.training.job import prepare_job
-from tinamou_tools.training.plan import plan_training, with_non_targets_timed
+from tinamou_tools.training.plan import plan_training
 from tinamou_tools.training.recipe import Augmentation, FrontEndRecipe, Recipe, load_recipe
-from tinamou_tools.training.train import convert, train
-from tinamou_tools.training.trainer import Trainer, cache_features, make_batch_source
+from tinamou_tools.training.train import FoldTrainer, train
 from tinamou_tools.training.validation import EpochMetrics, best_epoch
 
 RATE = 16_000
@@ -113,12 +114,12 @@ def test_a_folder_of_rain_is_not_the_background_of_every_call(tmp_path):
         write(tmp_path / "library/rain" / f"wet{index}.wav", 4, seed=10 + index)
     recordings = load_dataset([tmp_path / "library"]).recordings
     plan = plan_training(recordings, Recipe(**QUICK | {"batch": 64}))
-    store = cache_features(with_non_targets_timed(recordings, plan.targets), plan.front_end, tmp_path / "s")
-    lessons = make_batch_source(
-        build_network("lean-mil", 2, 32), store, store.pieces, ("rain", "riser"), plan.recipe
+    cache = cache_features(recordings, plan.targets, plan.front_end, tmp_path / "s")
+    batches = make_batch_source(
+        build_network("lean-mil", 2, 32), cache, cache.segments, ("rain", "riser"), plan.recipe
     )
-    _, truth, _, somewhere, _ = lessons.batch(0)
-    assert set(truth[somewhere[:, 1] > 0, :, 0].max(axis=1)) == {0, 1}
+    _, truth, _, untimed_truth, _ = batches.batch(0)
+    assert set(truth[untimed_truth[:, 1] > 0, :, 0].max(axis=1)) == {0, 1}
     with pytest.raises(UsageError, match="use lean-mil"):
         plan_training(recordings, Recipe(architecture="deep-mil"))
 
@@ -130,7 +131,7 @@ def test_a_deep_mil_presence_bundle_publishes_beside_europe20(tmp_path):
     )
     trained = train(prepare_job(dataset, load_recipe(tmp_path / "r.yaml", "Deep-MIL"), tmp_path / "presence"))
     assert trained.out_of_fold.macro_auc > 0.9
-    again = convert(checkpoint.load(tmp_path / "presence"), dataset.recordings, tmp_path / "again")
+    again = convert_checkpoint(checkpoint.load(tmp_path / "presence"), dataset.recordings, tmp_path / "again")
     assert again.manifest.self_test.logits == pytest.approx(trained.bundle.manifest.self_test.logits, abs=0.5)
 
     write(tmp_path / "card/20270112_090000.wav", 10, ("riser", 4), seed=98)
@@ -163,12 +164,12 @@ def test_a_bag_longer_than_a_minute_keeps_its_best_instance(tmp_path):
     (tmp_path / "labels.csv").write_text("file,bird\nr0.wav,1\nr1.wav,1")
     recipe = Recipe(architecture="deep-mil", batch=2, front_end=FrontEndRecipe(coefficients=15))
     plan = plan_training(load_dataset([tmp_path]).recordings, recipe)
-    store, model = (
-        cache_features(plan.recordings[:1], plan.front_end, tmp_path / "s"),
+    cache, model = (
+        cache_features(plan.recordings[:1], plan.targets, plan.front_end, tmp_path / "s"),
         build_network("deep-mil", 1, 1485, 0.01),
     )
-    values, owners, *_ = make_batch_source(model, store, store.pieces, ["bird"], plan.recipe).batch(0)
-    everything = np.stack([one.values[..., None] for one in store.inputs(store.pieces)])
+    values, owners, *_ = make_batch_source(model, cache, cache.segments, ["bird"], plan.recipe).batch(0)
+    everything = np.stack([one.values[..., None] for one in cache.inputs(cache.segments)])
     assert np.sum(owners == 0) <= 119 < len(everything)
     assert np.max(model(values[owners == 0])) == pytest.approx(np.max(model(everything)), rel=1e-4)
 
@@ -184,6 +185,6 @@ def test_the_network_goes_back_to_its_best_epoch(tmp_path, monkeypatch):
     recipe = Recipe(architecture="deep-mil", width=0.01, epochs=4, batch=9, folds=2)
     plan = plan_training(listed(tmp_path / "data", 2, "file;bird", "110").recordings, recipe)
     for _ in ("trained", "resumed"):
-        fitted = Trainer(plan, tmp_path).fit(0, "")
-        assert best_epoch(fitted.course.epochs).number == 3
+        fitted = FoldTrainer(plan, tmp_path).fit(0, "")
+        assert best_epoch(fitted.state.epochs).number == 3
         np.testing.assert_array_equal(fitted.model.get_weights()[0], seen[2][0])

@@ -27,14 +27,14 @@ def _require_extra() -> None:
 
 
 def _load_tensorflow() -> None:
-    """It is slow, so each command first refuses what it can without it."""
+    """Import TensorFlow. That is slow, so each command first makes the checks that do not need it."""
     _require_extra()
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # a third quicker, but off on some processors
     from tinamou.model.network import without_stderr
 
-    with without_stderr():  # as it loads, it announces itself before it reads the log level
+    with without_stderr():  # it prints messages before it reads the log level
         import tinamou_tools.training.architectures  # noqa: F401
 
 
@@ -102,9 +102,9 @@ def convert(
 
     start, dataset = load(checkpoint), read_labels(data, options)
     _load_tensorflow()
-    from tinamou_tools.training.train import convert
+    from tinamou_tools.training.conversion import convert_checkpoint
 
-    print(f"Bundle: {convert(start, dataset.recordings, out).folder}")
+    print(f"Bundle: {convert_checkpoint(start, dataset.recordings, out).folder}")
 
 
 @app.command()

@@ -57,28 +57,28 @@ def bench(bundles: Sequence[str], rounds: int) -> list[BenchResult]:
             for worker, bundle, taken in zip(workers, bundles, turns, strict=True):
                 # The first turn only warms up, and shows how many passes fill a turn.
                 repeats = math.ceil(TURN_S / max(2 * taken[0].end_to_end_s, 0.002)) if taken else 1
-                taken.append(worker.submit(_turn, bundle, repeats).result())
+                taken.append(worker.submit(_time_one_turn, bundle, repeats).result())
                 advance(1)
         return [
-            worker.submit(_result, bundle, taken[1:]).result()
+            worker.submit(_summarise_turns, bundle, taken[1:]).result()
             for worker, bundle, taken in zip(workers, bundles, turns, strict=True)
         ]
 
 
 @cache
-def _loaded(bundle: str) -> Ensemble:
+def _cached_ensemble(bundle: str) -> Ensemble:
     return load_ensemble([bundle])
 
 
-def _turn(bundle: str, repeats: int) -> ScoringTimes:
-    ensemble, samples = _loaded(bundle), noise_segment()
+def _time_one_turn(bundle: str, repeats: int) -> ScoringTimes:
+    ensemble, samples = _cached_ensemble(bundle), noise_segment()
     ensemble.score(samples)  # the others' turns have emptied the cache, which would slow the first pass
     return time_stages(ensemble, samples, repeats)
 
 
-def _result(bundle: str, turns: list[ScoringTimes]) -> BenchResult:
+def _summarise_turns(bundle: str, turns: list[ScoringTimes]) -> BenchResult:
     peak_mb = peak_memory_mb()
-    (classifier,) = _loaded(bundle).members
+    (classifier,) = _cached_ensemble(bundle).members
     network_ms = 1000 * statistics.median(turn.network_s for turn in turns)
     totals_ms = [1000 * turn.end_to_end_s for turn in turns]
     front_end, no_overlap_ms = classifier.bundle.manifest.front_end, None
@@ -104,9 +104,8 @@ def peak_memory_mb() -> float | None:
         return None
     import resource
 
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    )
+    unit_bytes = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit_bytes / 1e6
 
 
 def processor_name() -> str:
@@ -117,7 +116,7 @@ def processor_name() -> str:
 
 
 def as_table(results: Sequence[BenchResult]) -> str:
-    """Then what does not fit a column."""
+    """Format the results as a table, followed by notes on the baseline and on slow operators."""
     rows = [["Bundle", "Front end", "Network", "Pooling", "End to end", "Range", "Factor", "Peak MB"]]
     rows += [
         [
@@ -129,12 +128,12 @@ def as_table(results: Sequence[BenchResult]) -> str:
         ]
         for one in results
     ]
-    notes = [note for one in results for note in _notes(one, results)]
+    notes = [note for one in results for note in _table_notes(one, results)]
     return "\n".join([*aligned_columns(rows), "", *notes]).rstrip()
 
 
-def _notes(one: BenchResult, results: Sequence[BenchResult]) -> Iterator[str]:
-    # The baseline is the dearest waveform bundle, which is the stock BirdNET where that is among them.
+def _table_notes(one: BenchResult, results: Sequence[BenchResult]) -> Iterator[str]:
+    # The baseline is the slowest waveform bundle, which is the stock BirdNET where that is among them.
     if one.no_overlap_ms and one is max(results, key=lambda result: result.no_overlap_ms or 0):
         yield f"{one.name}: its network alone, with no overlap, takes {one.no_overlap_ms:.2f} ms."
         for other in results:

@@ -20,7 +20,7 @@ from tinamou_tools.labels.table import CANDIDATES_IN_NAME, UNREVIEWED_MARK, WHOL
 
 log = logging.getLogger(__name__)
 
-# A missed call costs more than a candidate to reject.
+# Candidates need only this share of a class's threshold, since a missed call costs more than a false one.
 THRESHOLD_SHARE = 0.5
 
 RAVEN_STEPS = (
@@ -64,7 +64,7 @@ def suggest(
                 except RecordingError as fault:
                     done.faults.append(fault)
                 else:
-                    _write(table, regions, audacity, channel)
+                    _write_table(table, regions, audacity, channel)
                     done.tables += 1
                     done.candidates += len(regions) - 1
             advance(1)
@@ -74,7 +74,7 @@ def suggest(
 def find_candidates(
     ensemble: Ensemble, path: Path, threshold: float | None, channel: int
 ) -> list[DetectedRegion]:
-    """The region that stands for the whole recording, then the candidates."""
+    """Return a region that covers the whole recording, followed by the candidates."""
     regions, flat = [], []
     for segment in read_segments(path, channel):
         if is_flat(segment.samples):
@@ -90,19 +90,13 @@ def find_candidates(
     for line in describe_gaps(path, flat):
         log.warning("%s", line)
     length_s, top_hz = duration_s(path), read_header(path).rate_hz / 2
-    return [
-        DetectedRegion(0, length_s, WHOLE_RECORDING, 0, 0, top_hz),
-        *(
-            replace(
-                r,
-                end_s=min(r.end_s, length_s),
-                low_hz=min(r.low_hz, top_hz),
-                high_hz=min(r.high_hz, top_hz),
-            )
-            for r in merge_regions(regions)
-            if min(r.end_s, length_s) - r.start_s > 0.002  # shorter ones would be written with no length
-        ),
-    ]
+    candidates = [DetectedRegion(0, length_s, WHOLE_RECORDING, 0, 0, top_hz)]
+    for region in merge_regions(regions):
+        end_s = min(region.end_s, length_s)
+        low_hz, high_hz = min(region.low_hz, top_hz), min(region.high_hz, top_hz)
+        if end_s - region.start_s > 0.002:  # shorter ones would be written with no length
+            candidates.append(replace(region, end_s=end_s, low_hz=low_hz, high_hz=high_hz))
+    return candidates
 
 
 def _table_paths(paths: Sequence[Path], out: Path | None, suffix: str) -> dict[Path, Path]:
@@ -119,7 +113,7 @@ def _table_paths(paths: Sequence[Path], out: Path | None, suffix: str) -> dict[P
     return tables
 
 
-def _write(table: Path, regions: list[DetectedRegion], audacity: bool, channel: int) -> None:
+def _write_table(table: Path, regions: list[DetectedRegion], audacity: bool, channel: int) -> None:
     text = io.StringIO()
     if audacity:
         write_audacity(

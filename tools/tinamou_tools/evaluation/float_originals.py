@@ -15,7 +15,7 @@ TRAINING_RECORDINGS_FILE = "training_recordings.txt"
 
 
 def load_float_ensemble(bundles: Sequence[Bundle]) -> Ensemble | None:
-    """None unless every bundle has an original with all its classes."""
+    """Return None unless every bundle has a float original with all its classes."""
     originals = []
     for bundle in bundles:
         folder = float_folder(bundle.folder)

@@ -1,4 +1,4 @@
-"""What the scores amount to. A figure that the data cannot give is None, and a class says why."""
+"""AUC, AP, precision and recall from labelled scores. A figure that the data cannot give is None."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ from tinamou_tools.evaluation.scoring import LabelledScores, class_columns
 from tinamou_tools.labels.model import IGNORED
 
 RESAMPLES = 1000
-FEWEST_GROUPS = 3  # with a class in fewer, resampling them would show a certainty that is not there
+FEWEST_GROUPS = 3  # resampling fewer groups would give an interval that is too narrow
 
 Interval = tuple[float, float]
 
@@ -68,7 +68,7 @@ def summarise(scored: LabelledScores, resamples: int = 0) -> EvaluationSummary:
     """With `resamples`, add 95% intervals from that many seeded bootstrap samples of the groups."""
     if not scored.segments:
         raise TinamouError("No segment is reviewed from start to end. Review some whole recordings first.")
-    truth = scored.truth.astype(bool)
+    truth = scored.truth
     targets = np.array([entry.kind == "target" for entry in scored.classes])
     detected = detections(scored)
     _, groups = np.unique([recording.group for recording, _ in scored.segments], return_inverse=True)
@@ -83,16 +83,18 @@ def summarise(scored: LabelledScores, resamples: int = 0) -> EvaluationSummary:
     summaries = []
     for column, entry in enumerate(scored.classes):
         holds, found = truth[:, column], detected[:, column]
-        spread = len(np.unique(groups[holds]))
-        own = samples[: resamples if spread >= FEWEST_GROUPS else 0, scorable == column]
-        why = "every segment holds it" if holds.all() else None if holds.any() else "no segment holds it"
+        group_count = len(np.unique(groups[holds]))
+        own = samples[: resamples if group_count >= FEWEST_GROUPS else 0, scorable == column]
+        unscored_reason = (
+            "every segment holds it" if holds.all() else None if holds.any() else "no segment holds it"
+        )
         summaries.append(
             ClassSummary(
                 name=entry.name,
                 common_name=entry.common_name,
                 kind=entry.kind,
                 positives=int(holds.sum()),
-                groups=spread,
+                groups=group_count,
                 auc=_mean(figures[column, :1]),
                 ap=_mean(figures[column, 1:]),
                 auc_interval=_interval(own[..., 0]),
@@ -103,7 +105,7 @@ def summarise(scored: LabelledScores, resamples: int = 0) -> EvaluationSummary:
                 detections=int(found.sum()),
                 precision=_share(holds[found]),
                 recall=_share(found[holds]),
-                unscored=why,
+                unscored=unscored_reason,
             )
         )
 
@@ -149,9 +151,8 @@ def _bootstrap(rankings: Sequence[Ranking], groups: NDArray[np.intp], resamples:
     samples = np.empty((resamples, len(rankings), 2))
     with progress("Resampling groups", resamples) as advance:
         for sample in samples:
-            weights = np.bincount(random.integers(count, size=count), minlength=count).astype(np.float64)[
-                groups
-            ]
+            draws = np.bincount(random.integers(count, size=count), minlength=count)
+            weights = draws.astype(np.float64)[groups]
             for figures, ranking in zip(sample, rankings, strict=True):
                 figures[:] = ranking.auc_and_ap(weights)
             advance(1)
@@ -168,7 +169,7 @@ def _share(flags: NDArray[np.bool_]) -> float | None:
 
 
 def _interval(samples: NDArray[np.float64]) -> Interval | None:
-    """Of the mean over classes, from (resamples, classes). A resample counts the classes that it holds."""
+    """The 95% interval of the mean over classes. `samples` is (resamples, classes), with NaN for absent."""
     means = [mean for sample in samples if (mean := _mean(sample)) is not None]
     if not means:
         return None

@@ -17,7 +17,7 @@ class Ranking:
         self._size = 2 * len(levels)
 
     def _counts(self, weights: Weights | None) -> tuple[Weights, Weights]:
-        """The segments with and without the class at each score, from the highest down."""
+        """Count the segments with and without the class at each score, from the highest down."""
         counts = np.bincount(self._slots, weights, self._size).astype(np.float64)
         return counts[1::2], counts[::2]
 
@@ -32,7 +32,7 @@ class Ranking:
         return float(auc), float(ap)
 
     def recall_and_precision(self) -> tuple[Weights, Weights]:
-        """At each score, from the highest down."""
+        """Return both at each score, from the highest down."""
         hits, misses = self._counts(None)
         found = hits.cumsum()
         return found / found[-1], found / (found + misses.cumsum())

@@ -32,7 +32,7 @@ _TOP_HZ = 12_000  # of a spectrogram, where the labels give no frequencies
 
 
 @dataclass(frozen=True)
-class Mistake:
+class MistakeExample:
     entry: ModelClass
     score: float
     path: Path
@@ -42,7 +42,7 @@ class Mistake:
 
 
 def check_report_path(path: Path) -> None:
-    """`evaluate` may replace its own report. That of a training cannot be made again without training."""
+    """Refuse to replace any file but an earlier report of `evaluate`, which is cheap to make again."""
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as file:
             ours = b'name="tinamou-report-format"' in file.read(1000)
@@ -56,14 +56,11 @@ def write_report(
     title: str,
     notes: Sequence[str] = (),
     summary: EvaluationSummary | None = None,
-    epochs: str | None = None,
+    epoch_plot: str | None = None,
 ) -> None:
-    """Notes that start with 'Warning' stand above the results. A `summary` saves computing it again.
-
-    `epochs` is a picture of the training's course.
-    """
+    """Notes that start with 'Warning' go above the results. `epoch_plot` is a data URI."""
     summary = summary or summarise(scored, RESAMPLES)
-    truth, columns = scored.truth.astype(bool), {c.name: column for column, c in enumerate(scored.classes)}
+    truth, columns = scored.truth, {c.name: column for column, c in enumerate(scored.classes)}
     curves = []
     for one in (*sorted(summary.classes, key=lambda one: -(one.auc or 0)), *summary.interference):
         if not one.unscored:
@@ -80,11 +77,11 @@ def write_report(
         summary=summary,
         untimed=sum(not recording.timed for recording, _ in scored.segments),
         curves=curves,
-        epochs=epochs,
+        epochs=epoch_plot,
         comparison=None if floats is None else pictures.float_against_int8(floats, scored.scores),
         largest_difference=None if floats is None else float(np.abs(floats - scored.scores).max()),
-        false_alarms=_mistakes(scored, missed=False),
-        misses=_mistakes(scored, missed=True),
+        false_alarms=_mistake_examples(scored, missed=False),
+        misses=_mistake_examples(scored, missed=True),
         few_positives=FEW_POSITIVES,
         fewest_groups=FEWEST_GROUPS,
     )
@@ -93,8 +90,8 @@ def write_report(
 
 
 def worst_mistakes(scored: LabelledScores, missed: bool) -> list[tuple[int, int]]:
-    """Rows and columns, the surest mistake first. Every class has a turn before any has a second."""
-    truth, detected = scored.truth.astype(bool), detections(scored)
+    """Return (row, column) of the most confident mistakes. Each class gets one before any gets a second."""
+    truth, detected = scored.truth, detections(scored)
     wrong = truth & ~detected if missed else detected & ~truth
     turns: Counter[int] = Counter()
     ranked, seen = [], set()
@@ -108,7 +105,7 @@ def worst_mistakes(scored: LabelledScores, missed: bool) -> list[tuple[int, int]
     return [(row, column) for _, _, row, column in sorted(chosen, key=lambda one: one[1])]
 
 
-def _mistakes(scored: LabelledScores, missed: bool) -> list[Mistake]:
+def _mistake_examples(scored: LabelledScores, missed: bool) -> list[MistakeExample]:
     columns = class_columns(scored.classes)
     recordings = {(recording.path, recording.channel): recording for recording, _ in scored.segments}
     highest_hz: dict[int | None, float] = {}
@@ -125,7 +122,7 @@ def _mistakes(scored: LabelledScores, missed: bool) -> list[Mistake]:
         marked = [e for e in inside if recording.timed and columns.get(name_key(e.label)) == column]
         top_hz = max(2000, 1.5 * highest_hz[column]) if column in highest_hz else _TOP_HZ
         mistakes.append(
-            Mistake(
+            MistakeExample(
                 scored.classes[column],
                 float(scored.scores[row, column]),
                 recording.path,

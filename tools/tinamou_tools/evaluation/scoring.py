@@ -16,7 +16,7 @@ from tinamou.progress import progress
 from tinamou.recordings.files import read_segments
 from tinamou_tools.labels.model import LabelledRecording
 
-SHORTEST_TAIL_S = 0.5  # a '30 s' file often runs a few samples over, and those are no test of anything
+SHORTEST_TAIL_S = 0.5  # a '30 s' file often runs a few samples over, and so short a tail is not scored
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,15 @@ def score_recordings(
                     float_scores.append(float_ensemble.score(segment.samples))
             if starts:
                 floats = np.array(float_scores)[:, float_columns] if float_ensemble else None
-                parts.append(_rows(ensemble.classes, columns, recording, starts, np.array(scores), floats))
+                parts.append(
+                    _with_truth(ensemble.classes, columns, recording, starts, np.array(scores), floats)
+                )
     return join_scores(parts)
 
 
 def join_scores(parts: Sequence[LabelledScores]) -> LabelledScores:
-    """Results for the same classes, such as those of several folds, with the thresholds of the first."""
-    if len({tuple(entry.name for entry in part.classes) for part in parts}) != 1:
-        raise ValueError("only results for the same classes can be joined")
+    """Join scores of the same classes, such as those of several folds. The first part's thresholds apply."""
+    assert len({tuple(entry.name for entry in part.classes) for part in parts}) == 1
 
     def stacked(arrays: list[Floats | None]) -> Floats | None:
         present = [array for array in arrays if array is not None]
@@ -83,7 +84,7 @@ def join_scores(parts: Sequence[LabelledScores]) -> LabelledScores:
 
 
 def class_columns(classes: Sequence[ModelClass]) -> dict[str, int]:
-    """The column for the `name_key` of a label, which may be a class's name or its common name."""
+    """Map the `name_key` of each class's name and common name to its column."""
     common = {name_key(c.common_name): column for column, c in enumerate(classes) if c.common_name}
     return common | {name_key(c.name): column for column, c in enumerate(classes)}
 
@@ -92,7 +93,7 @@ def _segment_indices(start_s: float, end_s: float) -> range:
     return range(int(start_s // SEGMENT_S), math.ceil(end_s / SEGMENT_S))
 
 
-def _rows(
+def _with_truth(
     classes: tuple[ModelClass, ...],
     columns: dict[str, int],
     recording: LabelledRecording,
@@ -108,17 +109,11 @@ def _rows(
     truth = np.zeros(scores.shape, bool)
     for row, start_s in enumerate(starts):
         truth[row, present[int(start_s // SEGMENT_S)]] = True
-    peaks = np.array(starts, np.float32)
+    start_s = np.array(starts, np.float32)
     if recording.timed:
-        segments = tuple((recording, start_s) for start_s in starts)
-        return LabelledScores(
-            classes, scores, truth, segments, floats, np.repeat(peaks[:, None], len(classes), 1)
-        )
-    return LabelledScores(
-        classes,
-        scores.max(axis=0, keepdims=True),
-        truth.max(axis=0, keepdims=True),
-        ((recording, 0.0),),
-        None if floats is None else floats.max(axis=0, keepdims=True),
-        peaks[scores.argmax(axis=0)][None],
-    )
+        peaks = np.repeat(start_s[:, None], len(classes), 1)
+    else:
+        peaks, starts = start_s[scores.argmax(axis=0)][None], [0.0]
+        scores, truth = scores.max(axis=0, keepdims=True), truth.max(axis=0, keepdims=True)
+        floats = None if floats is None else floats.max(axis=0, keepdims=True)
+    return LabelledScores(classes, scores, truth, tuple((recording, s) for s in starts), floats, peaks)

@@ -44,11 +44,8 @@ def _table(title: str, classes: Sequence[ClassSummary]) -> list[str]:
         for one in classes
         if not one.unscored
     ]
-    return (
-        [*aligned_columns([[title, "Segments", "AUC", "AP", "Threshold", "Precision", "Recall"], *rows]), ""]
-        if rows
-        else []
-    )
+    header = [title, "Segments", "AUC", "AP", "Threshold", "Precision", "Recall"]
+    return [*aligned_columns([header, *rows]), ""] if rows else []
 
 
 def _figure(value: float | None, interval: Interval | None = None) -> str:

@@ -1,1 +1,1 @@
-"""Data sets to bundles. The only package that imports TensorFlow."""
+"""Labelled recordings to bundles. Start reading at `train.py`."""

@@ -55,7 +55,7 @@ def build_network(name: str, outputs: int, bands: int, width: float = 1, frames:
 
 
 def _deep_mil(outputs: int, features: int, width: float) -> Model:
-    """One flattened instance in, one step out. Dense layers do a 1x1 convolution's sums nine times faster."""
+    """One flattened instance in, one step out. Dense layers are nine times faster than 1x1 convolutions."""
     instance = keras.Input((1, features, 1))
     x = layers.Reshape((1, 1, features))(instance)
     for _ in range(2):
@@ -71,7 +71,7 @@ def output_layers(model: Model) -> list[Any]:
 
 
 def load_weights(model: Model, outputs: Sequence[str], start: Checkpoint) -> None:
-    """Every layer as it was, but for the outputs that the checkpoint did not have."""
+    """Load the checkpoint's weights. Outputs that it did not have keep their initial weights."""
     own = [weight for layer in output_layers(model) for weight in layer.get_weights()]
     for column, name in enumerate(outputs):
         if name in start.outputs:

@@ -19,7 +19,7 @@ Array = NDArray[np.float64]
 
 _OFFSET_SPREAD = 0.5  # how far a class's offset is believed to lie from the shared one, before any data
 _FEWEST_POSITIVES = 20
-_FEWEST_FALSE_ALARMS = 3  # a rate shows only in enough segments to expect this many
+_FEWEST_FALSE_ALARMS = 3  # to confirm a rate takes enough segments to expect this many
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class HeldOutLogits:
     weight: Array
 
     @property
-    def both_ways(self) -> NDArray[np.bool_]:
+    def has_both_outcomes(self) -> NDArray[np.bool_]:
         """For each class, whether there are scenes with it and scenes without."""
         return np.asarray(np.any(self.weight * self.truth, 0) & np.any(self.weight * (1 - self.truth), 0))
 
@@ -39,14 +39,14 @@ class HeldOutLogits:
 def calibrate(
     held_out: HeldOutLogits, entries: Sequence[ClassEntry], precision: float, calls_per_hour: float
 ) -> tuple[list[ModelClass], list[str]]:
-    """The classes, and sentences on what their thresholds rest on."""
-    slope, offsets = _fit(held_out)
+    """Return the calibrated classes, and notes on how far their thresholds can be trusted."""
+    slope, offsets = _fit_logistic(held_out)
     classes, few_calls, few_others, guessed = [], [], [], []
     for column, entry in enumerate(entries):
         rate = min((entry.calls_per_hour or calls_per_hour) * SEGMENT_S / 3600, 0.99)
         truth, weight = held_out.truth[:, column], held_out.weight[:, column]
         scores = expit(slope * held_out.logits[:, column] + offsets[column])
-        if not held_out.both_ways[column]:
+        if not held_out.has_both_outcomes[column]:
             guessed.append(entry.name)
         classes.append(
             ModelClass(
@@ -91,28 +91,32 @@ def calibrate(
     return classes, notes
 
 
-def _fit(held_out: HeldOutLogits) -> tuple[float, Array]:
+def _fit_logistic(held_out: HeldOutLogits) -> tuple[float, Array]:
     """Logistic regression with one slope, and offsets drawn toward a shared one."""
     logits, truth = held_out.logits, held_out.truth
-    weight = held_out.weight * held_out.both_ways  # absences alone would push a class down without end
+    weight = (
+        held_out.weight * held_out.has_both_outcomes
+    )  # absences alone would push a class down without end
 
-    def cost(values: Array) -> tuple[float, Array]:
+    def loss_and_gradient(values: Array) -> tuple[float, Array]:
         slope, shared, own = values[0], values[1], values[2:]
         z = slope * logits + shared + own
         error = weight * (expit(z) - truth)
-        # The weak pull toward no change keeps the fit finite where the held-out scores part perfectly.
-        pull = np.array([2 * (slope - 1), 0.1 * shared, *(own / _OFFSET_SPREAD**2)])
-        penalty = pull @ [slope - 1, shared, *own] / 2
-        gradient = np.array([np.sum(error * logits), error.sum(), *error.sum(axis=0)]) + pull
+        # A weak prior keeps the fit finite when the held-out scores are perfectly separated.
+        prior = np.array([2 * (slope - 1), 0.1 * shared, *(own / _OFFSET_SPREAD**2)])
+        penalty = prior @ [slope - 1, shared, *own] / 2
+        gradient = np.array([np.sum(error * logits), error.sum(), *error.sum(axis=0)]) + prior
         return float(np.sum(weight * (np.logaddexp(0, z) - truth * z)) + penalty), gradient
 
     start = np.array([1.0, 0.0, *np.zeros(logits.shape[1])])
-    best = minimize(cost, start, jac=True, bounds=[(0.05, 10)] + [(None, None)] * (len(start) - 1)).x
+    best = minimize(
+        loss_and_gradient, start, jac=True, bounds=[(0.05, 10)] + [(None, None)] * (len(start) - 1)
+    ).x
     return float(best[0]), best[1] + best[2:]
 
 
 def threshold(scores: Array, weight: Array, rate: float, precision: float) -> float:
-    """The lowest score whose detections reach `precision`, if a share `rate` of segments holds a call.
+    """Return the lowest score whose detections reach `precision`, if a share `rate` of segments holds a call.
 
     Each held-out segment counts as a call by its calibrated score, and as none by the rest. That is far
     steadier than counting a handful of real false alarms.
@@ -123,7 +127,7 @@ def threshold(scores: Array, weight: Array, rate: float, precision: float) -> fl
     if not len(scores) or not calls[-1] > 0 or not others[-1] > 0:
         return 0.5
     # At this score a single detection is right with the wanted chance, so no threshold need lie higher.
-    sure = float(expit(logit(precision) + math.log(calls[-1] / others[-1]) - logit(rate)))
+    ceiling = float(expit(logit(precision) + math.log(calls[-1] / others[-1]) - logit(rate)))
     right, wrong = rate * calls / calls[-1], (1 - rate) * others / others[-1]
     reached = scores[(right >= precision * (right + wrong)) & (weight > 0)]
-    return float(np.clip(round(float(reached.min(initial=sure)), 3), 0.01, 0.999))
+    return float(np.clip(round(float(reached.min(initial=ceiling)), 3), 0.01, 0.999))

@@ -1,5 +1,6 @@
-"""All that can be settled or refused before TensorFlow loads, which takes a while."""
+"""A training job, and every check of it that can be made before TensorFlow's slow import."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def prepare_job(dataset: Dataset, recipe: Recipe, out: Path, start: Checkpoint |
     check_destination(float_folder(out))
     if (report := training_report(out)).exists() and not float_folder(out).exists():
         raise UsageError(f"The report would replace {report}. Move that file, or choose another --output.")
-    recipe = _continuing(recipe, start.recipe) if start else recipe
+    recipe = _with_network_of(recipe, start.recipe) if start else recipe
 
     fingerprints = {}
     with progress("Reading recordings", len(recordings)) as advance:
@@ -48,7 +49,15 @@ def prepare_job(dataset: Dataset, recipe: Recipe, out: Path, start: Checkpoint |
     return TrainingJob(dataset, plan, out, start, learnt.union(fingerprints.values()))
 
 
-def _continuing(recipe: Recipe, earlier: Recipe) -> Recipe:
+def plan_folder(plan: TrainingPlan, work: Path, start: Checkpoint | None = None) -> Path:
+    """Name a folder by a hash of the plan and its files, so that only the same run resumes from it."""
+    files = [(r.path.stat().st_size, r.path.stat().st_mtime_ns) for r in plan.recordings]
+    described = [plan, files, start and start.bundle.manifest.sha256]
+    digest = hashlib.sha256(msgspec.json.encode(described, enc_hook=lambda path: str(path.resolve())))
+    return work / f"{plan.recipe.architecture}-{digest.hexdigest()[:12]}"
+
+
+def _with_network_of(recipe: Recipe, earlier: Recipe) -> Recipe:
     """Weights fit only the network and the band that they were trained with."""
     kept = {field: getattr(earlier, field) for field in ("architecture", "width", "front_end")}
     for field, value in kept.items():

@@ -1,4 +1,4 @@
-"""From a recipe and a data set to a plan with nothing left open: classes, band, outputs and folds."""
+"""From a recipe and a data set to a plan that fixes every choice: classes, band, outputs and folds."""
 
 import difflib
 import math
@@ -26,7 +26,7 @@ from tinamou_tools.training.catalogue import (
 from tinamou_tools.training.recipe import FrontEndRecipe, Recipe
 
 NEVER_HELD_OUT = -1
-_WITHOUT_RANGES_HZ = 200, 12_000  # holds nearly every bird
+_DEFAULT_BAND_HZ = 200, 12_000  # holds nearly every bird
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,22 @@ class TrainingPlan:
     def targets(self) -> set[str]:
         return {entry.name for entry in self.classes if entry.kind == "target"}
 
+    @property
+    def field_recordings(self) -> list[LabelledRecording]:
+        """All recordings but those from a folder that is named for a target, as a sound library's are."""
+        pairs = zip(self.recordings, with_non_targets_timed(self.recordings, self.targets), strict=True)
+        return [recording for recording, adjusted in pairs if adjusted.timed or not recording.from_folder]
+
+    @property
+    def evaluation_recordings(self) -> Sequence[LabelledRecording]:
+        """The recordings that the report scores: those from the field if they hold a target, else all."""
+        field = self.field_recordings
+        return field if self.targets & {event.label for r in field for event in r.events} else self.recordings
+
+    def held_out(self, fold: int) -> list[LabelledRecording]:
+        scored = set(self.evaluation_recordings)
+        return [r for r, own in zip(self.recordings, self.folds, strict=True) if own == fold and r in scored]
+
 
 def plan_training(
     recordings: Sequence[LabelledRecording],
@@ -66,14 +82,16 @@ def plan_training(
     names = [entry.name for entry in classes]
     _refuse_unlabelled(names, labels)
     targets = {entry.name for entry in classes if entry.kind == "target"}
-    holders = [r for r in recordings if any(event.label in targets for event in r.events)]
-    by_itself = "lean-mil" if holders and not any(recording.timed for recording in holders) else "lean"
+    with_targets = [r for r in recordings if any(event.label in targets for event in r.events)]
+    default = (
+        "lean-mil" if with_targets and not any(recording.timed for recording in with_targets) else "lean"
+    )
     untimed_s = [
         r.duration_s
         for r in with_non_targets_timed(recordings, targets)
         if not r.timed and any(event.label in names for event in r.events)
     ]
-    architecture = canonical_name(by_itself if recipe.architecture.lower() == "auto" else recipe.architecture)
+    architecture = canonical_name(default if recipe.architecture.lower() == "auto" else recipe.architecture)
     others = [n for n in labels if n not in names and recipe.learn_other_labels and architecture != DEEP_MIL]
     if architecture == DEEP_MIL and all(recording.from_folder for recording in recordings):
         raise UsageError(
@@ -92,20 +110,19 @@ def plan_training(
     scene_s = SEGMENT_S if averages_time(architecture) else min(SEGMENT_S, max([recipe.scene_s, *untimed_s]))
     count = max(2, min(recipe.folds, groups))
     bags = sum(math.ceil(r.duration_s / SEGMENT_S - 0.05) if r.timed else 1 for r in recordings)
-    passes = max(recipe.epochs, round(recipe.epochs * bags * (1 - 1 / count) / recipe.batch))
+    bag_steps = max(recipe.epochs, round(recipe.epochs * bags * (1 - 1 / count) / recipe.batch))
+    chosen_front_end = {field: getattr(front_end, field, None) for field in FrontEndRecipe.__struct_fields__}
     recipe = msgspec.structs.replace(
         recipe,
         architecture=architecture,
-        front_end=FrontEndRecipe(
-            **{field: getattr(front_end, field, None) for field in FrontEndRecipe.__struct_fields__}
-        ),
+        front_end=FrontEndRecipe(**chosen_front_end),
         pooling=recipe.pooling or default_pooling(architecture),
         classes=tuple(names),
         folds=count,
-        steps=passes if architecture == DEEP_MIL else recipe.steps,
+        steps=bag_steps if architecture == DEEP_MIL else recipe.steps,
         scene_s=scene_s,
-        segment_loss=max(recipe.segment_loss, 1 if untimed_s else 0),  # it is all that such labels teach
-        region=recipe.region if set(recipe.classes) <= set(names) else None,  # it was that of other classes
+        segment_loss=max(recipe.segment_loss, 1 if untimed_s else 0),  # such labels teach nothing else
+        region=recipe.region if set(recipe.classes) <= set(names) else None,  # it is for the recipe's classes
     )
     assigned = iter(assign_folds(unseen, recipe.folds, names, seed=0))  # the same folds for every seed
     folds = tuple(NEVER_HELD_OUT if r.group in seen_groups else next(assigned) for r in recordings)
@@ -116,7 +133,7 @@ def plan_training(
 def with_non_targets_timed(
     recordings: Sequence[LabelledRecording], targets: Collection[str]
 ) -> list[LabelledRecording]:
-    """Rain, or whatever else is no target, fills a recording filed under it, and no target is there."""
+    """Assume that a recording filed under rain, or another non-target, is full of it and has no target."""
     return [
         replace(recording, timed=True)
         if recording.from_folder and not any(event.label in targets for event in recording.events)
@@ -168,7 +185,7 @@ def _front_end(
 
 
 def _labelled_band(recordings: Sequence[LabelledRecording], names: Sequence[str]) -> tuple[float, float]:
-    """Every class's usual range with room around it, below what the best recorder could hold."""
+    """Return a band around every class's usual range, up to half the highest sample rate at most."""
     ranges: dict[str, list[tuple[float, float]]] = {name: [] for name in names}
     top_hz = 0
     for recording in recordings:
@@ -178,6 +195,6 @@ def _labelled_band(recordings: Sequence[LabelledRecording], names: Sequence[str]
                 ranges[event.label].append((event.low_hz or 0, event.high_hz))
     lows, highs = [], []
     for boxes in ranges.values():
-        lows.append(np.percentile(boxes, 5, axis=0)[0] * 0.6 if boxes else _WITHOUT_RANGES_HZ[0])
-        highs.append(np.percentile(boxes, 95, axis=0)[1] * 1.3 + 500 if boxes else _WITHOUT_RANGES_HZ[1])
+        lows.append(np.percentile(boxes, 5, axis=0)[0] * 0.6 if boxes else _DEFAULT_BAND_HZ[0])
+        highs.append(np.percentile(boxes, 95, axis=0)[1] * 1.3 + 500 if boxes else _DEFAULT_BAND_HZ[1])
     return max(50, round(min(lows) / 50) * 50), min(top_hz, round(max(highs) / 100) * 100)

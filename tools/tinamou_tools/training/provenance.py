@@ -1,27 +1,12 @@
-"""A training in words: what it will do, what its figures rest on, and what the bundle records of it."""
+"""The text about a training run: its announcement, the report's caveats, and the bundle's provenance."""
 
 from datetime import date
 from importlib.metadata import version
 
 from tinamou.analyze.regions import band_hz
 from tinamou_tools.evaluation.metrics import EvaluationSummary
-from tinamou_tools.labels.model import LabelledRecording
 from tinamou_tools.training.checkpoint import Checkpoint
-from tinamou_tools.training.plan import NEVER_HELD_OUT, TrainingPlan, with_non_targets_timed
-
-
-def evaluation_recordings(plan: TrainingPlan) -> list[LabelledRecording]:
-    """The recordings that the report scores: those from the field, if they hold any target."""
-    field, targets = _from_field(plan), plan.targets
-    holds = any(event.label in targets for recording in field for event in recording.events)
-    return field if holds else list(plan.recordings)
-
-
-def _from_field(plan: TrainingPlan) -> list[LabelledRecording]:
-    as_taught = with_non_targets_timed(plan.recordings, plan.targets)
-    return [
-        r for r, taught in zip(plan.recordings, as_taught, strict=True) if taught.timed or not r.from_folder
-    ]
+from tinamou_tools.training.plan import NEVER_HELD_OUT, TrainingPlan
 
 
 def describe_plan(plan: TrainingPlan) -> str:
@@ -32,7 +17,7 @@ def describe_plan(plan: TrainingPlan) -> str:
     )
 
 
-def _untestable(plan: TrainingPlan) -> list[str]:
+def _classes_in_one_fold(plan: TrainingPlan) -> list[str]:
     folds_of: dict[str, set[int]] = {entry.name: set() for entry in plan.classes}
     for recording, fold in zip(plan.recordings, plan.folds, strict=True):
         for event in recording.events:
@@ -47,9 +32,9 @@ def caveats(plan: TrainingPlan, steps: int, epoch: int, summary: EvaluationSumma
             f"The figures and thresholds leave out {seen} recording(s), from groups that the starting model "
             "had learnt."
         )
-    if deaf := [one.name for one in (*summary.classes, *summary.interference) if one.recall == 0]:
+    if undetected := [one.name for one in (*summary.classes, *summary.interference) if one.recall == 0]:
         notes.append(
-            f"Warning: no held-out call reaches the threshold for {', '.join(deaf)}, so expect few "
+            f"Warning: no held-out call reaches the threshold for {', '.join(undetected)}, so expect few "
             "detections. Label more of them, train for longer, or ask for less precision in the recipe."
         )
     if plan.weak:
@@ -57,9 +42,9 @@ def caveats(plan: TrainingPlan, steps: int, epoch: int, summary: EvaluationSumma
             f"The bundle is the network from {epoch / plan.recipe.epochs:.0%} of the way through its "
             "training. The held-out groups chose that epoch, so their figures lean high."
         )
-    if len(evaluation_recordings(plan)) > len(_from_field(plan)):
+    if len(plan.evaluation_recordings) > len(plan.field_recordings):
         notes.append("The figures come from the classes' folders, with other classes counted as absent.")
-    if alone := _untestable(plan):
+    if alone := _classes_in_one_fold(plan):
         notes.append(
             f"Warning: the figures for {', '.join(alone)} mean nothing, as no fold could both learn and test "
             "them. Label them at other sites or on other days."
@@ -81,7 +66,7 @@ def provenance_of(
         "network": f"{plan.recipe.architecture}, {steps} steps, seed {plan.recipe.seed}",
         "data": f"{len(plan.recordings)} recordings in {groups} groups, {hours:.2f} hours",
     }
-    if summary.macro_auc is not None and not _untestable(plan):
+    if summary.macro_auc is not None and not _classes_in_one_fold(plan):
         provenance["out_of_fold"] = f"macro AUC {summary.macro_auc:.3f}, macro AP {summary.macro_ap:.3f}"
     if start:
         provenance["started_from"] = f"{start.bundle.manifest.name} {start.bundle.manifest.sha256[:12]}"

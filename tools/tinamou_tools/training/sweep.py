@@ -19,9 +19,10 @@ from tinamou_tools.labels.classes import ClassEntry
 from tinamou_tools.labels.model import LabelledRecording
 from tinamou_tools.training.architectures import measure_network
 from tinamou_tools.training.catalogue import canonical_name
+from tinamou_tools.training.job import plan_folder
 from tinamou_tools.training.plan import TrainingPlan, plan_training
 from tinamou_tools.training.recipe import Recipe
-from tinamou_tools.training.trainer import Trainer, plan_folder
+from tinamou_tools.training.train import FoldTrainer
 
 _TIMING_ROUNDS = 5
 
@@ -52,7 +53,9 @@ def sweep(
             plan = plan_training(recordings, own, entries)
             folder = plan_folder(plan, out / "runs") / f"repeat{repeat}"
             if not (folder / "run.json").exists():
-                _run(plan, repeat, out / "runs", folder, f"{name}, repeat {repeat + 1} of {repeats}")
+                _train_and_score(
+                    plan, repeat, out / "runs", folder, f"{name}, repeat {repeat + 1} of {repeats}"
+                )
             runs.append(msgspec.json.decode((folder / "run.json").read_bytes(), type=SweepRun))
             bundles[name] = folder
 
@@ -66,31 +69,28 @@ def sweep(
     runs = [msgspec.structs.replace(run, processing_factor=factors[run.architecture]) for run in runs]
     with (out / "sweep.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([SweepRun.__struct_fields__, *map(msgspec.structs.astuple, runs)])
-    plot(runs).savefig(out / "sweep.png", dpi=100)
+    plot_sweep(runs).savefig(out / "sweep.png", dpi=100)
     return runs
 
 
-def _run(plan: TrainingPlan, repeat: int, work: Path, folder: Path, title: str) -> None:
-    recipe, trainer = plan.recipe, Trainer(plan, work)
+def _train_and_score(plan: TrainingPlan, repeat: int, work: Path, folder: Path, title: str) -> None:
+    recipe, trainer = plan.recipe, FoldTrainer(plan, work)
     fold = repeat % recipe.folds
     fitted = trainer.fit(fold, title, validate=False)
     shutil.rmtree(folder, ignore_errors=True)
-    summary = summarise(score_recordings(Ensemble([trainer.write(fitted, folder)]), trainer.held_out(fold)))
-    trainer.close()
+    summary = summarise(score_recordings(Ensemble([trainer.write(fitted, folder)]), plan.held_out(fold)))
+    (trainer.folder / "spectra").unlink()  # the cached features are large, and quick to make again
     if summary.macro_auc is None or summary.macro_ap is None:
         raise TinamouError(f"Fold {fold + 1} holds no target class to score. Use fewer folds in the recipe.")
-    field = measure_network(
-        recipe.architecture, len(plan.classes), plan.front_end.shape[1], recipe.width
-    ).receptive_field
+    size = measure_network(recipe.architecture, len(plan.classes), plan.front_end.shape[1], recipe.width)
     unscored = f"{len(summary.unscored)}: {'; '.join(summary.unscored)}" if summary.unscored else ""
-    run = SweepRun(
-        recipe.architecture, repeat, field, round(summary.macro_auc, 4), round(summary.macro_ap, 4), unscored
-    )
+    auc, ap = round(summary.macro_auc, 4), round(summary.macro_ap, 4)
+    run = SweepRun(recipe.architecture, repeat, size.receptive_field, auc, ap, unscored)
     (folder / "run.part").write_bytes(msgspec.json.encode(run))
     (folder / "run.part").replace(folder / "run.json")
 
 
-def plot(runs: Sequence[SweepRun]) -> Figure:
+def plot_sweep(runs: Sequence[SweepRun]) -> Figure:
     """A line through the means of each series, and a dot for each repeat."""
     figure = Figure(figsize=(10, 7), layout="constrained")
     panels = figure.subplots(2, 2, sharex="col", sharey="row")
@@ -98,20 +98,21 @@ def plot(runs: Sequence[SweepRun]) -> Figure:
     for run in sorted(runs, key=lambda run: run.receptive_field):
         family = run.architecture.split("-")[0].rstrip("0123456789")
         series.setdefault(family, {}).setdefault(run.architecture, []).append(run)
-    across = {
+    x_titles = {
         "receptive_field": "Receptive field (time bins)",
         "processing_factor": "Processing factor (one thread)",
     }
-    for row, (score, score_title) in zip(
-        panels, {"macro_auc": "Macro AUC", "macro_ap": "Macro AP"}.items(), strict=True
-    ):
-        for panel, (measure, measure_title) in zip(row, across.items(), strict=True):
+    y_titles = {"macro_auc": "Macro AUC", "macro_ap": "Macro AP"}
+    for row, (score, score_title) in zip(panels, y_titles.items(), strict=True):
+        for panel, (measure, measure_title) in zip(row, x_titles.items(), strict=True):
             by_field = measure == "receptive_field"
             for index, members in enumerate(series.values()):
                 places = [getattr(own[0], measure) for own in members.values()]
                 scores = [[getattr(run, score) for run in own] for own in members.values()]
-                panel.plot(places, np.mean(scores, axis=1), "o-" if by_field else "o", color=f"C{index}")
-                panel.plot(places, scores, ".", color=f"C{index}", alpha=0.35)
+                panel.plot_sweep(
+                    places, np.mean(scores, axis=1), "o-" if by_field else "o", color=f"C{index}"
+                )
+                panel.plot_sweep(places, scores, ".", color=f"C{index}", alpha=0.35)
                 for name, place, own in zip(members, places, scores, strict=True):
                     panel.annotate(name, (place, float(np.mean(own))), (5, 5), textcoords="offset points")
             panel.set(xlabel=measure_title, ylabel=score_title)

@@ -1,35 +1,39 @@
-"""Labels in; a calibrated int8 bundle, its float checkpoint and a report out."""
+"""One training run, from top to bottom: labelled recordings in, and a calibrated int8 bundle out.
+
+Every architecture takes this path. They differ only in their network (`architectures.py`) and in the source
+of their batches (`batches/sources.py`). The job has been checked already, before TensorFlow loaded.
+"""
 
 import shutil
-import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
+import keras
 import msgspec
 import numpy as np
 
-from tinamou.errors import UsageError
 from tinamou.model.bundle import Bundle, ModelClass
 from tinamou.model.classifier import Ensemble
-from tinamou.model.frontends import Waveform
 from tinamou_tools.bundles.folders import float_folder, keep_earlier, training_report
-from tinamou_tools.bundles.packing import check_destination, write_bundle
+from tinamou_tools.bundles.packing import write_bundle
 from tinamou_tools.evaluation.metrics import RESAMPLES, EvaluationSummary, summarise
 from tinamou_tools.evaluation.pictures import f1_by_epoch
 from tinamou_tools.evaluation.report import write_report
 from tinamou_tools.evaluation.scoring import LabelledScores, join_scores, score_recordings
-from tinamou_tools.labels.model import LabelledRecording
 from tinamou_tools.training import checkpoint
-from tinamou_tools.training.architectures import build_network, load_weights
+from tinamou_tools.training.architectures import Model, build_network, load_weights
+from tinamou_tools.training.batches.segments import Segments
+from tinamou_tools.training.batches.sources import cache_features, make_batch_source
 from tinamou_tools.training.calibration import HeldOutLogits, calibrate
+from tinamou_tools.training.catalogue import DEEP_MIL
 from tinamou_tools.training.conversion import to_tflite
-from tinamou_tools.training.job import TrainingJob
-from tinamou_tools.training.plan import with_non_targets_timed
+from tinamou_tools.training.fitting import BatchSource, FitState, fit
+from tinamou_tools.training.job import TrainingJob, plan_folder
+from tinamou_tools.training.plan import TrainingPlan
 from tinamou_tools.training.provenance import caveats, provenance_of
-from tinamou_tools.training.trainer import Trainer, cache_features, make_batch_source
-from tinamou_tools.training.validation import best_epoch
+from tinamou_tools.training.validation import EpochValidator, best_epoch, calibration_rows
 
 _FITTING_SHARE = 0.85  # of a time budget; converting and scoring take the rest
 
@@ -47,82 +51,130 @@ def train(job: TrainingJob, minutes: float | None = None) -> TrainingResult:
     deadline = time.monotonic() + minutes * 60 * _FITTING_SHARE if minutes else None
     plan, recipe, out = job.plan, job.plan.recipe, job.out
     float_out, work, report = float_folder(out), Path(f"{out}.work"), training_report(out)
-    trainer = Trainer(plan, work / f"{minutes or 'all'}-minutes", job.start)
 
-    # Equal shares, so that the folds' networks are as well trained as the one that they vouch for.
+    # 1. Read the recordings, and cache their features on disk.
+    trainer = FoldTrainer(plan, work / f"{minutes or 'all'}-minutes", job.start)
+
+    # 2. Fit a network for each fold, to learn how scores behave on recordings that it was not trained on.
+    # Each gets the same time as the final network, because their scores are used to calibrate that one.
     budget_s = max(deadline - time.monotonic(), 0.01) / (recipe.folds + 1) if deadline else None
-
-    # One network for each fold, to learn how scores behave on recordings that a network has never met.
-    folds, trials, steps, histories = [], [], [], []
+    states, bundles, rows = [], [], []
     for fold in range(recipe.folds):
         fitted = trainer.fit(fold, f"Fold {fold + 1} of {recipe.folds}", budget_s)
-        steps.append(fitted.course.steps)
-        histories.append(fitted.course.epochs)
+        states.append(fitted.state)
         int8 = trainer.write(fitted, trainer.folder / f"fold{fold}")
-        folds.append((int8, trainer.write(fitted, trainer.folder / f"fold{fold}.float", int8=False)))
-        trials.append(trainer.try_out(int8, fold))
-    held_out = HeldOutLogits(*np.concatenate(trials).transpose(1, 0, 2))
+        bundles.append((int8, trainer.write(fitted, trainer.folder / f"fold{fold}.float", int8=False)))
+        rows.append(calibration_rows(int8, trainer.cache, *trainer.split(fold), seed=fold))
+
+    # 3. Calibrate the scores and set the thresholds, then evaluate each fold's network with them.
+    held_out = HeldOutLogits(*np.concatenate(rows).transpose(1, 0, 2))
     classes, notes = calibrate(held_out, plan.classes, recipe.precision, recipe.calls_per_hour)
-    scored = join_scores([
-        score_recordings(_calibrated(int8, classes), trainer.held_out(fold), _calibrated(original, classes))
-        for fold, (int8, original) in enumerate(folds)
-    ])  # fmt: skip
+    parts = [
+        score_recordings(_calibrated(int8, classes), plan.held_out(fold), _calibrated(original, classes))
+        for fold, (int8, original) in enumerate(bundles)
+    ]
+    scored = join_scores(parts)
     summary = summarise(scored, RESAMPLES)
 
-    # The network that is kept learns from everything.
-    mean_steps = round(np.mean(steps))
-    epoch = round(np.median([best_epoch(own).number for own in histories])) if plan.weak else recipe.epochs
-    fitted = trainer.fit(None, "Final network", steps=mean_steps, until=epoch / recipe.epochs)
-    provenance = provenance_of(plan, fitted.course.steps, summary, job.start)
+    # 4. Fit the final network on all the recordings, for as long as the folds' networks were fitted.
+    steps = round(np.mean([state.steps for state in states]))
+    epoch = round(np.median([best_epoch(s.epochs).number for s in states])) if plan.weak else recipe.epochs
+    fitted = trainer.fit(None, "Final network", steps=steps, until=epoch / recipe.epochs)
+
+    # 5. Write the float checkpoint, the int8 bundle and the report.
+    provenance = provenance_of(plan, fitted.state.steps, summary, job.start)
     keep_earlier(out)
     trainer.write(fitted, float_out, classes, provenance, int8=False)
     checkpoint.save(float_out, fitted.model.get_weights(), recipe, plan.outputs, job.fingerprints)
     bundle = trainer.write(fitted, out, classes, provenance)
-
-    notes = [*caveats(plan, mean_steps, epoch, summary), *notes]
+    notes = [*caveats(plan, steps, epoch, summary), *notes]
     title = f"{out.name}: cross-validation over {recipe.folds} folds"
-    curves = [np.array([astuple(one)[:3] for one in own]) for own in histories if own]
-    epochs = f1_by_epoch(curves) if curves else None
-    write_report(report, scored, title, [*notes, *job.dataset.report_notes], summary, epochs)
+    curves = [np.array([astuple(one)[:3] for one in state.epochs]) for state in states if state.epochs]
+    epoch_plot = f1_by_epoch(curves) if curves else None
+    write_report(report, scored, title, [*notes, *job.dataset.report_notes], summary, epoch_plot)
+
+    # 6. Delete what was kept for resuming. Runs with another time budget keep theirs.
     shutil.rmtree(trainer.folder.parent)
     if not any(work.iterdir()):
         work.rmdir()
     return TrainingResult(bundle, report, scored, summary, notes)
 
 
-def convert(start: checkpoint.Checkpoint, recordings: Sequence[LabelledRecording], out: Path) -> Bundle:
-    """Quantise a checkpoint again, on scenes from `recordings`. Its calibration and thresholds carry over."""
-    check_destination(out)
-    if out.resolve() == start.bundle.folder.resolve():
-        raise UsageError(f"{out} is the checkpoint itself. Name another folder.")
-    if float_folder(out).exists() and float_folder(out).resolve() != start.bundle.folder.resolve():
-        raise UsageError(
-            f"{out} has a checkpoint of its own. Convert that one, or give --output a new folder."
+@dataclass(frozen=True)
+class FittedNetwork:
+    model: Model
+    batches: BatchSource
+    state: FitState
+
+
+class FoldTrainer:
+    """Fits and converts the networks of one plan. It saves its progress under `work`, and resumes from it."""
+
+    def __init__(self, plan: TrainingPlan, work: Path, start: checkpoint.Checkpoint | None = None) -> None:
+        self.plan, self._start = plan, start
+        self.folder = plan_folder(plan, work, start)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.cache = cache_features(plan.recordings, plan.targets, plan.front_end, self.folder / "spectra")
+
+    def split(self, fold: int | None) -> tuple[Segments, Segments]:
+        """Return the segments to train on, and those that `fold` holds out."""
+        segments, folds = self.cache.segments, self.plan.folds
+        training = [segment for segment in segments if folds[segment.recording] != fold]
+        return training, [segment for segment in segments if folds[segment.recording] == fold]
+
+    def fit(
+        self,
+        fold: int | None,
+        title: str,
+        budget_s: float | None = None,
+        steps: int | None = None,
+        until: float = 1,
+        validate: bool = True,
+    ) -> FittedNetwork:
+        """Fit a new network. Its batches, backgrounds and quantisation samples all come from outside `fold`.
+
+        A network overfits weak labels quickly, so with those `fold` chooses the best epoch. Turn `validate`
+        off to keep the fold as an untouched test set.
+        """
+        plan = self.plan
+        recipe = msgspec.structs.replace(plan.recipe, steps=steps or plan.recipe.steps)
+        keras.utils.set_random_seed(recipe.seed)
+        model = build_network(recipe.architecture, len(plan.outputs), plan.front_end.shape[1], recipe.width)
+        if self._start:
+            load_weights(model, plan.outputs, self._start)
+        training, held_out = self.split(fold)
+        batches = make_batch_source(model, self.cache, training, plan.outputs, recipe)
+        validator = None
+        if validate and plan.weak and held_out:
+            validator = EpochValidator(self.cache, training, held_out, recipe.classes, plan.pooling)
+        averaged = validate and plan.weak and recipe.architecture != DEEP_MIL
+        path = self.folder / f"{fold}.npz"
+        state = fit(model, batches, recipe, path, title, budget_s, validator, until, averaged)
+        return FittedNetwork(model, batches, state)
+
+    def write(
+        self,
+        fitted: FittedNetwork,
+        folder: Path,
+        classes: Sequence[ModelClass] = (),
+        provenance: Mapping[str, str] | None = None,
+        *,
+        int8: bool = True,
+    ) -> Bundle:
+        """Convert the network and write it as a bundle, which is uncalibrated unless `classes` is given."""
+        plan = self.plan
+        raw = [ModelClass(name=c.name, output=column, kind=c.kind) for column, c in enumerate(plan.classes)]
+        return write_bundle(
+            folder,
+            to_tflite(fitted.model, len(plan.classes), fitted.batches.samples() if int8 else ()),
+            front_end=plan.front_end,
+            pooling=plan.pooling,
+            classes=classes or raw,
+            region=plan.recipe.region,
+            provenance=provenance or {},
         )
-    manifest, recipe = start.bundle.manifest, start.recipe
-    assert not isinstance(manifest.front_end, Waveform)
-    model = build_network(recipe.architecture, len(start.outputs), manifest.front_end.shape[1], recipe.width)
-    load_weights(model, start.outputs, start)
-    with tempfile.TemporaryDirectory() as work:
-        targets = {entry.name for entry in manifest.classes if entry.kind == "target"}
-        store = cache_features(
-            with_non_targets_timed(recordings, targets), manifest.front_end, Path(work, "spectra")
-        )
-        samples = make_batch_source(model, store, store.pieces, start.outputs, recipe).samples()
-        network = to_tflite(model, len(recipe.classes), samples)
-    keep_earlier(out)
-    return write_bundle(
-        out,
-        network,
-        front_end=manifest.front_end,
-        pooling=manifest.pooling,
-        classes=manifest.classes,
-        region=manifest.region,
-        provenance=manifest.provenance,
-    )
 
 
 def _calibrated(bundle: Bundle, classes: Sequence[ModelClass]) -> Ensemble:
-    return Ensemble(
-        [replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, classes=tuple(classes)))]
-    )
+    manifest = msgspec.structs.replace(bundle.manifest, classes=tuple(classes))
+    return Ensemble([replace(bundle, manifest=manifest)])

@@ -2,14 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tinamou.audio.segments import Floats, Segment
+from tinamou.model.bundle import Pooling
+from tinamou.model.classifier import pool, run_network
 from tinamou.model.frontends import FRAME_S, FRAMES, HOP, Input
 from tinamou.progress import progress
 from tinamou.recordings.files import read_segments
@@ -17,11 +19,12 @@ from tinamou_tools.evaluation.scoring import SHORTEST_TAIL_S
 from tinamou_tools.labels.model import IGNORED, LabelledRecording
 
 _LONGEST_FFT = 2048
+_SEGMENTS_AT_ONCE = 16
 
 
 @dataclass(frozen=True, slots=True)
 class EventFrames:
-    """An event in frames of its segment, end excluded."""
+    """An event, as a range of frames in its segment. The frame `end` is not part of it."""
 
     first: int
     end: int
@@ -30,15 +33,15 @@ class EventFrames:
 
 @dataclass(frozen=True, slots=True)
 class TrainingSegment:
-    """One segment, at `offset` in its store."""
+    """One segment and its labels. Its features start at the byte `offset` of the cache's file."""
 
     recording: int
     offset: int
     frames: int
-    spans: tuple[EventFrames, ...]
+    events: tuple[EventFrames, ...]
     timed: bool
     from_folder: bool
-    top_bin: int = 0  # of a spectrum: bins from here up lie above what was recorded
+    top_bin: int = 0  # the spectrum's bins from here up lie above the recorded bandwidth
 
     @property
     def complete(self) -> bool:
@@ -46,56 +49,66 @@ class TrainingSegment:
         return self.timed or not self.from_folder
 
 
+Segments = Sequence[TrainingSegment]
+
+
 class FeatureCache(Protocol):
-    """What a front end makes of the pieces, kept on disk so that memory does not grow with the hours."""
+    """The segments' features, kept on disk so that memory does not grow with the hours of audio."""
 
-    pieces: list[TrainingSegment]
+    segments: list[TrainingSegment]
 
-    def inputs(self, pieces: Sequence[TrainingSegment]) -> list[Input]:
-        """The pieces as they were recorded, end to end, as one segment."""
+    def inputs(self, segments: Segments) -> list[Input]:
+        """Return the network's inputs for these segments joined end to end, with no augmentation."""
 
 
 def cut_segments(
     recordings: Sequence[LabelledRecording], file: BinaryIO
 ) -> Iterator[tuple[Floats, TrainingSegment]]:
-    """Each segment's samples, and its piece. The caller writes what it makes of them to `file`."""
+    """Yield each segment with its samples. The caller writes its features to `file` before the next."""
     with progress("Reading recordings", sum(recording.duration_s for recording in recordings)) as advance:
         for index, recording in enumerate(recordings):
-            for segment in read_segments(recording.path, recording.channel):
-                if not segment.start_s or segment.length_s >= SHORTEST_TAIL_S:
-                    frames = min(FRAMES, max(1, (len(segment.samples) - _LONGEST_FFT) // HOP + 1))
-                    spans = _spans(recording, segment, frames)
-                    yield (
-                        segment.samples,
-                        TrainingSegment(
-                            index, file.tell(), frames, spans, recording.timed, recording.from_folder
-                        ),
-                    )
-                advance(segment.length_s)
+            for audio in read_segments(recording.path, recording.channel):
+                if not audio.start_s or audio.length_s >= SHORTEST_TAIL_S:
+                    frames = min(FRAMES, max(1, (len(audio.samples) - _LONGEST_FFT) // HOP + 1))
+                    labels = _event_frames(recording, audio, frames), recording.timed, recording.from_folder
+                    yield audio.samples, TrainingSegment(index, file.tell(), frames, *labels)
+                advance(audio.length_s)
 
 
-def bags_of(pieces: Iterable[TrainingSegment]) -> list[list[TrainingSegment]]:
-    """The pieces that share their labels: a whole recording if those have no times, else each alone."""
+def bags_of(segments: Iterable[TrainingSegment]) -> list[list[TrainingSegment]]:
+    """Group the segments that share labels: a whole recording if it has no times, else each one alone."""
     bags: dict[tuple[int, int], list[TrainingSegment]] = defaultdict(list)
-    for piece in pieces:
-        bags[piece.recording, piece.offset if piece.timed else 0].append(piece)
+    for segment in segments:
+        bags[segment.recording, segment.offset if segment.timed else 0].append(segment)
     return list(bags.values())
 
 
-def bag_labels(
-    bag: Sequence[TrainingSegment], names: Sequence[str]
-) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """For each name: whether the bag holds it, and whether that is known."""
-    labels = {span.label for piece in bag for span in piece.spans}
+def bag_labels(bag: Segments, names: Sequence[str]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Return, for each name, whether the bag holds it, and whether that is known."""
+    labels = {event.label for segment in bag for event in segment.events}
     truth = np.array([name in labels for name in names])
     return truth, truth | (bag[0].complete and IGNORED not in labels)
 
 
-def _spans(recording: LabelledRecording, segment: Segment, frames: int) -> tuple[EventFrames, ...]:
-    spans = []
+def pooled_logits(
+    model: Callable[[Floats], Any], cache: FeatureCache, segments: Segments, pooling: Pooling
+) -> Floats:
+    """Return (segments, outputs), from a Keras network in the middle of its training."""
+    pooled = []
+    for first in range(0, len(segments), _SEGMENTS_AT_ONCE):
+        inputs = [cache.inputs([segment]) for segment in segments[first : first + _SEGMENTS_AT_ONCE]]
+        # One batch is far quicker than a call for each input, so the classifier is handed ready outputs.
+        batch = np.stack([one.values[..., None] for own in inputs for one in own])
+        outputs = iter(np.asarray(model(batch))[:, :, 0])
+        pooled += [pool(run_network(lambda _: next(outputs), own), pooling) for own in inputs]  # noqa: B023
+    return np.array(pooled)
+
+
+def _event_frames(recording: LabelledRecording, segment: Segment, frames: int) -> tuple[EventFrames, ...]:
+    events = []
     for event in recording.events:
         if event.start_s < segment.end_s and event.end_s > segment.start_s:
             first = min(max(0, math.floor((event.start_s - segment.start_s) / FRAME_S)), frames - 1)
             end = min(frames, math.ceil((event.end_s - segment.start_s) / FRAME_S))
-            spans.append(EventFrames(first, max(end, first + 1), event.label))
-    return tuple(spans)
+            events.append(EventFrames(first, max(end, first + 1), event.label))
+    return tuple(events)
