@@ -41,13 +41,13 @@ SOURCES = {
 }
 
 
-def scores(bundle, recordings):
+def score_with_sources(bundle, recordings):
     scored = score_recordings(load_ensemble([bundle]), recordings)
     sources = np.array([SOURCES[recording.path.name] for recording, _ in scored.segments])
     return scored.scores[:, 0], scored.truth[:, 0], sources
 
 
-def run(recipe, seed, folder, recordings):
+def train_or_load(recipe, seed, folder, recordings):
     """The held-out recordings, and (epochs, 3) of number, training F1 and validation F1."""
     plan = plan_training(recordings, msgspec.structs.replace(recipe, seed=seed, folds=5))
     if not (folder / "epochs.json").exists():
@@ -61,10 +61,10 @@ def run(recipe, seed, folder, recordings):
     return held_out, np.array(json.loads((folder / "epochs.json").read_text()))
 
 
-def figures(bundle, held_out, recordings):
-    score, truth, _ = scores(bundle, held_out)
+def f1_and_auc_by_source(bundle, held_out, recordings):
+    score, truth, _ = score_with_sources(bundle, held_out)
     threshold = max(np.unique(score), key=lambda least: f1_score(truth, score >= least))
-    score, truth, sources = scores(bundle, recordings)
+    score, truth, sources = score_with_sources(bundle, recordings)
     parts = [sources != "", sources == "ff1010bird", sources == "warblrb10k"]
     return [
         figure
@@ -94,11 +94,11 @@ def main():
         rows = []
         for seed in range(options.seeds):
             folder = options.work / f"{name}-seed{seed}"
-            held_out, epochs = run(RECIPES[name], seed, folder, recordings)
+            held_out, epochs = train_or_load(RECIPES[name], seed, folder, recordings)
             late = epochs[len(epochs) // 2 :]
-            original = figures(folder.with_suffix(".float"), held_out, test or held_out)[1]
+            original = f1_and_auc_by_source(folder.with_suffix(".float"), held_out, test or held_out)[1]
             swing, gap = np.abs(np.diff(late[:, 2])).mean(), np.mean(late[:, 1] - late[:, 2])
-            rows.append([*figures(folder, held_out, test or held_out), original, swing, gap])
+            rows.append([*f1_and_auc_by_source(folder, held_out, test or held_out), original, swing, gap])
             lines = panel.plot(*epochs.T[:2], "#8a8f94", *epochs.T[::2], "#1f6390", linewidth=0.7)
         print(f"{name:<13}", *(f"{np.mean(own):.3f} ± {np.std(own):.3f}" for own in np.transpose(rows)))
         panel.set(title=name, xlabel="Epoch", ylabel="F1", ylim=(0, 1.02))
@@ -106,7 +106,7 @@ def main():
     panel.legend(lines, ["training", "validation"], frameon=False, loc="lower right")
     figure.savefig(options.work / "presence.png", dpi=100)
     if test:
-        _, truth, sources = scores(folder, test)
+        _, truth, sources = score_with_sources(folder, test)
         print(f"Guessing from the source alone: F1 {f1_score(truth, sources == 'warblrb10k'):.3f}")
 
 

@@ -109,11 +109,11 @@ def _with_truth(
     truth = np.zeros(scores.shape, bool)
     for row, start_s in enumerate(starts):
         truth[row, present[int(start_s // SEGMENT_S)]] = True
-    start_s = np.array(starts, np.float32)
+    times_s = np.array(starts, np.float32)
     if recording.timed:
-        peaks = np.repeat(start_s[:, None], len(classes), 1)
+        peaks = np.repeat(times_s[:, None], len(classes), 1)
     else:
-        peaks, starts = start_s[scores.argmax(axis=0)][None], [0.0]
+        peaks, starts = times_s[scores.argmax(axis=0)][None], [0.0]
         scores, truth = scores.max(axis=0, keepdims=True), truth.max(axis=0, keepdims=True)
         floats = None if floats is None else floats.max(axis=0, keepdims=True)
     return LabelledScores(classes, scores, truth, tuple((recording, s) for s in starts), floats, peaks)
