@@ -56,17 +56,16 @@ def suggest(
     done = SuggestOutcome()
     with progress("Finding candidates", len(tables)) as advance:
         for table, recording in tables.items():
-            if table.exists():
-                done.kept.append(table)
-            else:
-                try:
-                    regions = find_candidates(ensemble, recording, threshold, channel)
-                except RecordingError as fault:
-                    done.faults.append(fault)
+            try:
+                if table.exists():
+                    done.kept.append(table)
                 else:
+                    regions = find_candidates(ensemble, recording, threshold, channel)
                     _write_table(table, regions, audacity, channel)
                     done.tables += 1
                     done.candidates += len(regions) - 1
+            except RecordingError as fault:
+                done.faults.append(fault)
             advance(1)
     return done
 

@@ -171,7 +171,4 @@ def _share(flags: NDArray[np.bool_]) -> float | None:
 def _interval(samples: NDArray[np.float64]) -> Interval | None:
     """The 95% interval of the mean over classes. `samples` is (resamples, classes), with NaN for absent."""
     means = [mean for sample in samples if (mean := _mean(sample)) is not None]
-    if not means:
-        return None
-    low, high = np.percentile(means, [2.5, 97.5])
-    return float(low), float(high)
+    return (float(np.percentile(means, 2.5)), float(np.percentile(means, 97.5))) if means else None

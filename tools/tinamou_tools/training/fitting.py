@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -74,7 +73,13 @@ def fit(
     if 1 / recipe.epochs <= state.done < until:
         batches.on_epoch_end()
 
-    train_step = _train_step(model, optimiser, batches)
+    def gradient_step(values: Tensor, *labels: Tensor) -> Tensor:
+        with tf.GradientTape() as tape:
+            loss = batches.loss(model(values, training=True)[:, :, 0], *labels)
+        optimiser.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
+        return loss
+
+    train_step = tf.function(gradient_step, autograph=False, reduce_retracing=True)  # bags differ in length
     started = saved = time.monotonic()
     resumed_at = state.done
     decay = math.exp(-1 / recipe.epochs / _AVERAGING_SHARE) if averaged else 0
@@ -82,7 +87,7 @@ def fit(
         advance(state.done)
         while state.done < until:
             optimiser.learning_rate.assign(learning_rate(recipe, state.steps, state.done))
-            if not math.isfinite(train_step(*batches.batch(state.steps))):
+            if not math.isfinite(float(train_step(*batches.batch(state.steps)))):
                 raise TinamouError("Training diverged. Lower learning_rate in the recipe.")
             state.steps, now, before = state.steps + 1, time.monotonic(), state.done
             by_time = 0 if budget_s is None else resumed_at + (1 - resumed_at) * (now - started) / budget_s
@@ -104,10 +109,8 @@ def _end_epoch(
 ) -> None:
     weights = model.get_weights()
     if decay:
-        before = state.mean_weights or weights
-        state.mean_weights = [
-            decay * old + (1 - decay) * new for old, new in zip(before, weights, strict=True)
-        ]
+        pairs = zip(state.mean_weights or weights, weights, strict=True)
+        state.mean_weights = [decay * old + (1 - decay) * new for old, new in pairs]
     if validator:
         model.set_weights(state.mean_weights or weights)
         state.epochs.append(validator(model, epoch))
@@ -122,17 +125,6 @@ def learning_rate(recipe: Recipe, step: int, done: float) -> float:
     if recipe.schedule == "stairs":
         return recipe.learning_rate * 0.96 ** int(done * recipe.epochs / 25)
     return recipe.learning_rate * min(1, 0.1 + done / _WARM_UP_SHARE) * (1 + math.cos(math.pi * done)) / 2
-
-
-def _train_step(model: Model, optimiser: Any, batches: BatchSource) -> Callable[..., float]:
-    def train_step(values: Tensor, *labels: Tensor) -> Tensor:
-        with tf.GradientTape() as tape:
-            value = batches.loss(model(values, training=True)[:, :, 0], *labels)
-        optimiser.apply(tape.gradient(value, model.trainable_variables), model.trainable_variables)
-        return value
-
-    traced = tf.function(train_step, autograph=False, reduce_retracing=True)  # bags differ in length
-    return lambda *batch: float(traced(*batch))
 
 
 def _save(path: Path, variables: list[Any], state: FitState) -> None:

@@ -11,26 +11,19 @@ from tinamou.audio.segments import Floats
 from tinamou.model.frontends import Input, Mfcc
 from tinamou_tools.labels.model import LabelledRecording
 from tinamou_tools.training.architectures import Model, Tensor
-from tinamou_tools.training.batches.segments import (
-    FeatureCache,
-    Segments,
-    TrainingSegment,
-    bag_labels,
-    bags_of,
-    cut_segments,
-)
+from tinamou_tools.training.batches.segments import FeatureCache, Segments, bag_labels, bags_of, cut_segments
 from tinamou_tools.training.recipe import Recipe
 
 _LARGEST_BAG = 119  # instances in one minute, which is the paper's bag
 _QUANTISATION_BAGS = 48
 
 
-class MfccCache:
-    """The `FeatureCache` of one-second MFCC instances."""
+class MfccCache(FeatureCache):
+    """The features are one-second instances of MFCCs."""
 
     def __init__(self, recordings: Sequence[LabelledRecording], front_end: Mfcc, path: Path) -> None:
         self._front_end, self._path = front_end, path
-        self.segments: list[TrainingSegment] = []
+        self.segments = []
         self._counts: dict[int, int] = {}
         with path.open("wb") as file:
             for samples, segment in cut_segments(recordings, file):

@@ -28,7 +28,7 @@ class SceneBatches:
         self._mixer = SceneMixer(cache, segments, outputs, len(recipe.classes), recipe.augmentation)
         self._pooling = recipe.pooling or Pooling()
         field, self._stride = time_geometry(model)
-        self._overlap_steps = field // self._stride // 2 * 2 + 3  # the steps that hear one step's sound
+        self._overlap_steps = field // self._stride // 2 * 2 + 3  # the steps that overlap one step
         self._frames = min(FRAMES, self._stride * math.ceil(recipe.scene_s / FRAME_S / self._stride))
         lengths = Counter(segment.recording for segment in segments if segment.events and not segment.timed)
         self._long_untimed = [segment for segment in segments if lengths[segment.recording] > 1]
@@ -51,16 +51,16 @@ class SceneBatches:
 
     def on_epoch_end(self) -> None:
         """Ask the network where in each long recording without times its labels belong."""
-        if segments := self._long_untimed:
-            self._mixer.locate_labels(
-                segments, pooled_logits(self._model, self._cache, segments, self._pooling)
-            )
+        if self._long_untimed:
+            logits = pooled_logits(self._model, self._cache, self._long_untimed, self._pooling)
+            self._mixer.locate_labels(self._long_untimed, logits)
 
     def loss(self, logits: Tensor, *labels: Tensor) -> Tensor:
         """Binary cross-entropy of the steps and of their pooled score. Logits are (batch, steps, outputs)."""
         truth, known, untimed_truth, real_frames = labels
         size, frames = self._recipe.batch, self._frames
         steps, outputs = logits.shape[1:]
+        cross_entropy = tf.nn.sigmoid_cross_entropy_with_logits
         padding = tf.cast(tf.range(frames, dtype=tf.float32)[None] >= real_frames[:, None], tf.float32)
 
         def blocks(by_frame: Tensor) -> Tensor:
@@ -69,22 +69,19 @@ class SceneBatches:
         step_truth = tf.reduce_max(blocks(truth), axis=2)
         step_padding = tf.reduce_min(blocks(padding), axis=2)
         step_known = tf.maximum(tf.reduce_min(blocks(tf.maximum(known, padding[..., None])), 2), step_truth)
-        by_step = (
-            tf.nn.sigmoid_cross_entropy_with_logits(step_truth, logits) * step_known * (1 - step_padding)
-        )
+        by_step = cross_entropy(step_truth, logits) * step_known * (1 - step_padding)
 
         masked = logits - _PADDING_PENALTY * step_padding
         present = tf.maximum(tf.reduce_max(step_truth, axis=1), untimed_truth)
         segment_known = tf.maximum(tf.reduce_min(step_known, axis=1), present)
-        by_segment = tf.nn.sigmoid_cross_entropy_with_logits(present, self._pool(masked)) * segment_known
+        by_segment = cross_entropy(present, self._pool(masked)) * segment_known
 
         # A recording filed under one class may hold any other. Those count as absent only around the steps
         # where its own class scores highest. Without this, nothing would tell two such classes apart.
         peaks = tf.reduce_max(tf.nn.softmax(masked, axis=1) * untimed_truth[:, None], axis=2, keepdims=True)
-        near_peak = tf.stop_gradient(tf.nn.max_pool1d(peaks, self._overlap_steps, 1, "SAME")) * (
-            1 - step_known
-        )
-        by_others = tf.reduce_sum(tf.nn.softplus(logits) * near_peak, axis=1) * (1 - segment_known)
+        near_peak = tf.stop_gradient(tf.nn.max_pool1d(peaks, self._overlap_steps, 1, "SAME"))
+        absent = near_peak * (1 - step_known)
+        by_others = tf.reduce_sum(tf.nn.softplus(logits) * absent, axis=1) * (1 - segment_known)
         pooled = tf.reduce_mean(by_segment + by_others)
         return outputs * (tf.reduce_mean(by_step) + self._recipe.segment_loss * pooled)
 
@@ -93,9 +90,8 @@ class SceneBatches:
             return tf.reduce_sum(masked * tf.nn.softmax(masked, axis=1), axis=1)
         real = masked > -_PADDING_PENALTY / 2
         if self._pooling.kind == "mean":
-            mean = tf.reduce_sum(tf.sigmoid(masked), axis=1) / tf.reduce_sum(
-                tf.cast(real, tf.float32), axis=1
-            )
+            real_steps = tf.reduce_sum(tf.cast(real, tf.float32), axis=1)
+            mean = tf.reduce_sum(tf.sigmoid(masked), axis=1) / real_steps
             return tf.math.log(mean + 1e-7) - tf.math.log(1 - mean + 1e-7)
         count = min(max(1, round(self._pooling.top_s / FRAME_S / self._stride)), masked.shape[1])
         best = tf.math.top_k(tf.transpose(masked, (0, 2, 1)), count).values
