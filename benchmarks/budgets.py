@@ -98,7 +98,7 @@ def disk_mb(folder, model, scores):
         print(
             f"  A window's JSON: {min(sizes)} bytes at least, {np.median(sizes):.0f} as the median, ", end=""
         )
-        print(f"{max(sizes)} at most. The setup's: {len(encode(sensor.line.worker.setup))}.")
+        print(f"{max(sizes)} at most. The setup's: {len(encode(sensor.pipeline.worker.setup))}.")
     return (psutil.Process().io_counters().write_bytes - before) / 1e6
 
 

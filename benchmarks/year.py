@@ -19,7 +19,9 @@ from tinamou import worker
 from tinamou.audio.levels import Levels
 from tinamou.status_reporter import live_origin
 
-worker.measure = lambda samples: Levels(-50, 0, flat=False, saturated=False, wind=False)  # there is no sound
+worker.measure_levels = lambda samples: Levels(
+    -50, 0, flat=False, saturated=False, wind=False
+)  # there is no sound
 cap_mb = int(sys.argv[1]) if sys.argv[1:] else 1000
 with tempfile.TemporaryDirectory() as name, Simulation(Path(name), f"store_mb: {cap_mb}") as sensor:
     sensor.skip_syncing()
@@ -28,7 +30,7 @@ with tempfile.TemporaryDirectory() as name, Simulation(Path(name), f"store_mb: {
     print("day  memory_mb  most_disk_mb  delivered  given_up")
     for day in range(1, 421):
         for start_s in range((day - 1) * 86_400, day * 86_400, 10):
-            sensor.line.worker.take(TokenSegment(start_s, None), origin)
+            sensor.pipeline.worker.process(TokenSegment(start_s, None), origin)
         sensor.clock.at_s = day * 86_400
         sensor.reporter.tick()
         while not 0 < day % 90 <= 30 and ((sent := broker.send()) or not broker.outbox.idle):

@@ -1,10 +1,10 @@
-"""The one place that wires the pipeline and starts its threads.
+"""`tinamou run`: the one place that wires the pipeline and starts its threads.
 
     microphone ─▶ recorder ─▶ inbox ─▶ worker ─▶ store ─▶ publisher ─▶ broker
-                  (a thread)           (this     (the      (a thread)
-    recordings ─▶ replay ────────────▶ thread)   store) ─▶ export ─▶ the card
+                  (a thread)           (this       │      (a thread)
+    recordings ─▶ replay ────────────▶ thread)     └────▶ spooler ─▶ results on the card
 
-`reporter` only watches, and tells the broker, systemd and `tinamou status` what it sees.
+The status reporter only watches, and tells the broker, systemd and `tinamou status` what it sees.
 """
 
 import logging
@@ -19,16 +19,16 @@ from pathlib import Path
 
 from tinamou.audio.inbox import Inbox
 from tinamou.audio.recorder import Recorder
-from tinamou.audio.segments import Missed
+from tinamou.audio.segments import Missed, TimelineItem
 from tinamou.clips.saver import ClipSaver
 from tinamou.config import LoadedConfig, load_config
 from tinamou.errors import TinamouError
 from tinamou.link.publisher import Publisher
 from tinamou.recordings.start_time import TimeSource
-from tinamou.replay import Replay, UnfinishedError, plan
+from tinamou.replay import Replay, UnfinishedReplayError, make_playlist
 from tinamou.report.results import SPOOL_FOLDER, ResultsSpooler
 from tinamou.status_reporter import StatusReporter, live_origin, room_for_scores_mb
-from tinamou.store.boots import Resumption
+from tinamou.store.boots import EarlierRun
 from tinamou.store.failover import FailoverStore
 from tinamou.system.clock import Clock
 from tinamou.system.health import board_serial
@@ -37,85 +37,76 @@ from tinamou.worker import Worker
 
 log = logging.getLogger(__name__)
 
-_SETTLED_S = 30  # after it has come up, the installer needs a few seconds to accept a new release
-
-
-@dataclass(frozen=True)
-class Pipeline:
-    worker: Worker
-    store: FailoverStore
-    publisher: Publisher | None
-    spooler: ResultsSpooler
-    reporter: StatusReporter
-    service: SystemdNotifier
-    from_s: float | None  # where the time line stands, after an earlier run in this boot
-
-    def confirm_upgrade_when_up(self, now_s: float) -> None:
-        if self.reporter.up_since_s is not None and now_s - self.reporter.up_since_s >= _SETTLED_S:
-            self.store.confirm_upgrade()
-
-
-@contextmanager
-def pipeline(loaded: LoadedConfig, clock: Clock, live: bool) -> Iterator[Pipeline]:
-    """However the block ends, the open window is stored and the publisher says goodbye."""
-    settings, service, publisher = loaded.settings, SystemdNotifier(), None
-    clips = _clips(loaded)
-    with ExitStack() as stack:
-        cap_bytes = settings.store_mb * 10**6
-        store = FailoverStore(
-            settings.state_dir, board_serial(), cap_bytes, service.started_by_hand, tentative=live
-        )
-        stack.callback(store.close)
-        past = store.resume(live_origin(clock), clock.uptime_s()) if live else Resumption()
-        reporter = StatusReporter(settings, store, clock, service, past.restarts, live)
-        reporter.region_problem = settings.site.region_problem(loaded.manifests) if live else None
-        reporter.parts.append(clips)
-        stack.callback(reporter.write, "offline")
-        if loaded.broker:
-            publisher = Publisher(loaded.broker, store, reporter.status, clock.uptime_s, settings.metered_s)
-            reporter.publisher = stack.enter_context(publisher)
-        worker = Worker(loaded, store, reporter, clips, publisher, past.edge)
-        stack.callback(worker.finish)
-        stack.callback(service.stopping)
-        service.ready()
-        from_s = past.until_s
-        if from_s is not None and (now_s := clock.uptime_s()) > from_s:
-            # The gap is a window of its own. If the store was put back from a copy, the gap overlaps windows
-            # that were sent meanwhile, and a station that prefers those must lose no new scores with it.
-            worker.take(Missed(from_s, now_s, "stopped"), live_origin(clock))
-            worker.finish()
-            from_s = now_s
-        spooler = ResultsSpooler(store, settings.state_dir / SPOOL_FOLDER)
-        yield Pipeline(worker, store, publisher, spooler, reporter, service, from_s)
-        if reporter.up_since_s is not None:  # it came up, and is stopped in good order
-            store.confirm_upgrade()
+_CONFIRM_UPGRADE_AFTER_S = 30  # once the daemon is up, the installer needs a few seconds to accept a release
 
 
 def listen(config_path: Path) -> None:
     """Run on the microphone until SIGTERM."""
     stopping, clock, inbox = _stop_signal(), Clock(), Inbox()
     loaded = load_config(config_path)
-    settings = loaded.settings
-    recorder = Recorder(settings.microphone, settings.timetable(), clock, inbox.put)
-    with pipeline(loaded, clock, live=True) as line:
-        line.reporter.parts.insert(0, recorder)
-        log.info("Sensor %s has started, with the settings in %s.", settings.sensor, config_path)
-        recorder.start(line.from_s)
+    recorder = Recorder(loaded.settings.microphone, loaded.settings.timetable(), clock, inbox.put)
+    with open_pipeline(loaded, clock, live=True) as pipeline:
+        pipeline.reporter.recorder = recorder
+        log.info("Sensor %s has started, with the settings in %s.", loaded.settings.sensor, config_path)
+        recorder.start(pipeline.resume_at_s)
         while not (stopping.is_set() or recorder.stuck):
-            item, origin = inbox.get(timeout_s=1), live_origin(clock)
-            line.store.set_clock(origin, clock.uptime_s())
-            if item:
-                line.worker.take(item, origin)
-                line.service.feed_watchdog()  # only here, so that it vouches for recorder, worker and store
-            line.spooler.tick(clock.uptime_s())
-            line.reporter.tick()
-            line.confirm_upgrade_when_up(clock.uptime_s())
+            pipeline.step(inbox.get(timeout_s=1))
+            pipeline.reporter.tick()
         stuck = recorder.stuck
         recorder.stop()
         for item in inbox.drain():
-            line.worker.take(item, live_origin(clock))
+            pipeline.worker.process(item, live_origin(clock))
         if stuck:
             raise TinamouError(f"{recorder.problem} The scores are saved; start Tinamou again.")
+
+
+@contextmanager
+def open_pipeline(loaded: LoadedConfig, clock: Clock, live: bool) -> Iterator["Pipeline"]:
+    """Start all the parts after the inbox. However the block ends, they are stopped in reverse order."""
+    settings, systemd, publisher = loaded.settings, SystemdNotifier(), None
+    folder, cap_bytes, clips = settings.state_dir, settings.store_mb * 10**6, _clip_saver(loaded)
+    with ExitStack() as stack:
+        store = FailoverStore(folder, board_serial(), cap_bytes, systemd.started_by_hand, tentative=live)
+        stack.callback(store.close)
+        earlier = store.resume(live_origin(clock), clock.uptime_s()) if live else EarlierRun()
+        reporter = StatusReporter(loaded, store, clips, clock, systemd, earlier.restarts, live)
+        stack.callback(reporter.write_file, "offline")
+        if loaded.broker:
+            publisher = Publisher(loaded.broker, store, reporter.status, clock.uptime_s, settings.metered_s)
+            reporter.publisher = stack.enter_context(publisher)
+        worker = Worker(loaded, store, reporter, clips, publisher, earlier.edge)
+        stack.callback(worker.close_window)
+        stack.callback(systemd.stopping)
+        systemd.ready()
+        resume_at_s = _account_for_downtime(worker, clock, earlier.until_s)
+        spooler = ResultsSpooler(store, folder / SPOOL_FOLDER)
+        yield Pipeline(clock, worker, store, publisher, spooler, reporter, systemd, resume_at_s)
+        if reporter.up_since_s is not None:  # the daemon came up, and is stopping without an error
+            store.confirm_upgrade()
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    clock: Clock
+    worker: Worker
+    store: FailoverStore
+    publisher: Publisher | None
+    spooler: ResultsSpooler
+    reporter: StatusReporter
+    systemd: SystemdNotifier
+    resume_at_s: float | None  # where the time line stands, after an earlier run in this boot
+
+    def step(self, item: TimelineItem | None) -> None:
+        """One round of a live run, with the inbox's next item if there is one."""
+        origin, now_s = live_origin(self.clock), self.clock.uptime_s()
+        self.store.set_clock(origin, now_s)
+        if item:
+            self.worker.process(item, origin)
+            self.systemd.feed_watchdog()  # only here, so that it vouches for recorder, worker and store
+        self.spooler.tick(now_s)
+        up_since_s = self.reporter.up_since_s
+        if up_since_s is not None and now_s - up_since_s >= _CONFIRM_UPGRADE_AFTER_S:
+            self.store.confirm_upgrade()
 
 
 def replay(
@@ -124,17 +115,29 @@ def replay(
     """Run on recordings. It returns only if all of them are scored and delivered."""
     stopping, clock = _stop_signal(), Clock()
     loaded = load_config(config_path)
-    playlist = plan(paths, zone or loaded.settings.zone, source)
-    with pipeline(loaded, clock, live=False) as line:
-        player = Replay(line.worker, line.store, loaded.settings.microphone.channel, clock.read().utc_s)
-        for _ in player.run(playlist, line.publisher):
+    playlist = make_playlist(paths, zone or loaded.settings.zone, source)
+    channel = loaded.settings.microphone.channel
+    with open_pipeline(loaded, clock, live=False) as pipeline:
+        player = Replay(pipeline.worker, pipeline.store, channel, clock.read().utc_s)
+        for _ in player.run(playlist, pipeline.publisher):
             if stopping.is_set():
-                raise UnfinishedError("Stopped before the end. The same command goes on from here.")
-            line.service.feed_watchdog()
-            line.reporter.tick()
+                raise UnfinishedReplayError("Stopped before the end. The same command goes on from here.")
+            pipeline.systemd.feed_watchdog()
+            pipeline.reporter.tick()
 
 
-def _clips(loaded: LoadedConfig) -> ClipSaver:
+def _account_for_downtime(worker: Worker, clock: Clock, stopped_at_s: float | None) -> float | None:
+    """Store the time since an earlier run in this boot as missed. Return where the time line then stands."""
+    if stopped_at_s is None or (now_s := clock.uptime_s()) <= stopped_at_s:
+        return stopped_at_s
+    # The gap is a window of its own. If the store was put back from a copy, the gap overlaps windows that
+    # were sent meanwhile, and a station that prefers those must lose no new scores with it.
+    worker.process(Missed(stopped_at_s, now_s, "stopped"), live_origin(clock))
+    worker.close_window()
+    return now_s
+
+
+def _clip_saver(loaded: LoadedConfig) -> ClipSaver:
     settings, thresholds = loaded.settings, [entry.threshold for entry in loaded.classes]
     folder, reserve_mb = settings.state_dir / "clips", partial(room_for_scores_mb, settings)
     return ClipSaver(settings.clips, folder, loaded.manifests, thresholds, reserve_mb)

@@ -37,23 +37,23 @@ from tinamou.worker import Worker
 log = logging.getLogger(__name__)
 
 _OVERLAP_S = 1.0  # names and headers give whole seconds
-_MISSED_FOR: dict[GapReason, MissedReason] = {
+_MISSED_REASONS: dict[GapReason, MissedReason] = {
     "flat": "microphone",
     "untriggered": "schedule",
     "damaged": "stopped",
 }
 _SLACK_S = 0.001  # resampling moves the end by a sample
-_PATIENCE_S = 10  # with a broker that makes no progress
+_STALLED_BROKER_S = 10
 
 
-class UnfinishedError(TinamouError):
+class UnfinishedReplayError(TinamouError):
     """Running the same command again will go on from here."""
 
     exit_code = 75
 
 
 @dataclass(frozen=True)
-class Recording:
+class PlaylistEntry:
     path: Path
     start: datetime | None
     length_s: float
@@ -61,16 +61,16 @@ class Recording:
 
 @dataclass(frozen=True)
 class Playlist:
-    recordings: list[Recording]
-    unreadable: int
+    recordings: list[PlaylistEntry]
+    unreadable_count: int
 
 
-def plan(paths: Sequence[Path], zone: tzinfo | None, source: TimeSource | None = None) -> Playlist:
+def make_playlist(paths: Sequence[Path], zone: tzinfo | None, source: TimeSource | None = None) -> Playlist:
     """Look at every recording before any is scored, so that a missing time zone stops the run at once."""
     recordings, unreadable = [], 0
     for path in find_recordings(paths):
         try:
-            recordings.append(Recording(path, start := _start(path, zone, source), recorded_s(path)))
+            recordings.append(PlaylistEntry(path, start := _start_time(path, zone, source), recorded_s(path)))
         except RecordingError as fault:
             log.error("%s", fault)
             unreadable += 1
@@ -83,7 +83,7 @@ def plan(paths: Sequence[Path], zone: tzinfo | None, source: TimeSource | None =
     return Playlist(recordings, unreadable)
 
 
-def _start(path: Path, zone: tzinfo | None, source: TimeSource | None) -> datetime | None:
+def _start_time(path: Path, zone: tzinfo | None, source: TimeSource | None) -> datetime | None:
     start = read_start(path, zone, source)
     if start.conflict:
         raise RecordingError(f"{start.conflict} Choose with --time-from name or --time-from header.")
@@ -98,47 +98,50 @@ def _start(path: Path, zone: tzinfo | None, source: TimeSource | None) -> dateti
 class Replay:
     def __init__(self, worker: Worker, store: FailoverStore, channel: int, now_utc_s: float) -> None:
         self._worker, self._store, self._channel = worker, store, channel
-        # With no real boot behind it, no later sync can move this guess.
-        self._untimed = TimeOrigin(secrets.token_hex(4), round(now_utc_s), "unsynced", aligned=False)
+        # This time line belongs to no real boot, so no later sync of the clock can move it.
+        self._untimed_origin = TimeOrigin(secrets.token_hex(4), round(now_utc_s), "unsynced", aligned=False)
         self._began_utc_s = round(now_utc_s, 3)
-        self._epoch: TimeOrigin | None = None
+        self._origin: TimeOrigin | None = None
         self._end_s = self._untimed_end_s = 0.0
         self._scored = self._skipped = self._damaged = 0
 
     def run(self, playlist: Playlist, publisher: Publisher | None) -> Iterator[None]:
-        """Yields often, so that the caller can report and stop. Raises unless all is scored and delivered."""
-        unreadable, lost_before = playlist.unreadable, self._store.lost_windows()
+        """Yield often, so that the caller can report or stop. Raise unless all is scored and delivered."""
+        unreadable, lost_before = playlist.unreadable_count, self._lost_windows()
         with progress("Replaying", sum(recording.length_s for recording in playlist.recordings)) as advance:
             for recording in playlist.recordings:
-                self._need_room(publisher)
+                self._check_scores_are_kept(publisher)
                 try:
-                    yield from self._play(recording, advance)
+                    yield from self._replay_recording(recording, advance)
                 except RecordingError as fault:
                     log.error("%s", fault)
                     unreadable += 1
-        self._worker.finish()
-        self._need_room(publisher)
+        self._worker.close_window()
+        self._check_scores_are_kept(publisher)
         log.info("Scored %d recording(s), and skipped %d as already scored.", self._scored, self._skipped)
         if publisher:
-            yield from self._deliver(publisher)
-        if (lost := self._store.lost_windows() - lost_before) > 0:
+            yield from self._wait_for_delivery(publisher)
+        if (lost := self._lost_windows() - lost_before) > 0:
             raise TinamouError(f"The store is full, and gave up {lost} unsent window(s). Raise store_mb.")
         if unreadable:
             raise TinamouError(f"{unreadable} recording(s) could not be replayed. They are named above.")
         if self._damaged:
             raise TinamouError(f"{self._damaged} recording(s) are damaged in part. They are named above.")
 
-    def _need_room(self, publisher: Publisher | None) -> None:
+    def _lost_windows(self) -> int:
+        return self._store.given_up().get("undelivered_windows", 0)
+
+    def _check_scores_are_kept(self, publisher: Publisher | None) -> None:
         if self._store.unwritable and not publisher:
             raise TinamouError(
                 f"{self._store.folder} cannot be written ({self._store.unwritable}), "
                 "and there is no broker to take the scores. Check state_dir and the free space."
             )
 
-    def _deliver(self, publisher: Publisher) -> Iterator[None]:
+    def _wait_for_delivery(self, publisher: Publisher) -> Iterator[None]:
         publisher.drain()
         taken, taken_s = publisher.delivered_count, time.monotonic()
-        while time.monotonic() - taken_s < _PATIENCE_S:
+        while time.monotonic() - taken_s < _STALLED_BROKER_S:
             if publisher.drained and not self._store.undelivered():
                 return
             if publisher.delivered_count > taken:
@@ -147,12 +150,12 @@ class Replay:
             yield
         if count := self._store.undelivered():
             advice = f"{count} message(s) are not delivered yet. The same command sends them."
-            raise UnfinishedError("\n".join([advice, *publisher.problems()[:1]]))
+            raise UnfinishedReplayError("\n".join([advice, *publisher.problems()[:1]]))
 
-    def _play(self, recording: Recording, advance: Callable[[float], None]) -> Iterator[None]:
+    def _replay_recording(self, recording: PlaylistEntry, advance: Callable[[float], None]) -> Iterator[None]:
         identity = identify_recording(recording.path, self._channel, timed=recording.start is not None)
         key, head_key = self._progress_keys(recording, identity)
-        done_s, copy_s = self._stored(key), self._stored(head_key)
+        done_s, copy_s = self._stored_progress(key), self._stored_progress(head_key)
         if done_s == math.inf or copy_s > recording.length_s + _SLACK_S:
             self._skipped += 1
             advance(recording.length_s)
@@ -170,10 +173,12 @@ class Replay:
                     continue
             if item.end_s > done_s + _SLACK_S:
                 from_s = max(item.start_s, done_s)
-                origin, offset_s = placed = placed or self._place(recording, key, from_s)
-                # A sound copy of a damaged file goes on from the damage.
+                origin, offset_s = placed = placed or self._place_on_timeline(recording, key, from_s)
+                # An intact copy of a damaged file goes on from the damage.
                 done = {key: item.end_s} if damaged else {key: item.end_s, head_key: item.end_s}
-                entry = self._worker.take(_moved(item, from_s, offset_s), origin, done, (identity.id, from_s))
+                entry = self._worker.process(
+                    _shifted_item(item, from_s, offset_s), origin, done, (identity.id, from_s)
+                )
                 self._end_s = entry.end_s
                 self._untimed_end_s = self._untimed_end_s if recording.start else entry.end_s
             advance(item.length_s)
@@ -184,45 +189,47 @@ class Replay:
         for sentence in describe_gaps(recording.path, gaps):
             log.warning("%s", sentence)
 
-    def _stored(self, key: str) -> float:
+    def _stored_progress(self, key: str) -> float:
         return self._worker.replayed.get(key) or self._store.replayed_s(key)
 
-    def _progress_keys(self, recording: Recording, identity: RecordingIdentity) -> tuple[str, str]:
-        """The keys under which the store says how far this file is scored, and how far any copy of it.
+    def _progress_keys(self, recording: PlaylistEntry, identity: RecordingIdentity) -> tuple[str, str]:
+        """The keys under which the store says how far this file is scored, and how far any copy is.
 
         A station counts a recording's latest replay. So whenever its time or its scoring differs from that
         replay's, it gets new keys and is scored again, even if it was scored that way once before.
         """
-        own = digest(identity.id, self._worker.setup.sensor)
+        recording_key = digest(identity.id, self._worker.setup.sensor)
+        method_key, count_key = f"{recording_key} manner", f"{recording_key} replays"
         start_utc_s = recording.start.timestamp() if recording.start else None
-        manner = int(digest(start_utc_s, self._worker.scoring)[:12], 16)  # short enough for a float to hold
-        replays = self._stored(f"{own} replays")
-        if self._stored(f"{own} manner") != manner:
-            replays += 1
-            self._worker.replayed |= {f"{own} manner": manner, f"{own} replays": replays}
-        return digest(identity.whole, own, manner, int(replays)), digest(
-            identity.head, own, manner, int(replays)
-        )
+        method = int(digest(start_utc_s, self._worker.scoring_digest)[:12], 16)  # a float can hold 12 digits
+        count = int(self._stored_progress(count_key))
+        if self._stored_progress(method_key) != method:
+            count += 1
+            self._worker.replayed |= {method_key: method, count_key: count}
+        this_replay = recording_key, method, count
+        return digest(identity.whole, *this_replay), digest(identity.head, *this_replay)
 
-    def _place(self, recording: Recording, key: str, from_s: float) -> tuple[TimeOrigin, float]:
+    def _place_on_timeline(
+        self, recording: PlaylistEntry, key: str, from_s: float
+    ) -> tuple[TimeOrigin, float]:
         """The time line for the part from `from_s` on, and where on it the recording's own start falls."""
         if recording.start is None:
-            self._epoch = self._untimed
-            return self._epoch, self._untimed_end_s - from_s
+            self._origin = self._untimed_origin
+            return self._origin, self._untimed_end_s - from_s
         start_utc_s = recording.start.timestamp()
-        if self._epoch and self._epoch.clock == "file":
-            offset_s = start_utc_s - self._epoch.utc_s
+        if self._origin and self._origin.clock == "file":
+            offset_s = start_utc_s - self._origin.utc_s
             gap_s = offset_s + from_s - self._end_s
             if -min(_OVERLAP_S, recording.length_s / 10) < gap_s < SEGMENT_S:
                 if gap_s > 0:
-                    self._worker.take(Missed(self._end_s, self._end_s + gap_s, "stopped"), self._epoch)
-                return self._epoch, offset_s
-        self._epoch = TimeOrigin(key[:8], math.floor(start_utc_s), "file", replayed_at=self._began_utc_s)
-        return self._epoch, start_utc_s - self._epoch.utc_s
+                    self._worker.process(Missed(self._end_s, self._end_s + gap_s, "stopped"), self._origin)
+                return self._origin, offset_s
+        self._origin = TimeOrigin(key[:8], math.floor(start_utc_s), "file", replayed_at=self._began_utc_s)
+        return self._origin, start_utc_s - self._origin.utc_s
 
 
-def _moved(item: Segment | Gap, from_s: float, offset_s: float) -> TimelineItem:
+def _shifted_item(item: Segment | Gap, from_s: float, offset_s: float) -> TimelineItem:
     """The item from `from_s` on, for a time line on which its recording starts at `offset_s`."""
     if isinstance(item, Gap):
-        return Missed(offset_s + from_s, offset_s + item.end_s, _MISSED_FOR[item.reason])
+        return Missed(offset_s + from_s, offset_s + item.end_s, _MISSED_REASONS[item.reason])
     return Segment(offset_s + from_s, item.samples[round((from_s - item.start_s) * RATE_HZ) :])

@@ -1,4 +1,4 @@
-"""The way of one item of the time line: scored, added to its window, stored, and passed on."""
+"""The worker scores each item of the time line, adds it to its window, saves it and tells the publisher."""
 
 import importlib.metadata
 import time
@@ -28,12 +28,14 @@ from tinamou.status_reporter import StatusReporter
 from tinamou.store.failover import FailoverStore
 from tinamou.system.health import board_id
 
-_SAVE_S = 59.0  # six segments; with the one being recorded and the one being scored, a power cut costs 80 s
-_RETRY_DISK_S = 300.0
+_SAVE_EVERY_S = (
+    59.0  # six segments; with the one being recorded and the one being scored, a power cut costs 80 s
+)
+_RETRY_DISK_EVERY_S = 300.0
 
 
 class Worker:
-    """For one thread. `edge` is this boot, and where its last stored window ended."""
+    """Only one thread may use it. `edge` is this boot, and where its last stored window ended."""
 
     def __init__(
         self,
@@ -46,21 +48,21 @@ class Worker:
     ) -> None:
         self._ensemble, self._store = loaded.ensemble, store
         self._reporter, self._clips, self._publisher = reporter, clips, publisher
-        self._watch = WatchList(loaded.watched, loaded.settings.alerts.cooldown)
-        self._aggregator = WindowBuilder(edge)
+        self._watch_list = WatchList(loaded.watched, loaded.settings.alerts.cooldown)
+        self._window_builder = WindowBuilder(edge)
         self._microphone: MicrophoneFormat | None = None
         self._unsaved_s = self._since_retry_s = 0.0
         self.setup = _first_setup(loaded, store)
         # Everything that a segment's scores and detections depend on.
-        self.scoring = digest(
+        self.scoring_digest = digest(
             [(one.sha256, one.front_end, one.pooling, one.classes) for one in loaded.manifests],
             [entry.threshold for entry in loaded.classes],
             loaded.settings.floor,
         )
-        # How far each recording has been replayed. It is stored together with the scores that it vouches for.
+        # How far each recording has been replayed. It is saved in the same transaction as those scores.
         self.replayed: dict[str, float] = {}
 
-    def take(
+    def process(
         self,
         item: TimelineItem,
         origin: TimeOrigin,
@@ -68,23 +70,23 @@ class Worker:
         source: tuple[str, float] | None = None,
     ) -> TimelineEntry:
         """`source` is a replayed recording's id, and where in it the item starts."""
-        entry = self._hear(item, origin) if isinstance(item, Segment) else item
+        entry = self._score(item, origin) if isinstance(item, Segment) else item
         if isinstance(entry, Missed):
             self._reporter.note_missed(entry.reason)
         elif source:
             entry = replace(entry, source=source)
-        closed = self._aggregator.add(entry, self.setup, origin)
+        closed = self._window_builder.add(entry, self.setup, origin)
         self.replayed |= replayed or {}
         self._unsaved_s += entry.end_s - entry.start_s
-        if closed or self._unsaved_s >= _SAVE_S:
+        if closed or self._unsaved_s >= _SAVE_EVERY_S:
             self._save(closed)
         return entry
 
-    def finish(self) -> None:
+    def close_window(self) -> None:
         """Store the open window as a short one."""
-        self._save(self._aggregator.close())
+        self._save(self._window_builder.close())
 
-    def _hear(self, segment: Segment, origin: TimeOrigin) -> TimelineEntry:
+    def _score(self, segment: Segment, origin: TimeOrigin) -> TimelineEntry:
         if segment.microphone and segment.microphone != self._microphone:
             self._microphone = segment.microphone
             described = SetupMicrophone(**asdict(segment.microphone))
@@ -93,20 +95,22 @@ class Worker:
         levels = measure_levels(segment.samples)
         if levels.flat or not np.isfinite(scores := self._ensemble.score(segment.samples)).all():
             return Missed(segment.start_s, segment.end_s, "microphone")
-        self._reporter.note_heard(levels, time.perf_counter() - began_s, segment.length_s)
+        self._reporter.note_scored(levels, time.perf_counter() - began_s, segment.length_s)
         level, packed = round(levels.level_dbfs), pack_scores(scores)
-        heard = ScoredSegment(segment.start_s, segment.length_s, level, levels.saturated, levels.wind, packed)
+        scored = ScoredSegment(
+            segment.start_s, segment.length_s, level, levels.saturated, levels.wind, packed
+        )
         if self._publisher:
-            for alert in self._watch.alerts(heard, self.setup, origin):
+            for alert in self._watch_list.alerts(scored, self.setup, origin):
                 self._publisher.alert(alert)
         self._clips.offer(segment, scores, origin)
-        return heard.kept_for(self.setup)
+        return scored.kept_for(self.setup)
 
     def _save(self, closed: list[OpenWindow]) -> None:
-        windows = self._store.save(closed, self._aggregator.open, self.replayed)
+        windows = self._store.save(closed, self._window_builder.open, self.replayed)
         self.replayed = {}
         self._since_retry_s, self._unsaved_s = self._since_retry_s + self._unsaved_s, 0
-        if self._since_retry_s >= _RETRY_DISK_S:
+        if self._since_retry_s >= _RETRY_DISK_EVERY_S:
             self._since_retry_s = 0
             self._store.retry_disk()
         if windows:

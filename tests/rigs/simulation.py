@@ -19,7 +19,6 @@ from tinamou.link.settings import BrokerUrl, MqttSettings
 from tinamou.model.classifier import load_ensemble
 from tinamou.model.names import find_class
 from tinamou.report.setups import setup_classes
-from tinamou.status_reporter import live_origin
 from tinamou.system.clock import ClockReading
 
 NEW_YEAR_S = 1_798_761_600  # 2027-01-01T00:00:00Z
@@ -101,9 +100,13 @@ class Simulation:
             broker=Broker(settings.mqtt, str(settings.sensor)) if url else None,
         )
         self._stack = ExitStack()
-        self.line = self._stack.enter_context(daemon.pipeline(loaded, self.clock, live=True))
-        self.store, self.publisher, self.reporter = self.line.store, self.line.publisher, self.line.reporter
-        self.end_s = self.clock.at_s if self.line.from_s is None else self.line.from_s
+        self.pipeline = self._stack.enter_context(daemon.open_pipeline(loaded, self.clock, live=True))
+        self.store, self.publisher, self.reporter = (
+            self.pipeline.store,
+            self.pipeline.publisher,
+            self.pipeline.reporter,
+        )
+        self.end_s = self.clock.at_s if self.pipeline.resume_at_s is None else self.pipeline.resume_at_s
         if self.clock.at_s > self.end_s:  # as the recorder does
             self.miss(self.clock.at_s - self.end_s, "stopped")
 
@@ -118,10 +121,7 @@ class Simulation:
         self.end_s = item.end_s
         if not self.publisher:
             self.clock.at_s = self.end_s
-        self.store.set_clock(origin := live_origin(self.clock), self.clock.uptime_s())
-        self.line.worker.take(item, origin)
-        self.line.spooler.tick(self.clock.uptime_s())
-        self.line.confirm_upgrade_when_up(self.clock.uptime_s())
+        self.pipeline.step(item)
 
     def skip_syncing(self):
         """For long simulations, which would otherwise wait on the disk."""

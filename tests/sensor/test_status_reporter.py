@@ -30,7 +30,9 @@ def test_problems_come_in_words_and_go_when_they_are_over(tmp_path, monkeypatch)
     loud = np.sign(np.sin(np.arange(480_000))).astype(np.float32)
     with Simulation(tmp_path, clock=FakeClock(synced=False)) as sensor:
         for number in range(6):
-            sensor.line.worker.take(Segment(10 * number, loud), status_reporter.live_origin(sensor.clock))
+            sensor.pipeline.worker.process(
+                Segment(10 * number, loud), status_reporter.live_origin(sensor.clock)
+            )
         for words in ("clipping", "clock has not been set", "voltage", "°C", "MB free"):
             assert words in sensor.problems()
         assert sensor.status().problem_codes == ("clipping", "clock", "voltage", "heat", "disk")
@@ -101,10 +103,10 @@ def test_with_a_whole_regions_species_the_status_stays_short_and_is_seldom_writt
     many_class_bundle(tmp_path / "many", 1200, detected=300)
     config, clock, versions = write_settings(tmp_path, "models: many\nwindow: 10s"), FakeClock(), set()
     noise = np.random.default_rng(0).normal(0, 0.01, 480_000).astype(np.float32)
-    with daemon.pipeline(load_config(config), clock, live=True) as line:
+    with daemon.open_pipeline(load_config(config), clock, live=True) as line:
         for start_s in range(0, 900, 10):
             clock.at_s = start_s + 10
-            line.worker.take(Segment(start_s, noise), status_reporter.live_origin(clock))
+            line.worker.process(Segment(start_s, noise), status_reporter.live_origin(clock))
             line.reporter.tick()
             versions.add((tmp_path / "state/status.json").read_bytes())
         report = read_report(config, clock)

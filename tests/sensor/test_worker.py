@@ -117,7 +117,7 @@ def test_a_worker_that_falls_behind_has_a_bounded_queue_and_each_dropped_second_
     assert len(items) == QUEUED_SEGMENTS + 1
     with Simulation(tmp_path) as sensor:
         for item in items:
-            sensor.line.worker.take(item, TimeOrigin(sensor.clock.boot, 0, "synced"))
+            sensor.pipeline.worker.process(item, TimeOrigin(sensor.clock.boot, 0, "synced"))
         assert [(w.listened_s, w.missed_s) for w in sensor.windows()] == [
             (60, {"overload": 240}),
             (0, {"overload": 2700}),
@@ -129,7 +129,7 @@ def test_flat_sound_and_scores_that_are_not_numbers_count_as_missed(tmp_path):
     with Simulation(tmp_path, "window: 20s") as sensor:
         sensor.ensemble.scores = iter([[np.nan] * 20])
         sensor.hear(1)
-        flat = sensor.line.worker.take(
+        flat = sensor.pipeline.worker.process(
             Segment(10, np.zeros(480_000, np.float32)), TimeOrigin(sensor.clock.boot, 0, "synced")
         )
         (window,) = sensor.windows()

@@ -13,44 +13,44 @@ from tinamou.audio.segments import SEGMENT_S
 from tinamou.report.messages import Scores
 from tinamou.report.windows import TimeOrigin
 from tinamou.store.rows import newest_id, read_row
-from tinamou.store.schema import Boot, freeze
+from tinamou.store.schema import BootRow, encode_value
 
 _RESENT_AFTER_STEP = 288  # a day of windows, for subscribers that do not move a boot's windows themselves
-_ALL = -1  # as SQLite's LIMIT
+_NO_LIMIT = -1  # as SQLite's LIMIT
 
 
 @dataclass(frozen=True)
-class Resumption:
-    """Where an earlier run in this boot left off: its last window's edge, and its last entry's end."""
+class EarlierRun:
+    """Where an earlier run in this boot left off."""
 
     restarts: int = 0
-    edge: tuple[str, int] | None = None
-    until_s: float | None = None
+    edge: tuple[str, int] | None = None  # this boot, and the end of its last window
+    until_s: float | None = None  # the end of that window's last entry
 
 
-def read_boot(db: sqlite3.Connection, name: str) -> Boot | None:
+def read_boot(db: sqlite3.Connection, name: str) -> BootRow | None:
     row = db.execute("SELECT body FROM boots WHERE boot = ?", (name,)).fetchone()
-    return read_row(db, row[0], Boot, f"the time of boot {name}") if row else None
+    return read_row(db, row[0], BootRow, f"the time of boot {name}") if row else None
 
 
-def all_boots(db: sqlite3.Connection) -> list[Boot]:
+def all_boots(db: sqlite3.Connection) -> list[BootRow]:
     rows = db.execute("SELECT boot, body FROM boots").fetchall()
-    boots = (read_row(db, body, Boot, f"the time of boot {name}") for name, body in rows)
+    boots = (read_row(db, body, BootRow, f"the time of boot {name}") for name, body in rows)
     return [boot for boot in boots if boot]
 
 
-def write_boot(db: sqlite3.Connection, boot: Boot) -> None:
-    db.execute("REPLACE INTO boots VALUES (?, ?)", (boot.origin.boot, freeze(boot)))
+def write_boot(db: sqlite3.Connection, boot: BootRow) -> None:
+    db.execute("REPLACE INTO boots VALUES (?, ?)", (boot.origin.boot, encode_value(boot)))
 
 
-def note_start(db: sqlite3.Connection, boot: Boot, uptime_s: float) -> Resumption:
+def note_start(db: sqlite3.Connection, boot: BootRow, uptime_s: float) -> EarlierRun:
     resumed = bool(boot.starts or boot.edge_s)
     if boot.origin.clock == "synced":  # a store that was put back does not know of later corrections
         boot = replace(boot, origin=replace(boot.origin, set_at_s=max(boot.origin.set_at_s, int(uptime_s))))
     # The first start is noted, so that a run killed before its first save is accounted for too.
     write_boot(db, replace(boot, starts=boot.starts + 1, until_s=boot.until_s if resumed else uptime_s))
     edge = (boot.origin.boot, boot.edge_s) if boot.edge_s else None
-    return Resumption(boot.starts, edge, boot.until_s if resumed else None)
+    return EarlierRun(boot.starts, edge, boot.until_s if resumed else None)
 
 
 def note_window(db: sqlite3.Connection, window: Scores, until_s: float | None) -> None:
@@ -60,13 +60,13 @@ def note_window(db: sqlite3.Connection, window: Scores, until_s: float | None) -
         write_boot(db, replace(boot, edge_s=edge_s, until_s=until_s, setup=window.setup))
 
 
-def add_boot(db: sqlite3.Connection, origin: TimeOrigin) -> Boot:
-    write_boot(db, boot := Boot(origin, newest_id(db)))
+def add_boot(db: sqlite3.Connection, origin: TimeOrigin) -> BootRow:
+    write_boot(db, boot := BootRow(origin, newest_id(db)))
     return boot
 
 
-def correct(db: sqlite3.Connection, boot: Boot, origin: TimeOrigin) -> bool:
-    """Give the boot a better start. Return whether windows were put back in the outbox to carry it."""
+def correct_start(db: sqlite3.Connection, boot: BootRow, origin: TimeOrigin) -> bool:
+    """Store a better start time. Return whether windows were put back in the outbox to announce it."""
     known = boot.origin
     if known.clock == "synced":  # of two corrections within one second, the later must still win
         origin = replace(origin, set_at_s=max(origin.set_at_s, known.set_at_s + 1))
@@ -74,13 +74,13 @@ def correct(db: sqlite3.Connection, boot: Boot, origin: TimeOrigin) -> bool:
     if origin.clock != "synced":
         return False
     if known.clock != "synced":
-        count = _ALL
+        count = _NO_LIMIT
     else:  # a link that is mostly down may step the clock by a second or two at every connection
         count = _RESENT_AFTER_STEP if abs(origin.utc_s - known.utc_s) >= SEGMENT_S else 1
     newest = "SELECT id FROM windows WHERE id > ? AND boot = ? ORDER BY id DESC LIMIT ?"
-    db.execute(f"INSERT OR IGNORE INTO outbox {newest}", (boot.after, origin.boot, count))
+    db.execute(f"INSERT OR IGNORE INTO outbox {newest}", (boot.after_id, origin.boot, count))
     return True
 
 
-def was_corrected_after_its_last_window(boot: Boot) -> bool:
+def was_corrected_after_its_last_window(boot: BootRow) -> bool:
     return boot.origin.clock == "synced" and 0 < boot.edge_s <= boot.origin.set_at_s

@@ -1,32 +1,35 @@
-"""The store as the daemon sees it: shared between threads, and never failing.
+"""The store as the daemon sees it: one object that threads share, and that goes on when the disk fails.
 
-    on disk      the normal state
-    damaged      the file is set aside, and a new one takes over what can be read of it
-    in memory    the disk is full, read-only or gone; a bounded store takes over until `retry_disk` succeeds
+There is one rule. When a call fails, another database takes over what can still be read, and the call is made
+again. After damage that is a new file. After any other failure it is a bounded database in memory, which
+holds the unsaved windows until `retry_disk` can write them back. Each database numbers its windows in a new
+stream, so no number is used twice.
 
-Each store that is opened numbers its windows in a new stream, so no number is ever used twice. A mistake in a
-query is neither damage nor a failing disk. It is raised, and the store stays as it is.
+A mistake in a query is neither damage nor a failing disk. It is raised, and the store stays as it is.
 """
 
 import logging
 import os
-import secrets
 import sqlite3
-import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
-import msgspec
-
 from tinamou.errors import SettingsError, TinamouError
-from tinamou.store import retention
-from tinamou.store.rescue import rescue, write_back
-from tinamou.store.rows import damage_problem, fact, set_fact
-from tinamou.store.schema import UNREADABLE, DamageError, confirm_upgrade, connect
+from tinamou.report.messages import Scores
+from tinamou.report.windows import OpenWindow
+from tinamou.store import rescue, retention, rows
+from tinamou.store.schema import (
+    STORE_FILE,
+    DamageError,
+    StoreError,
+    closed_on_error,
+    confirm_upgrade,
+    connect,
+)
 from tinamou.store.store import Store
 from tinamou.system.health import disk_free_mb
 from tinamou.system.lock import FolderLock
@@ -35,31 +38,31 @@ P = ParamSpec("P")
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-FILE = "store.sqlite"
 MEMORY_BYTES = 20_000_000
-STATUS_FILE = "status.json"
-_RESCUING = "rescuing.sqlite"  # a damaged file, until all that can be read of it is in the new store
-_DAMAGED_KEPT = 3
-_ROOM_MB = 5  # to go back to the disk; with less it would fail again at once, and start yet another stream
-_FAULTS = (*UNREADABLE, OSError)
-_DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}
-_MISTAKES = {sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG}
+_LEAST_FREE_MB = 5  # to go back to the disk; with less it would fail again at once, and start another stream
+_DAMAGE_CODES = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}
+_QUERY_CODES = {
+    sqlite3.SQLITE_ERROR,
+    sqlite3.SQLITE_CONSTRAINT,
+    sqlite3.SQLITE_MISMATCH,
+    sqlite3.SQLITE_TOOBIG,
+}
 
 
 def _with_failover(
     method: Callable[Concatenate[Store, P], T],
 ) -> Callable[Concatenate["FailoverStore", P], T]:
-    return lambda self, *args, **kwargs: self.use(method, *args, **kwargs)
+    return lambda self, /, *args, **kwargs: self._call(lambda store: method(store, *args, **kwargs))
 
 
 class FailoverStore:
     """Raises `TinamouError` if another daemon holds the folder, or the store is from a newer release.
 
-    A folder that this user may not use is refused too, if the start is `attended`. In the field it may be a
-    disk that has failed to mount, and then listening goes on.
+    A folder that this user may not use is refused too, if the daemon was `started_by_hand`. In the field the
+    cause may be a disk that has failed to mount, and then listening goes on.
 
-    If the start is `tentative`, an older store stays as it is on the disk until `confirm_upgrade`. The
-    installer goes back to the older release when this one does not come up, and that must find its own store.
+    With `tentative`, an older release's store stays as it is on the disk until `confirm_upgrade`. The
+    installer goes back to that release when this one does not come up, and it must then find its own store.
     """
 
     recall = _with_failover(Store.recall)
@@ -67,247 +70,194 @@ class FailoverStore:
     deployment = _with_failover(Store.deployment)
     resume = _with_failover(Store.resume)
     set_clock = _with_failover(Store.set_clock)
-    save = _with_failover(Store.save)
     commit = _with_failover(Store.commit)
     make_room = _with_failover(Store.make_room)
+    rewind_waiting = _with_failover(Store.rewind_waiting)
+    next_waiting = _with_failover(Store.next_waiting)
     acknowledge = _with_failover(Store.acknowledge)
     note_listed = _with_failover(Store.note_listed)
-    set_setup_waiting = _with_failover(Store.set_setup_waiting)
-    offer_setup = _with_failover(Store.offer_setup)
-    waiting_setups = _with_failover(Store.waiting_setups)
     setup = _with_failover(Store.setup)
-    next_waiting = _with_failover(Store.next_waiting)
-    rewind_waiting = _with_failover(Store.rewind_waiting)
+    offer_setup = _with_failover(Store.offer_setup)
+    set_setup_waiting = _with_failover(Store.set_setup_waiting)
+    waiting_setups = _with_failover(Store.waiting_setups)
     delivered = _with_failover(Store.delivered)
     windows = _with_failover(Store.windows)
-    newest = _with_failover(Store.newest)
+    newest_windows = _with_failover(Store.newest_windows)
     entries = _with_failover(Store.entries)
+    unexported = _with_failover(Store.unexported)
+    mark_exported = _with_failover(Store.mark_exported)
     replayed_s = _with_failover(Store.replayed_s)
     backlog = _with_failover(Store.backlog)
     undelivered = _with_failover(Store.undelivered)
-    lost_windows = _with_failover(Store.lost_windows)
-    unexported = _with_failover(Store.unexported)
-    mark_exported = _with_failover(Store.mark_exported)
-    holdings = _with_failover(Store.holdings)
+    given_up = _with_failover(Store.given_up)
+    held_ranges = _with_failover(Store.held_ranges)
 
     def __init__(
-        self, folder: Path, board: str, cap_bytes: int, attended: bool = False, tentative: bool = False
+        self, folder: Path, board: str, cap_bytes: int, started_by_hand: bool = False, tentative: bool = False
     ) -> None:
-        self.folder, self._path = folder, folder / FILE
-        self._board, self._cap_bytes = board, cap_bytes
-        self._lock = threading.RLock()
-        self._claim = FolderLock(folder)
-        self._opened, self._tentative = False, tentative
+        self.folder, self._path = folder, folder / STORE_FILE
+        self._board, self._cap_bytes, self._tentative = board, cap_bytes, tentative
+        self._thread_lock, self._folder_lock = threading.RLock(), FolderLock(folder)
+        self._disk_has_opened = False
+        self._rescued_part: OpenWindow | None = None  # of the open window; see `rescue.without_rescued_part`
         self.unwritable: str | None = None  # why the store is in memory
         try:
-            self.current = self._open_disk()
-        except _FAULTS as fault:
-            if _is_mistake(fault):
-                self._claim.release()
-                raise
-            if attended and (isinstance(fault, PermissionError) or _is_another_users(folder)):
-                self._claim.release()
-                raise SettingsError(
-                    f"This user may not use {folder}. "
-                    "In the settings, name a folder of your own, such as 'state_dir: state'."
-                ) from None
-            self._fall_back(fault)
-        except TinamouError:
-            self._claim.release()
+            try:
+                self.current = self._open_disk()
+            except StoreError as fault:
+                if started_by_hand and _is_forbidden(folder):
+                    raise SettingsError(
+                        f"This user may not use {folder}. "
+                        "In the settings, name a folder of your own, such as 'state_dir: state'."
+                    ) from None
+                self._fail_over(fault)
+        except BaseException:
+            self._folder_lock.release()
             raise
 
-    def use(self, method: Callable[Concatenate[Store, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call a method of `Store`. If the store fails, call it again on the one that takes over."""
-        with self._lock:
-            for attempt in range(2):
-                if self.unwritable:
-                    break
-                try:
-                    with _checked_for_damage(self.current.db):
-                        return method(self.current, *args, **kwargs)
-                except _FAULTS as fault:
-                    if _is_mistake(fault):
-                        raise
-                    self._fall_back(fault, may_renew=not attempt)
-            return method(self.current, *args, **kwargs)
+    def save(
+        self, closed: Sequence[OpenWindow], still_open: OpenWindow | None, replayed: Mapping[str, float]
+    ) -> list[Scores]:
+        """As `Store.save`, but without the entries that a rescue has already made a window of."""
+
+        def save_the_rest(store: Store) -> list[Scores]:
+            rests = [rescue.without_rescued_part(one, self._rescued_part) for one in (*closed, still_open)]
+            return store.save([rest for rest in rests[:-1] if rest], rests[-1], replayed)
+
+        return self._call(save_the_rest)
 
     def confirm_upgrade(self) -> None:
-        with self._lock:
-            self._tentative = False
-            self.use(lambda store: confirm_upgrade(store.db))
+        self._tentative = False
+        self._call(lambda store: confirm_upgrade(store.db))
 
-    def retry_disk(self, room_mb: int = _ROOM_MB) -> None:
-        """Call now and then. It also notices a file that was deleted, which SQLite would go on writing to."""
-        with self._lock:
+    def retry_disk(self, least_free_mb: int = _LEAST_FREE_MB) -> None:
+        """Call this now and then. It also notices a deleted file, which SQLite would go on writing to."""
+        with self._thread_lock:
             if not self.unwritable and not os.access(self._path, os.F_OK):
-                self._fall_back(OSError(None, "the file has gone"))
-            if not self.unwritable or (disk_free_mb(self.folder) or 0) < room_mb:
+                self.current.db.close()
+                self._fail_over(StoreError("the file has gone"))
+            if not self.unwritable or (disk_free_mb(self.folder) or 0) < least_free_mb:
                 return
-            disk = None
             try:
                 disk = self._open_disk()
-                with _checked_for_damage(disk.db):
-                    write_back(self.current, disk)
-            except (*_FAULTS, TinamouError) as fault:
-                if disk:
-                    disk.db.close()
-                if _is_damage(fault):
-                    with suppress(OSError):
-                        self._set_aside(fault)
-                return
-            self.current.db.close()
-            self.current, self.unwritable = disk, None
-            log.info("%s can be written again.", self._path)
+                with closed_on_error(disk.db), _as_store_errors(), _checked_for_damage(disk.db):
+                    rescue.write_back(self.current, disk)
+            except DamageError as fault:
+                with suppress(OSError):
+                    rescue.set_aside(self.folder, fault)
+            except (StoreError, TinamouError, sqlite3.Error):
+                pass  # the windows stay in memory until the next try
+            else:
+                self.current.db.close()
+                self.current, self.unwritable = disk, None
+                log.info("%s can be written again.", self._path)
 
     def problems(self) -> list[str]:
-        problems = []
+        return self._call(self._problems)
+
+    def close(self) -> None:
+        with self._thread_lock:
+            self.commit()
+            self.retry_disk(least_free_mb=0)
+            self.current.db.close()
+            self._folder_lock.release()
+
+    def _call(self, method: Callable[[Store], T]) -> T:
+        with self._thread_lock:
+            may_make_new_file = True  # only once, because a new file that fails too means a failing disk
+            while not self.unwritable:
+                try:
+                    with _as_store_errors(), _checked_for_damage(self.current.db):
+                        return method(self.current)
+                except StoreError as fault:
+                    self.current.db.close()
+                    self._fail_over(fault, may_make_new_file)
+                    may_make_new_file = False
+            return method(self.current)
+
+    def _fail_over(self, fault: StoreError, may_make_new_file: bool = True) -> None:
+        if may_make_new_file and isinstance(fault, DamageError):
+            try:
+                with _as_store_errors():
+                    rescue.set_aside(self.folder, fault)
+                self.current = self._open_disk()
+                return
+            except StoreError as second_fault:
+                fault = second_fault
+        log.error("%s cannot be written: %s.", self._path, fault)
+        self.current, self.unwritable = Store(connect(None), self._board, MEMORY_BYTES), str(fault)
+        for name in (rescue.RESCUING_FILE, STORE_FILE):
+            rescued = rescue.rescue_file(self.folder / name, self.current, room_bytes=MEMORY_BYTES // 2)
+            self._rescued_part = rescued.open_part or self._rescued_part
+
+    def _open_disk(self) -> Store:
+        with _as_store_errors():
+            self._folder_lock.claim()
+            is_new = not self._path.exists()
+            store = Store(connect(self._path, self._tentative), self._board, self._cap_bytes)
+            with closed_on_error(store.db), _checked_for_damage(store.db):
+                # Later in a run the worker still has the open window, so the copy on the disk is not needed.
+                store.start(keep_open_window=not self._disk_has_opened)
+                if (self.folder / rescue.RESCUING_FILE).exists():
+                    self._rescued_part = rescue.finish_rescue(self.folder, store) or self._rescued_part
+                elif is_new and not self._disk_has_opened and (lost := rescue.last_backlog(self.folder)):
+                    log.error("%s has gone, with about %d undelivered window(s).", self._path, lost)
+        self._disk_has_opened = True
+        return store
+
+    def _problems(self, store: Store) -> list[str]:
+        cap_problem = retention.cap_problem(store.db)
+        problems = [rescue.rescue_problem(self.folder, store), rows.damaged_rows_problem(store.db)]
         if self.unwritable:
-            problems.append(
+            disk_problem = (
                 f"The store cannot be written ({self.unwritable}), so scores are held in memory, "
                 "and a restart loses those not sent. Free some space, check state_dir, or replace the card."
             )
-        if self._damaged():
-            outcome = self.use(lambda store: fact(store.db, "rescued", str, ""))
-            problems.append(
-                f"The store was damaged and has been set aside. {outcome}The card may be failing. "
-                "Copy the damaged-* files out of the state folder, then delete them."
-            )
-        if damage := self.use(lambda store: damage_problem(store.db)):
-            problems.append(damage)
-        if squeezed := self.use(lambda store: retention.problem(store.db)):
-            problems.append(
-                "Memory is full too, so old scores are given up." if self.unwritable else squeezed
-            )
-        return problems
-
-    def close(self) -> None:
-        with self._lock:
-            self.commit()
-            self.retry_disk(room_mb=0)
-            self.current.db.close()
-            self._claim.release()
-
-    def _open_disk(self) -> Store:
-        self._claim.claim()
-        rescuing, is_new = (self.folder / _RESCUING).exists(), not self._path.exists()
-        store = Store(connect(self._path, self._tentative), self._board, self._cap_bytes)
-        try:
-            with _checked_for_damage(store.db):
-                if self._opened:
-                    store.rescued_head = self.current.rescued_head
-                    store.drop_leftover()  # it has been counted in memory
-                else:
-                    store.close_leftover()
-                if rescuing:
-                    self._finish_rescue(store)
-                elif is_new and not self._opened and (lost := _last_backlog(self.folder)):
-                    log.error("%s has gone, with about %d undelivered window(s).", self._path, lost)
-        except BaseException:
-            store.db.close()
-            raise
-        self._opened = True
-        return store
-
-    def _finish_rescue(self, store: Store) -> None:
-        """A start after a power cut repeats this, because the file keeps its name until the end."""
-        source = self.folder / _RESCUING
-        roomy = (disk_free_mb(self.folder) or 0) * 1_000_000 > 2 * source.stat().st_size
-        copied, held = rescue(source, store, sys.maxsize, with_history=roomy)
-        if held is None:
-            held = _last_backlog(self.folder)
-        lost = "an unknown number" if held is None else max(0, held - copied)
-        outcome = f"Of its undelivered windows, {copied} were rescued and {lost} could not be read. "
-        set_fact(store.db, "rescued", outcome)
-        if isinstance(lost, int):
-            retention.count_given_up(store.db, {"damaged_windows": lost})
-        store.commit()
-        log.error("%sThe damaged file is kept as %s.", outcome, self._keep_damaged(source).name)
-
-    def _fall_back(self, fault: Exception, may_renew: bool = True) -> None:
-        if self._opened:
-            self.current.db.close()
-        if may_renew and _is_damage(fault):
-            try:
-                self._set_aside(fault)
-                self.current = self._open_disk()
-                return
-            except _FAULTS as further:
-                fault = further
-        memory = Store(connect(None), self._board, MEMORY_BYTES)
-        memory.rescued_head = self.current.rescued_head if self._opened else None
-        self.current, self.unwritable = memory, getattr(fault, "strerror", None) or str(fault)
-        log.error("%s cannot be written: %s.", self._path, self.unwritable)
-        for source in (self.folder / _RESCUING, self._path):
-            rescue(source, memory, MEMORY_BYTES // 2, with_history=False)
-
-    def _set_aside(self, fault: Exception) -> None:
-        log.error("%s is damaged (%s), and is set aside.", self._path, fault)
-        if (self.folder / _RESCUING).exists():  # the rescue into this file did not finish, and starts again
-            self._keep_damaged(self._path)
-        else:
-            _rename_store(self._path, self.folder / _RESCUING)
-
-    def _keep_damaged(self, path: Path) -> Path:
-        # A fault that repeats must not fill the disk. The largest files hold the most.
-        for old in sorted(self._damaged(), key=lambda path: -path.stat().st_size)[_DAMAGED_KEPT - 1 :]:
-            log.warning("Deleting %s, the smallest of the damaged stores.", old)
-            Path(f"{old}-wal").unlink(missing_ok=True)
-            old.unlink()
-        _rename_store(path, kept := self.folder / f"damaged-{secrets.token_hex(4)}.sqlite")
-        return kept
-
-    def _damaged(self) -> list[Path]:
-        try:
-            return list(self.folder.glob("damaged-*.sqlite"))
-        except OSError:
-            return []
+            problems.insert(0, disk_problem)
+            cap_problem = cap_problem and "Memory is full too, so old scores are given up."
+        return [problem for problem in (*problems, cap_problem) if problem]
 
 
-def _is_another_users(folder: Path) -> bool:
-    """SQLite calls that a fault of the disk."""
+def _is_forbidden(folder: Path) -> bool:
+    """Whether this user lacks the permission to keep a store there. SQLite calls that a fault of the disk."""
     try:
+        folder.mkdir(parents=True, exist_ok=True)
+        list(folder.iterdir())
         tempfile.TemporaryFile(dir=folder).close()
-        (folder / FILE).open("r+b").close()
+        (folder / STORE_FILE).open("r+b").close()
     except OSError as fault:
         return isinstance(fault, PermissionError)
     return False
 
 
-def _rename_store(path: Path, to: Path) -> None:
-    # The log goes first, because a new store deletes a log that has no file.
-    with suppress(FileNotFoundError):
-        Path(f"{path}-wal").rename(f"{to}-wal")
-    path.rename(to)
-
-
-def _last_backlog(folder: Path) -> int | None:
-    """How many windows were undelivered when the daemon last wrote its status file."""
+@contextmanager
+def _as_store_errors() -> Iterator[None]:
+    """Raise `DamageError` for a damaged file and `StoreError` for a failing disk. Let query mistakes pass."""
     try:
-        return int(msgspec.json.decode((folder / STATUS_FILE).read_bytes())["status"]["health"]["backlog"])
-    except (OSError, msgspec.DecodeError, LookupError, TypeError, ValueError):
-        return None
+        yield
+    except OSError as fault:
+        raise StoreError(fault.strerror or str(fault)) from fault
+    except (sqlite3.Error, UnicodeError) as fault:
+        if _is_query_mistake(fault):
+            raise
+        # An error with no code is Python's own refusal of text that is not UTF-8.
+        code = getattr(fault, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)
+        raise (DamageError if code & 0xFF in _DAMAGE_CODES else StoreError)(str(fault)) from fault
 
 
 @contextmanager
 def _checked_for_damage(db: sqlite3.Connection) -> Iterator[None]:
-    """A damaged index can fail a sound query as if it were mistaken. SQLite's own check tells them apart."""
+    """A damaged index can fail a correct query as if it were a mistake. SQLite's check tells them apart."""
     try:
         yield
     except sqlite3.Error as fault:
-        if _is_mistake(fault):
+        if _is_query_mistake(fault):
             db.rollback()
             if (verdict := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
                 raise DamageError(" ".join(verdict.split())) from fault
         raise
 
 
-def _is_mistake(fault: Exception) -> bool:
-    code = getattr(fault, "sqlite_errorcode", None) or 0
-    return code & 0xFF in _MISTAKES or isinstance(fault, sqlite3.ProgrammingError | sqlite3.InterfaceError)
-
-
-def _is_damage(fault: Exception) -> bool:
-    code = getattr(fault, "sqlite_errorcode", None)
-    if code is None:  # Python's own refusal of text that is not UTF-8 is an OperationalError with no code
-        return isinstance(fault, DamageError | UnicodeError | sqlite3.OperationalError)
-    return code & 0xFF in _DAMAGE
+def _is_query_mistake(fault: Exception) -> bool:
+    code = getattr(fault, "sqlite_errorcode", 0)
+    return code & 0xFF in _QUERY_CODES or isinstance(fault, sqlite3.ProgrammingError | sqlite3.InterfaceError)

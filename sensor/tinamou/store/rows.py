@@ -1,25 +1,23 @@
-"""Reading single rows. A row that fails its checksum is named and passed over, and never stops the others."""
+"""Reading single rows. A row that fails its checksum is reported and skipped, and never stops the others."""
 
 import logging
 import sqlite3
 from typing import TypeVar
 
-from tinamou.store.schema import DamageError, freeze, thaw
+from tinamou.store.schema import decode_value, encode_value
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 DAY_S = 86_400
-REPORTED_S = 7 * DAY_S  # how long a loss stays among the problems
+LOSS_REPORTED_S = 7 * DAY_S  # how long a loss stays among the problems
 
 
 def read_row(db: sqlite3.Connection, body: bytes, kind: type[T], name: str) -> T | None:
     """The row's value, or None if it is damaged. `name` says in words which row it is."""
-    try:
-        return thaw(body, kind)
-    except DamageError:
+    if (value := decode_value(body, kind)) is None:
         note_damage(db, name)
-        return None
+    return value
 
 
 def note_damage(db: sqlite3.Connection, name: str) -> bool:
@@ -29,7 +27,7 @@ def note_damage(db: sqlite3.Connection, name: str) -> bool:
     log.error("The store cannot read %s, and goes on without it.", name)
     if is_read_only(db):
         return False
-    db.execute("INSERT INTO damaged VALUES (?, ?)", (name, odometer_s(db)))
+    db.execute("INSERT INTO damaged VALUES (?, ?)", (name, total_length_s(db)))
     return True
 
 
@@ -37,9 +35,9 @@ def is_read_only(db: sqlite3.Connection) -> bool:
     return bool(db.execute("PRAGMA query_only").fetchone()[0])
 
 
-def damage_problem(db: sqlite3.Connection) -> str | None:
+def damaged_rows_problem(db: sqlite3.Connection) -> str | None:
     query = "SELECT count(*), name, max(odometer_s) FROM damaged WHERE odometer_s >= ?"
-    count, name, _ = db.execute(query, (odometer_s(db) - REPORTED_S,)).fetchone()
+    count, name, _ = db.execute(query, (total_length_s(db) - LOSS_REPORTED_S,)).fetchone()
     if not count:
         return None
     return (
@@ -48,17 +46,17 @@ def damage_problem(db: sqlite3.Connection) -> str | None:
     )
 
 
-def fact(db: sqlite3.Connection, name: str, kind: type[T], default: T) -> T:
+def read_fact(db: sqlite3.Connection, name: str, kind: type[T], default: T) -> T:
     row = db.execute("SELECT body FROM facts WHERE name = ?", (name,)).fetchone()
     value = read_row(db, row[0], kind, f"its note '{name}'") if row else None
     return default if value is None else value
 
 
-def set_fact(db: sqlite3.Connection, name: str, value: object) -> None:
-    db.execute("REPLACE INTO facts VALUES (?, ?)", (name, freeze(value)))
+def write_fact(db: sqlite3.Connection, name: str, value: object) -> None:
+    db.execute("REPLACE INTO facts VALUES (?, ?)", (name, encode_value(value)))
 
 
-def odometer_s(db: sqlite3.Connection) -> int:
+def total_length_s(db: sqlite3.Connection) -> int:
     """The total length of all windows so far, which measures age whatever the clock says."""
     row = db.execute("SELECT CAST(odometer_s AS INTEGER) FROM windows ORDER BY id DESC LIMIT 1").fetchone()
     return int(row[0] or 0) if row else 0

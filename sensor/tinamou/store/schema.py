@@ -1,4 +1,4 @@
-"""The SQLite file: its tables, its version, how it is opened and upgraded, and how values are packed."""
+"""The SQLite file: its tables, its version, how it is opened and upgraded, and how values are encoded."""
 
 import sqlite3
 import sys
@@ -16,6 +16,7 @@ from tinamou.system.files import write_atomically
 
 T = TypeVar("T")
 
+STORE_FILE = "store.sqlite"
 VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"Tina")
 _TABLES_SINCE_VERSION_1 = (
@@ -27,7 +28,7 @@ _TABLES_SINCE_VERSION_1 = (
     # `odometer_s` adds up the windows' lengths. It gives their age whatever the clock says.
     "windows (id INTEGER PRIMARY KEY, stream TEXT NOT NULL, seq INTEGER NOT NULL, boot TEXT NOT NULL, "
     "odometer_s INTEGER NOT NULL, body BLOB NOT NULL, UNIQUE (stream, seq))",
-    # Both by the id of their window: its entries, and that no broker has acknowledged it.
+    # These two use the id of their window. One holds its entries, and one marks it as undelivered.
     "segments (id INTEGER PRIMARY KEY, body BLOB NOT NULL)",
     "outbox (id INTEGER PRIMARY KEY)",
     "replayed (recording TEXT PRIMARY KEY, done_s REAL NOT NULL) WITHOUT ROWID",
@@ -42,36 +43,40 @@ _TABLES_SINCE_VERSION_2 = (
 _BOOTS_OF_VERSION_1 = "SELECT boot, utc_s, clock, after, starts, edge_s, until_s FROM boots"
 
 
-class Boot(msgspec.Struct, frozen=True, array_like=True):
-    """A row of `boots`, which holds live boots only. All of its windows have ids above `after`.
+class BootRow(msgspec.Struct, frozen=True, array_like=True):
+    """A row of `boots`, which holds live boots only. All of its windows have ids above `after_id`.
 
     Its newest window used `setup`, and ended at `edge_s`. That window's last entry ended at `until_s`.
     """
 
     origin: TimeOrigin
-    after: int
+    after_id: int
     starts: int = 0
     edge_s: int = 0
     until_s: float = 0
     setup: str = ""
 
 
-class DamageError(Exception):
+class StoreError(Exception):
+    """The disk or the file has failed."""
+
+
+class DamageError(StoreError):
     """The file opens, but does not hold what was written."""
 
 
-class _Tentative(sqlite3.Connection):
-    """While `held`, nothing is committed, so that closing or a crash leaves the file as it was."""
+class _TentativeConnection(sqlite3.Connection):
+    """While `commits_held`, nothing is committed, so that closing or a crash leaves the file as it was."""
 
-    held = False
+    commits_held = False
 
     def commit(self) -> None:
-        if not self.held:
+        if not self.commits_held:
             super().commit()
 
 
 # SQLite quotes a damaged table in its message, which Python then fails to decode.
-UNREADABLE = (sqlite3.Error, DamageError, UnicodeError)
+READ_ERRORS = (sqlite3.Error, DamageError, UnicodeError)
 
 
 def connect(path: Path | None, tentative: bool = False) -> sqlite3.Connection:
@@ -88,9 +93,9 @@ def connect(path: Path | None, tentative: bool = False) -> sqlite3.Connection:
             write_atomically(path, empty.serialize(), 0o644)
     if not path.stat().st_size:
         raise DamageError("it is empty")
-    db = sqlite3.connect(path, check_same_thread=False, factory=_Tentative)
-    with _closed_on_error(db):
-        # Exclusive, or SQLite would map an index file that the kernel writes to the card after each commit.
+    db = sqlite3.connect(path, check_same_thread=False, factory=_TentativeConnection)
+    with closed_on_error(db):
+        # Without this, SQLite would map an index file that the kernel writes to the card after each commit.
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
         version = _version(db, path)
         _check_tables(db, version)
@@ -100,14 +105,14 @@ def connect(path: Path | None, tentative: bool = False) -> sqlite3.Connection:
         db.execute("PRAGMA temp_store = MEMORY")
         db.execute("PRAGMA journal_size_limit = 1100000")  # just over the 1,000 pages between checkpoints
         if version == 1:
-            db.held = tentative
+            db.commits_held = tentative
             _upgrade(db)
         return db
 
 
 def confirm_upgrade(db: sqlite3.Connection) -> None:
-    if isinstance(db, _Tentative) and db.held:
-        db.held = False
+    if isinstance(db, _TentativeConnection) and db.commits_held:
+        db.commits_held = False
         db.commit()
 
 
@@ -120,7 +125,7 @@ def connect_read_only(path: Path, salvage: bool = False) -> sqlite3.Connection:
     if not path.stat().st_size:  # SQLite would delete its write-ahead log
         raise DamageError("it is empty")
     vfs = "win32-none" if sys.platform == "win32" else "unix-none"
-    with _closed_on_error(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&vfs={vfs}", uri=True)) as db:
+    with closed_on_error(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&vfs={vfs}", uri=True)) as db:
         db.execute(f"PRAGMA writable_schema = {salvage}")
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
         db.execute("PRAGMA temp_store = MEMORY")
@@ -131,26 +136,27 @@ def connect_read_only(path: Path, salvage: bool = False) -> sqlite3.Connection:
         return db
 
 
-def freeze(value: object) -> bytes:
-    """zlib also gives each value a checksum, which SQLite does not."""
+def encode_value(value: object) -> bytes:
+    """Compression with zlib also gives each value a checksum, which SQLite does not."""
     return zlib.compress(msgspec.msgpack.encode(value))
 
 
-def thaw(body: bytes, kind: type[T]) -> T:
+def decode_value(body: bytes, kind: type[T]) -> T | None:
+    """None if the value is damaged."""
     try:
         return msgspec.msgpack.decode(zlib.decompress(body), type=kind)
-    except (zlib.error, msgspec.DecodeError, TypeError) as fault:
-        raise DamageError(str(fault)) from None
+    except (zlib.error, msgspec.DecodeError, TypeError):
+        return None
 
 
 def readable_rows(db: sqlite3.Connection, query: str) -> Iterator[Any]:
     """The query's rows, up to the first that cannot be read."""
-    with suppress(*UNREADABLE):
+    with suppress(*READ_ERRORS):
         yield from db.execute(query)
 
 
 @contextmanager
-def _closed_on_error(db: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
+def closed_on_error(db: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
     try:
         yield db
     except BaseException:
@@ -199,15 +205,14 @@ def _check_tables(db: sqlite3.Connection, version: int) -> None:
 
 
 def _upgrade(db: sqlite3.Connection) -> None:
-    """From version 1 to 2 in one transaction, so a power cut leaves one or the other. No window changes."""
+    """Go from version 1 to 2 in one transaction, so that a power cut leaves one or the other."""
     db.execute("BEGIN")
     boots = db.execute(_BOOTS_OF_VERSION_1).fetchall()
     db.execute("DROP TABLE boots")
     _add_tables_of_version_2(db, "main", boots)
     for (body,) in db.execute("SELECT body FROM facts WHERE name = 'stream'").fetchall():
-        with suppress(DamageError):
-            board, _, _ = thaw(body, tuple[str, str, str])
-            db.execute("REPLACE INTO facts VALUES ('board', ?)", (freeze(board),))
+        if stream := decode_value(body, tuple[str, str, str]):  # it begins with the board's serial number
+            db.execute("REPLACE INTO facts VALUES ('board', ?)", (encode_value(stream[0]),))
     db.execute("DELETE FROM facts WHERE name = 'stream'")
     db.execute(f"PRAGMA user_version = {VERSION}")
     db.commit()
@@ -217,5 +222,5 @@ def _add_tables_of_version_2(db: sqlite3.Connection, place: str, old_boots: list
     for table in _TABLES_SINCE_VERSION_2:
         db.execute(f"CREATE TABLE {place}.{table}")
     for boot, utc_s, clock, *rest in old_boots:
-        body = freeze(Boot(TimeOrigin(boot, utc_s, clock), *rest))
+        body = encode_value(BootRow(TimeOrigin(boot, utc_s, clock), *rest))
         db.execute(f"INSERT OR IGNORE INTO {place}.boots VALUES (?, ?)", (boot, body))

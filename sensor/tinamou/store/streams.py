@@ -10,29 +10,29 @@ import sqlite3
 
 from tinamou.report.messages import HeldRange, Scores, Status, encode
 
-_DIGITS = 12  # two of a sensor's 100,000 streams share a name with a chance of 1 in 50,000
-_LISTED = 20  # a station takes a shorter list as complete
+_NAME_DIGITS = 12  # two of a sensor's 100,000 streams share a name with a chance of 1 in 50,000
+_MOST_LISTED = 20  # a station takes a shorter list as complete
 _NEWEST_LISTED = 4
 
 
 def random_stream() -> str:
-    return secrets.token_hex(_DIGITS // 2)
+    return secrets.token_hex(_NAME_DIGITS // 2)
 
 
 def stream_named_by(window: Scores) -> str:
     """A stream for this window alone. Every copy of the store gives the same window the same name."""
-    return hashlib.sha256(encode(window)).hexdigest()[:_DIGITS]
+    return hashlib.sha256(encode(window)).hexdigest()[:_NAME_DIGITS]
 
 
 def held_ranges(db: sqlite3.Connection, sensor: str) -> dict[str, HeldRange]:
-    """The newest streams, then those not listed since a delivery, then those listed longest ago."""
+    """What a status lists: the newest streams, those unlisted since a delivery, and the longest unlisted."""
     query = f"""
         SELECT streams.rowid, stream, sensor,
             max(CAST(last AS INTEGER), (SELECT max(seq) FROM windows WHERE stream = streams.stream)),
             (SELECT min(seq) FROM windows WHERE stream = streams.stream) low
         FROM streams LEFT JOIN listed USING (stream) WHERE low IS NOT NULL
         ORDER BY streams.rowid > (SELECT max(rowid) FROM streams) - {_NEWEST_LISTED} DESC, turn, random()
-        LIMIT {_LISTED}
+        LIMIT {_MOST_LISTED}
     """
     return {
         stream: HeldRange(first=first, last=last, sensor=None if named == sensor else named)
@@ -42,19 +42,16 @@ def held_ranges(db: sqlite3.Connection, sensor: str) -> dict[str, HeldRange]:
 
 def note_listed(db: sqlite3.Connection, status: Status) -> None:
     """Send the listed streams to the back of the queue."""
-    if len(status.streams or ()) < _LISTED:  # there is no queue, so spare the card
+    if len(status.streams or ()) < _MOST_LISTED:  # all streams fit in one status, so nothing is written
         return
     (turn,) = db.execute("SELECT coalesce(max(turn), 0) + 1 FROM listed").fetchone()
     rows = [(turn, stream) for stream in status.streams or ()]
     if status.health and status.health.backlog:
-        # The station cannot tell a lost window from one in the backlog, so a newly delivered stream waits.
+        # The station cannot tell a lost window from one in the backlog, so a newly delivered stream is
+        # listed again. Only the streams that were in the queue move back.
         db.executemany("UPDATE listed SET turn = ? WHERE stream = ?", rows)
     else:
         db.executemany("REPLACE INTO listed (turn, stream) VALUES (?, ?)", rows)
-
-
-def note_delivery(db: sqlite3.Connection, stream: str) -> None:
-    db.execute("DELETE FROM listed WHERE stream = ?", (stream,))
 
 
 def forget_empty_streams(db: sqlite3.Connection) -> None:

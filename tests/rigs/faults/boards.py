@@ -151,9 +151,9 @@ class Board:
     def _run_daemon(self):
         """As `daemon.listen`, with the microphone's items made here."""
         self.mends_setup = True
-        with daemon.pipeline(self._equipment, self, live=True) as line:
+        with daemon.open_pipeline(self._equipment, self, live=True) as line:
             self.pipeline, started_s = line, self.uptime_s()
-            end_s = started_s if line.from_s is None else line.from_s
+            end_s = started_s if line.resume_at_s is None else line.resume_at_s
             item = Missed(end_s, started_s + self._random.uniform(0.1, 3), "stopped")
             while True:
                 self._scheduler.wait(item.end_s - self.uptime_s(), lambda: self._stopping)
@@ -181,7 +181,7 @@ class Board:
             self._scores = segment.scores(self._class_count)
             self._heard_in_this_run.append(segment)
             self.holdings.add(segment)
-        self.pipeline.worker.take(item, origin)
+        self.pipeline.worker.process(item, origin)
         self.pipeline.reporter.tick()
 
     def _files(self):

@@ -48,8 +48,8 @@ def test_a_metered_link_sends_a_packed_setup_once_also_across_a_restart(tmp_path
     with Simulation(tmp_path, large) as sensor:
         broker = PaperBroker(sensor, metered=True)
         (parcel,) = setups(send_window(sensor, broker))
-        assert parcel.topic == f"tinamou/s1/packed-setup/{sensor.line.worker.setup.id}"
-        assert (unpack_setup(parcel.payload), parcel.retain) == (sensor.line.worker.setup, True)
+        assert parcel.topic == f"tinamou/s1/packed-setup/{sensor.pipeline.worker.setup.id}"
+        assert (unpack_setup(parcel.payload), parcel.retain) == (sensor.pipeline.worker.setup, True)
         assert not setups(send_window(sensor, broker, broker_forgot=True))
     with Simulation(tmp_path, large, clock=sensor.clock) as sensor:
         broker = PaperBroker(sensor, metered=True)
@@ -74,7 +74,9 @@ def test_requests_for_a_setup_are_met_once_a_connection_and_within_the_allowance
         for _ in range(30):
             broker.outbox.connected(20, None)
             for _ in range(2):
-                broker.outbox.request(Resend(stream="k", ranges=(), setups=(sensor.line.worker.setup.id,)), 0)
+                broker.outbox.request(
+                    Resend(stream="k", ranges=(), setups=(sensor.pipeline.worker.setup.id,)), 0
+                )
                 sent.append(len(setups(broker.exchange())))
     assert sent == [1, 0] * 20 + [0, 0] * 10
 

@@ -110,7 +110,7 @@ def test_a_refused_setup_blocks_no_window_and_is_remembered_across_a_restart(sen
     assert seqs(broker.exchange()) == ALL
     sensor.stop()
     with Simulation(tmp_path, clock=sensor.clock) as again:
-        assert [parcel.setup for parcel in PaperBroker(again).exchange()] == [sensor.line.worker.setup.id]
+        assert [parcel.setup for parcel in PaperBroker(again).exchange()] == [sensor.pipeline.worker.setup.id]
 
 
 def test_batches_shrink_to_the_brokers_limit(sensor):

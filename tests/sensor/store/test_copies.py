@@ -25,7 +25,7 @@ def test_state_that_is_put_back_from_a_copy_uses_no_number_again(tmp_path, reboo
         sensor.hear(30 + 12)
         shutil.copytree(sensor.state, tmp_path / "copy")
         sensor.hear(18 + 60 + 7)
-        sensor.line.worker.finish()
+        sensor.pipeline.worker.close_window()
         sent, clock = deliver(sensor), sensor.clock
     for turn in (1, 2):
         shutil.rmtree(sensor.state)
@@ -34,7 +34,7 @@ def test_state_that_is_put_back_from_a_copy_uses_no_number_again(tmp_path, reboo
         clock.at_s += 20
         with Simulation(tmp_path, clock=clock) as sensor:
             sensor.hear(45)
-            sensor.line.worker.finish()
+            sensor.pipeline.worker.close_window()
             sent += deliver(sensor)
     listened = [window for window in by_identity(sent) if window.listened_s]
     # The copy's open window is the only sound that is sent twice, and both restores give it one identity.
@@ -48,20 +48,20 @@ def test_state_that_is_put_back_from_a_copy_uses_no_number_again(tmp_path, reboo
 def test_a_clone_keeps_its_sources_unsent_windows_and_gets_a_deployment_of_its_own(tmp_path, monkeypatch):
     sensor = Simulation(tmp_path / "source")
     sensor.hear(30 + 12)
-    original = sensor.line.worker.setup.deployment
+    original = sensor.pipeline.worker.setup.deployment
     sensor.kill()
     shutil.copytree(tmp_path / "source", tmp_path / "clone")
     sent, deployments = {}, {}
     for name in ("source", "clone"):
         with Simulation(tmp_path / name, clock=FakeClock(name, NEW_YEAR_S + 3600)) as sensor:
             sensor.hear(30)
-            sent[name], deployments[name] = deliver(sensor), sensor.line.worker.setup.deployment
+            sent[name], deployments[name] = deliver(sensor), sensor.pipeline.worker.setup.deployment
         monkeypatch.setattr(daemon, "board_serial", lambda: "another board")
     assert sent["source"][:2] == sent["clone"][:2]
     assert len(by_identity(sent["source"] + sent["clone"])) == 4
     assert deployments["source"] == original != deployments["clone"]
     with Simulation(tmp_path / "clone") as sensor:
-        assert sensor.line.worker.setup.deployment == deployments["clone"]
+        assert sensor.pipeline.worker.setup.deployment == deployments["clone"]
 
 
 def test_statuses_list_every_stream_in_turn_and_newly_delivered_ones_first(tmp_path):

@@ -9,8 +9,8 @@ import pytest
 
 from rigs.simulation import FakeClock, PaperBroker, Simulation, deliver
 from tinamou.report.results import SPOOL_FOLDER
-from tinamou.store import failover
-from tinamou.store.schema import connect_read_only
+from tinamou.store import retention
+from tinamou.store.schema import STORE_FILE, connect_read_only
 from tinamou.store.store import Store
 
 
@@ -33,7 +33,7 @@ def windows(stopped_sensor):
 @pytest.fixture
 def path(stopped_sensor, tmp_path):
     shutil.copytree(stopped_sensor[0], tmp_path, dirs_exist_ok=True)
-    return tmp_path / "state" / failover.FILE
+    return tmp_path / "state" / STORE_FILE
 
 
 def restart(folder):
@@ -103,11 +103,13 @@ def test_a_rescue_that_a_power_cut_ends_goes_on_at_the_next_start(tmp_path, path
 @pytest.mark.parametrize(
     "query", ["SELECT unknown FROM windows", "INSERT INTO outbox VALUES (1)", "SELECT ?", "SELEKT"]
 )
-def test_a_failing_query_leaves_a_healthy_store_alone(tmp_path, query):
+def test_a_failing_query_leaves_a_healthy_store_alone(tmp_path, query, monkeypatch):
     with Simulation(tmp_path) as sensor:
         sensor.hear(30)
-        with pytest.raises(sqlite3.Error):
-            sensor.store.use(lambda store: store.db.execute(query))
+        with monkeypatch.context() as patch:
+            patch.setattr(retention, "given_up", lambda db: db.execute(query))
+            with pytest.raises(sqlite3.Error):
+                sensor.store.given_up()
         sensor.hear(30)
         assert [window.seq for window in deliver(sensor)] == [1, 2]
         assert not sensor.problems()
@@ -116,7 +118,7 @@ def test_a_failing_query_leaves_a_healthy_store_alone(tmp_path, query):
 
 def test_a_query_that_fails_at_the_start_leaves_the_store_alone(tmp_path, path, windows, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Store, "close_leftover", lambda store: store.db.execute("SELECT unknown"))
+        patch.setattr(Store, "start", lambda store, **_: store.db.execute("SELECT unknown"))
         with pytest.raises(sqlite3.OperationalError, match="unknown"):
             restart(tmp_path)
     with restart(tmp_path) as sensor:
@@ -169,7 +171,7 @@ def test_a_bad_minute_of_the_open_window_counts_as_missed(tmp_path, minute, expe
     sensor = Simulation(tmp_path)
     sensor.hear(18)
     sensor.kill()
-    flip_a_bit(sensor.state / failover.FILE, "open", f"id = {minute}")
+    flip_a_bit(sensor.state / STORE_FILE, "open", f"id = {minute}")
     with restart(tmp_path) as sensor:
         assert [(w.uptime_s, w.length_s, w.listened_s, w.missed_s) for w in deliver(sensor)] == expected
         assert "a minute of the open window" in sensor.problems()

@@ -13,6 +13,7 @@ from rigs.simulation import NEW_YEAR_S, FakeClock, PaperBroker, Simulation, seqs
 from tinamou.errors import TinamouError
 from tinamou.report.messages import HeldRange
 from tinamou.store import failover
+from tinamou.store.schema import STORE_FILE
 from tinamou.store.store import Store
 
 
@@ -73,7 +74,7 @@ def test_the_deployment_changes_with_the_site_and_the_setup_never_gives_its_plac
     for latitude, window in [(1.2345, "5min"), (1.2345, "1min"), (1.3456, "1min"), (1.2345, "1min")]:
         text = f"site: {{latitude: {latitude}, longitude: 7.6543}}\nwindow: {window}"
         with Simulation(tmp_path, text) as sensor:
-            setups.append(sensor.line.worker.setup)
+            setups.append(sensor.pipeline.worker.setup)
     assert [setup.deployment == setups[0].deployment for setup in setups] == [True, True, False, False]
     assert len({setup.id for setup in setups}) == 4
     assert "7.6543" not in repr(setups)
@@ -108,7 +109,7 @@ def test_two_daemons_cannot_share_a_state_folder(tmp_path):
 
 def test_a_store_from_a_newer_release_is_refused_and_left_alone(tmp_path):
     Simulation(tmp_path).stop()
-    path = tmp_path / "state" / failover.FILE
+    path = tmp_path / "state" / STORE_FILE
     with closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA user_version = 3")
     before = path.read_bytes()
@@ -121,7 +122,7 @@ def test_a_corrupt_store_is_set_aside_and_reported(tmp_path):
     with Simulation(tmp_path) as sensor:
         sensor.hear(30)
         (old,) = sensor.windows()
-    (sensor.state / failover.FILE).write_bytes(b"rubbish" * 1000)
+    (sensor.state / STORE_FILE).write_bytes(b"rubbish" * 1000)
     with Simulation(tmp_path, clock=FakeClock("next")) as sensor:
         sensor.hear(30)
         (new,) = sensor.windows()
@@ -152,7 +153,7 @@ def test_damage_found_while_running_costs_only_the_damaged_window(tmp_path):
 def test_a_changed_name_or_text_that_is_not_utf8_is_damage_too(tmp_path, good, bad):
     with Simulation(tmp_path) as sensor:
         sensor.hear(30)
-    path = sensor.state / failover.FILE
+    path = sensor.state / STORE_FILE
     path.write_bytes(path.read_bytes().replace(good, bad))
     with Simulation(tmp_path, clock=sensor.clock) as sensor:
         sensor.status()
@@ -165,7 +166,7 @@ def test_another_users_state_folder_is_refused_unless_nobody_is_there(tmp_path, 
 
     monkeypatch.setattr("pathlib.Path.mkdir", refuse)  # the tests may run as root
     with pytest.raises(TinamouError, match="state_dir: state"):
-        failover.FailoverStore(tmp_path / "state", "board", 10**7, attended=True)
+        failover.FailoverStore(tmp_path / "state", "board", 10**7, started_by_hand=True)
     unattended = failover.FailoverStore(tmp_path / "state", "board", 10**7)
     assert "held in memory" in unattended.problems()[0]
     unattended.close()
@@ -175,12 +176,12 @@ def test_a_store_that_root_left_behind_is_refused():
     with tempfile.TemporaryDirectory() as name:
         (folder := Path(name)).chmod(0o777)
         failover.FailoverStore(folder, "board", 10**7).close()
-        (folder / failover.FILE).chmod(0o444)
+        (folder / STORE_FILE).chmod(0o444)
         user = os.geteuid()
         os.seteuid(user or 65534)
         try:
             with pytest.raises(TinamouError, match="state_dir: state"):
-                failover.FailoverStore(folder, "board", 10**7, attended=True)
+                failover.FailoverStore(folder, "board", 10**7, started_by_hand=True)
         finally:
             os.seteuid(user)
 
@@ -189,13 +190,13 @@ def test_no_scribble_on_the_file_stops_listening_or_alters_a_score(tmp_path):
     with Simulation(tmp_path) as sensor:
         sensor.hear(30 * 6)
         good = sensor.windows()
-    original, chance = (sensor.state / failover.FILE).read_bytes(), random.Random(0)
+    original, chance = (sensor.state / STORE_FILE).read_bytes(), random.Random(0)
     for page in range(len(original) // 1024):
         size = chance.choice([1, 30, 1024])
         at = page * 1024 + chance.choice([0, chance.randrange(1025 - size), 1024 - size])
         state = tmp_path / str(page) / "state"
         state.mkdir(parents=True)
-        (state / failover.FILE).write_bytes(original[:at] + chance.randbytes(size) + original[at + size :])
+        (state / STORE_FILE).write_bytes(original[:at] + chance.randbytes(size) + original[at + size :])
         with Simulation(state.parent, clock=FakeClock("next")) as sensor:
             sensor.hear(30)
             sent = [window for parcel in PaperBroker(sensor).exchange() for window in parcel.windows]
@@ -209,7 +210,7 @@ def test_no_scribble_on_the_file_stops_listening_or_alters_a_score(tmp_path):
 def test_repeated_damage_does_not_fill_the_disk(tmp_path):
     (state := tmp_path / "state").mkdir()
     for size in (9000, 2000, 8000, 3000, 4000):
-        (state / failover.FILE).write_bytes(b"x" * size)
+        (state / STORE_FILE).write_bytes(b"x" * size)
         Simulation(tmp_path).stop()
     assert sorted(path.stat().st_size for path in state.glob("damaged-*")) == [4000, 8000, 9000]
 
@@ -237,12 +238,12 @@ def test_a_full_disk_stops_neither_listening_nor_publishing_and_nothing_is_lost(
 
 
 def test_a_window_that_a_failing_disk_holds_in_part_never_counts_twice(tmp_path, monkeypatch):
-    def full(*_):
+    def full(*_, **__):
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as failing, Simulation(tmp_path) as sensor:
         sensor.hear(30 + 14)
-        failing.setattr(Store, "drop_leftover", full)
+        failing.setattr(Store, "start", full)
         sensor.store.current.db.execute("PRAGMA query_only = true")
         sensor.hear(16)
         sent = [window for parcel in PaperBroker(sensor).exchange() for window in parcel.windows]

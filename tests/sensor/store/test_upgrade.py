@@ -13,7 +13,7 @@ from tinamou import daemon
 from tinamou.report.messages import encode
 from tinamou.report.results import read_results
 from tinamou.store import schema
-from tinamou.store.failover import FILE
+from tinamou.store.schema import STORE_FILE
 from tinamou.store.store import Store
 
 RELEASE = Path(__file__).parents[2] / "fixtures" / "release-1" / "sensor"
@@ -24,7 +24,7 @@ BOARD, DEPLOYMENT = "10000000c0ffee01", "5135aaac"
 @pytest.fixture
 def path(tmp_path):
     (tmp_path / "state").mkdir()
-    return Path(shutil.copy(RELEASE / FILE, tmp_path / "state"))
+    return Path(shutil.copy(RELEASE / STORE_FILE, tmp_path / "state"))
 
 
 def as_released(windows):
@@ -58,7 +58,7 @@ def contents(path):
 def test_reading_gives_the_same_before_and_after_the_upgrade_and_changes_nothing(tmp_path, path):
     windows, entries = read(path)
     assert (windows, list(map(len, entries))) == (WINDOWS, [12, 12, 9, 12, 12])
-    assert path.read_bytes() == (RELEASE / FILE).read_bytes()
+    assert path.read_bytes() == (RELEASE / STORE_FILE).read_bytes()
     with start(tmp_path) as sensor:
         come_up(sensor)
     assert (read(path), contents(path)[0]) == ((windows, entries), 2)
@@ -101,7 +101,7 @@ def test_a_store_of_version_1_opens_whole(tmp_path, path, monkeypatch, board):
         assert [parcel.setup for parcel in parcels if parcel.setup] == [leftover.setup]
         assert as_released(sensor.store.delivered(WINDOWS[0]["stream"], 1, 3, 9)) == WINDOWS[:3]
         assert sensor.store.replayed_s("0123456789abcdef") == 95
-        assert (sensor.line.worker.setup.deployment == DEPLOYMENT) == (board == BOARD)
+        assert (sensor.pipeline.worker.setup.deployment == DEPLOYMENT) == (board == BOARD)
         assert not sensor.problems()
 
 

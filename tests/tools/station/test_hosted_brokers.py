@@ -94,7 +94,7 @@ def test_a_collector_asks_the_sensor_for_a_setup_that_the_broker_has_lost(tmp_pa
         with collecting(database, broker.url):
             sensor.hear(1)
             (kept,) = wait_until(lambda: rows(database, schema.setups), "the setup", timeout_s=20)
-        assert kept.id == sensor.line.worker.setup.id
+        assert kept.id == sensor.pipeline.worker.setup.id
 
 
 def test_a_backlog_drains_at_ten_messages_a_second_with_no_problem_reported(tmp_path, broker):
