@@ -17,11 +17,11 @@ from zoneinfo import ZoneInfo
 
 from tinamou.analyze.tables import without_formula
 from tinamou.config import SensorName
-from tinamou.errors import TinamouError
 from tinamou.link.settings import BrokerUrl, Prefix
 from tinamou.model.names import name_key
 from tinamou.system.times import named_zone
 from tinamou_tools.tables.dates import day_comes_first, read_date
+from tinamou_tools.tables.errors import TableError
 from tinamou_tools.tables.sheets import Sheet, cell, column_key, find_sheet, read_text
 
 MAX_ROWS = 20_000
@@ -48,14 +48,9 @@ _EMPTY = ("na", "n/a", "#n/a", "nan", "null", "-")  # as R, pandas, spreadsheets
 _ENDED_WORDS = re.compile(r"\b(?:y|yes|true|x|ended|moved|stolen)\b(?: on\b)?|[()]", re.IGNORECASE)
 
 
-class FleetError(TinamouError):
-    def __init__(self, path: Path, row: int | None, text: str) -> None:
-        super().__init__(f"{path}{f', row {row}' if row else ''}: {text}")
-
-
 @dataclass(frozen=True)
 class Placement:
-    """One sensor at one site. An empty cell is None. `ca_file` starts at the CSV's folder.
+    """One sensor at one site. An empty cell is None. `ca_file` is relative to the CSV's folder.
 
     `ended`, `ended_on` and `stolen` are what the cell under `ended` says. Its date may lie in the future.
     """
@@ -93,7 +88,7 @@ class Fleet:
 
     @property
     def active(self) -> dict[str, Placement]:
-        """Where each sensor is today: its row that ends next. One whose rows have all ended is left out."""
+        """Each sensor's row for today, which is the next to end. A sensor with no such row is left out."""
         active: dict[str, Placement] = {}
         for one in sorted(self.placements, key=lambda one: one.ended_on or date.max):
             if not one.has_ended():
@@ -101,13 +96,13 @@ class Fleet:
         return active
 
     def current(self, sensor: str) -> Placement:
-        """Raises `FleetError`."""
+        """Raises `TableError`."""
         if placement := self.active.get(name := sensor.strip().lower()):
             return placement
         (near,) = get_close_matches(name, {one.sensor for one in self.placements}, n=1, cutoff=0)
         if near == name:
-            raise FleetError(self.path, None, f"each row of '{name}' has ended. Add one for its new site.")
-        raise FleetError(self.path, None, f"'{sensor}' has no row. Add one, unless you meant '{near}'.")
+            raise TableError(self.path, None, f"each row of '{name}' has ended. Add one for its new site.")
+        raise TableError(self.path, None, f"'{sensor}' has no row. Add one, unless you meant '{near}'.")
 
     def as_csv(self, changes: Mapping[int, Mapping[str, str]]) -> str:
         """The table with all of its own columns. `changes` has new cells, by row number and column name."""
@@ -131,14 +126,14 @@ class Fleet:
 
 
 def read_fleet(path: Path, read_dates: bool = True) -> Fleet:
-    """Raises a `TinamouError` that names the row. Without `read_dates`, any date under `ended` means yes."""
+    """Raises a `TableError` that names the row. Without `read_dates`, any date under `ended` means yes."""
     sheet = find_sheet(path, read_text(path), lambda keys: bool(keys & set(COLUMN_TITLES["sensor"])))
     if sheet is None or not sheet.rows:
-        raise FleetError(
+        raise TableError(
             path, None, "it needs a header such as sensor,site,latitude,longitude,timezone and a row."
         )
     if len(sheet.rows) > MAX_ROWS:
-        raise FleetError(path, None, f"it has more than {MAX_ROWS} rows. Split it.")
+        raise TableError(path, None, f"it has more than {MAX_ROWS} rows. Split it.")
     columns = {name: sheet.column(keys) for name, keys in COLUMN_TITLES.items()}
     _check_titles(sheet, [name for name in ("latitude", "longitude", "timezone") if columns[name] is None])
     day_first = day_comes_first(_date_text(cell(cells, columns["ended"])) for _, cells in sheet.rows)
@@ -146,12 +141,12 @@ def read_fleet(path: Path, read_dates: bool = True) -> Fleet:
     placements = []
     for number, cells in sheet.rows:
         if any(cells[len(sheet.titles) :]):
-            raise FleetError(
+            raise TableError(
                 path, number, "it has more cells than the header. Quote a cell that holds a comma."
             )
         texts = {name: re.sub("^'(?=[-=+@])", "", cell(cells, column)) for name, column in columns.items()}
-        placements.append(_placement(path, number, texts, date_reader))
-    _check_together(path, placements)
+        placements.append(_read_placement(path, number, texts, date_reader))
+    _check_rows_agree(path, placements)
     return Fleet(sheet, tuple(placements))
 
 
@@ -178,13 +173,11 @@ def _check_titles(sheet: Sheet, absent: list[str]) -> None:
         key = column_key(title)
         for name in absent:
             if name in key or (key != "altitude" and get_close_matches(key, [name], cutoff=0.8)):
-                raise FleetError(
-                    sheet.path, sheet.header_row, f"the column '{title}' is not read. Name it '{name}'."
-                )
+                raise sheet.header_error(f"the column '{title}' is not read. Name it '{name}'.")
 
 
-def _ending(text: str, date_reader: Callable[[str], date | None]) -> dict[str, Any]:
-    """Never a guess, since a sensor that has ended loses its account and its warnings."""
+def _read_ended(text: str, date_reader: Callable[[str], date | None]) -> dict[str, Any]:
+    """An unclear cell is refused, since a sensor that has ended loses its login and its warnings."""
     if re.fullmatch(r"no?|false|0(\.0)?", text.lower()):
         return {}
     ending = {"ended": True, "stolen": "stolen" in text.lower()}
@@ -200,12 +193,12 @@ def _date_text(text: str) -> str:
     return _ENDED_WORDS.sub("", text).strip(" ,:")
 
 
-def _url(text: str) -> str:
+def _checked_url(text: str) -> str:
     BrokerUrl(text)
     return text
 
 
-def _placement(
+def _read_placement(
     path: Path, row: int, texts: Mapping[str, str], date_reader: Callable[[str], date | None]
 ) -> Placement:
     readers: dict[str, Callable[[str], Any]] = {
@@ -213,9 +206,9 @@ def _placement(
         "latitude": lambda text: parse_degrees(text, "NS", 90),
         "longitude": lambda text: parse_degrees(text, "EW", 180),
         "timezone": lambda text: named_zone(text).key,
-        "ended": lambda text: _ending(text, date_reader),
+        "ended": lambda text: _read_ended(text, date_reader),
         "deployment": str.lower,
-        "url": _url,
+        "url": _checked_url,
         "prefix": lambda text: str(Prefix(text)),
         "ca_file": lambda text: path.parent / text,
     }
@@ -225,23 +218,23 @@ def _placement(
             if name == "sensor" or (text and text.lower() not in _EMPTY):
                 values[name] = readers.get(name, str)(text)
         except ValueError as fault:
-            raise FleetError(path, row, f"{name}: {fault}") from None
+            raise TableError(path, row, f"{name}: {fault}") from None
     if ("latitude" in values) != ("longitude" in values):
-        raise FleetError(path, row, "it needs both latitude and longitude, or neither.")
+        raise TableError(path, row, "it needs both latitude and longitude, or neither.")
     ending = values.pop("ended", {})
     return Placement(row, **values, **ending)
 
 
-def _check_together(path: Path, placements: list[Placement]) -> None:
+def _check_rows_agree(path: Path, placements: list[Placement]) -> None:
     active: dict[str, Placement] = {}
     named: dict[tuple[str, str | None, str], Placement] = {}
     for one in placements:
         if not one.ended and (other := active.setdefault(one.sensor, one)) is not one:
             remedy = "If it moved, write the date in a column 'ended' of the older row."
-            raise FleetError(path, one.row, f"'{one.sensor}' is also in row {other.row}. {remedy}")
+            raise TableError(path, one.row, f"'{one.sensor}' is also in row {other.row}. {remedy}")
         other = named.setdefault(
             (one.sensor, one.deployment, "" if one.deployment else name_key(one.site or "")), one
         )
         if (other.latitude, other.longitude) != (one.latitude, one.longitude):
             remedy = "Name the two sites differently, or give the older row its deployment."
-            raise FleetError(path, one.row, f"row {other.row} has this sensor and site elsewhere. {remedy}")
+            raise TableError(path, one.row, f"row {other.row} has this sensor and site elsewhere. {remedy}")

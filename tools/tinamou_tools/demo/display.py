@@ -16,16 +16,16 @@ class MessageTable:
     def __init__(self, played: Sequence[Sequence[str]] = ()) -> None:
         self._played = played
         self._classes: dict[str, SetupClass] = {}
-        self._seen: set[int] = set()
-        self._last: int | None = None
+        self._seen_seqs: set[int] = set()
+        self._last_seq: int | None = None
         self._listened_s, self._detections = 0.0, 0
-        self._sample = self._status = ""
-        self._holds = "every class"
+        self._first_message = self._status = ""
+        self._classes_sent = "every class"
 
     @property
     def complete(self) -> bool:
-        """The sensor has said goodbye, and every window that it then held has come."""
-        return self._last is not None and len(self._seen) >= self._last
+        """The sensor has gone offline, and every window that it had stored has arrived."""
+        return self._last_seq is not None and len(self._seen_seqs) >= self._last_seq
 
     def header(self) -> list[str]:
         titles = "topic", "seq", "start (UTC)", "listened", "detected", "max", "detections"
@@ -38,46 +38,46 @@ class MessageTable:
             setup = msgspec.json.decode(payload, type=Setup)
             self._classes = {entry.name: entry for entry in setup.classes}
             if setup.v == 2:
-                self._holds = f"the classes that reached {setup.floor}"
+                self._classes_sent = f"the classes that reached {setup.floor}"
             models = ", ".join(model.name for model in setup.models)
             return [f"{kind:<13}{models}: {len(setup.classes)} classes, in windows of {setup.window_s} s"]
         if kind == "status":
             status = msgspec.json.decode(payload, type=Status)
             if status.state == "offline":
-                self._last = max((held.last for held in (status.streams or {}).values()), default=0)
+                self._last_seq = max((held.last for held in (status.streams or {}).values()), default=0)
             before, self._status = self._status, " ".join([status.state, *(status.problems or ())])
             return [f"{kind:<13}{self._status}"] if self._status != before else []
         if kind == "scores":
-            self._sample = self._sample or f"{topic} {payload.decode()[:_RAW_CHARACTERS]}..."
+            self._first_message = self._first_message or f"{topic} {payload.decode()[:_RAW_CHARACTERS]}..."
             return self._window(msgspec.json.decode(payload, type=Scores))
         return []
 
     def footer(self) -> list[str]:
-        if not self._seen:
+        if not (windows := len(self._seen_seqs)):
             return []
         return [
             "",
-            f"Windows: {len(self._seen)}. Sound: {self._listened_s:.0f} s. Detections: {self._detections}.",
+            f"Windows: {windows}. Sound: {self._listened_s:.0f} s. Detections: {self._detections}.",
             "A detection is a 10 s segment that reaches its class's threshold.",
-            f"Each window holds the scores of {self._holds}. The first began like this:",
+            f"Each window holds the scores of {self._classes_sent}. The first began like this:",
             "",
-            self._sample,
+            self._first_message,
         ]
 
     def _window(self, window: Scores) -> list[str]:
-        if window.seq in self._seen:  # MQTT may deliver a message twice
+        if window.seq in self._seen_seqs:  # MQTT may deliver a message twice
             return []
-        self._seen.add(window.seq)
+        self._seen_seqs.add(window.seq)
         self._listened_s += window.listened_s
         self._detections += sum(scores.detections for scores in window.classes.values())
         ranked = sorted(window.classes.items(), key=lambda item: -item[1].max)
-        heard = [
+        detected = [
             (self._name(name), f"{one.max:.2f}", str(one.detections))
             for name, one in ranked
             if one.detections
         ]
         nothing = "nothing" if window.listened_s else f"not listening ({', '.join(window.missed_s)})"
-        first, *others = heard or [(nothing, "", "")]
+        first, *others = detected or [(nothing, "", "")]
         played = ""
         if window.seq <= len(self._played):
             played = ", ".join(map(self._name, self._played[window.seq - 1])) or "nothing"

@@ -25,7 +25,7 @@ from tinamou_tools.station.dashboard.server import serving
 from tinamou_tools.station.database.connection import Database
 
 EXAMPLE_MODEL = "europe20"
-_STRAGGLERS_S = 20  # for what the broker still holds when the sensor has gone
+_LATE_MESSAGES_S = 20  # how long to wait for messages after the sensor has exited
 
 
 def demo(paths: Sequence[Path], models: Sequence[str]) -> int:
@@ -67,8 +67,10 @@ def demo(paths: Sequence[Path], models: Sequence[str]) -> int:
         try:
             with closing(Connection(broker, "demo-subscriber")) as subscriber:
                 subscriber.subscribe(["tinamou/#"])
-                sensor = stack.enter_context(_sensor(config, inputs))
-                _show(display := MessageTable(() if paths else soundscape.SCENES), subscriber, sensor)
+                sensor = stack.enter_context(_running_sensor(config, inputs))
+                _print_messages(
+                    display := MessageTable(() if paths else soundscape.SCENES), subscriber, sensor
+                )
         except LinkError:
             raise TinamouError("The demo's own broker stopped answering. Try again.") from None
         if sys.stdout.isatty() and display.complete:
@@ -87,22 +89,11 @@ def _synthetic_recording(folder: Path) -> Path:
 
 
 @contextmanager
-def _sensor(config: Path, inputs: Sequence[Path]) -> Iterator[subprocess.Popen[str]]:
-    """Its warnings and errors are passed on. Through a pipe, it draws no progress bar over the table."""
-    command = [
-        sys.executable,
-        "-Pm",
-        "tinamou",
-        "run",
-        "--config",
-        str(config),
-        "--timezone",
-        "UTC",
-        "--input",
-    ]
-    with subprocess.Popen(
-        [*command, *map(str, inputs)], stderr=subprocess.PIPE, text=True, errors="replace"
-    ) as sensor:
+def _running_sensor(config: Path, inputs: Sequence[Path]) -> Iterator[subprocess.Popen[str]]:
+    """Run a sensor, and pass on its warnings. Its stderr is a pipe, so it draws no bar over the table."""
+    options = ["--config", str(config), "--timezone", "UTC", "--input", *map(str, inputs)]
+    command = [sys.executable, "-Pm", "tinamou", "run", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as sensor:
 
         def relay() -> None:
             sys.stderr.writelines(line for line in sensor.stderr or () if " INFO " not in line[:26])
@@ -111,20 +102,20 @@ def _sensor(config: Path, inputs: Sequence[Path]) -> Iterator[subprocess.Popen[s
         try:
             yield sensor
         finally:
-            sensor.kill()  # if it still runs: its store is about to be deleted anyway
+            sensor.kill()  # a clean stop is not needed, because its store is about to be deleted
             thread.join()
 
 
-def _show(display: MessageTable, subscriber: Connection, sensor: subprocess.Popen[str]) -> None:
+def _print_messages(display: MessageTable, subscriber: Connection, sensor: subprocess.Popen[str]) -> None:
     print(*display.header(), sep="\n", flush=True)
-    news_s = time.monotonic()
+    last_activity_s = time.monotonic()
     while (status := sensor.poll()) is None or not display.complete:
         subscriber.poll(0.1)
         if subscriber.inbox or status is None:
-            news_s = time.monotonic()
-        elif status and time.monotonic() - news_s > 1:  # it has named its fault
+            last_activity_s = time.monotonic()
+        elif status and time.monotonic() - last_activity_s > 1:  # it failed, and has printed why
             break
-        elif time.monotonic() - news_s > _STRAGGLERS_S:
+        elif time.monotonic() - last_activity_s > _LATE_MESSAGES_S:
             raise TinamouError("The sensor finished, but some of its messages never came. Try again.")
         while subscriber.inbox:
             message = subscriber.inbox.popleft()

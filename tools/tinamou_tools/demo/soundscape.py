@@ -1,4 +1,4 @@
-"""A made-up dawn: whistled imitations of some of the default model's species, with an echo, in soft noise."""
+"""A made-up dawn: whistled imitations of some of the example model's species, with an echo, in soft noise."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path

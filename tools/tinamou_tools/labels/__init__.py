@@ -1,1 +1,1 @@
-"""Annotation files to data sets and their splits."""
+"""Reading label files into a data set, and splitting it into folds. Start reading at `dataset.py`."""

@@ -22,12 +22,12 @@ _SCORED = re.compile(
     re.VERBOSE,
 )
 _CHIRPITY_CONFIRMED = "200%"
-_AT = EventColumns(start=0, end=1, low=2, high=3, label=4, review=5, score=6)
+_COLUMNS = EventColumns(start=0, end=1, low=2, high=3, label=4, review=5, score=6)
 
 
 def read_audacity(path: Path, text: str) -> LabelTable | None:
-    """None if the text is something else."""
-    matches = [(number, line, _LINE.fullmatch(line)) for number, line in _lines(text)]
+    """Returns None if the text is not an Audacity label track."""
+    matches = [(number, line, _LINE.fullmatch(line)) for number, line in _numbered_lines(text)]
     if 2 * sum(bool(match) for *_, match in matches) < len(matches):
         return None
     birdnet = BIRDNET_IN_NAME in path.name.lower()
@@ -45,19 +45,19 @@ def read_audacity(path: Path, text: str) -> LabelTable | None:
             rows.append((number, [line, "", "", "", "", "", ""]))
     sheet = Sheet(path, 0, ("",) * 7, tuple(rows))
     # Audacity drops the scores when it exports a track again, and the labels are still BirdNET's.
-    at = replace(_AT, score=None) if birdnet and not any(sheet.cells(_AT.score)) else _AT
-    table = read_event_rows(sheet, at, guesses=birdnet or any(sheet.cells(_AT.score, _AT.review)))
+    at = replace(_COLUMNS, score=None) if birdnet and not any(sheet.cells(_COLUMNS.score)) else _COLUMNS
+    table = read_event_rows(sheet, at, guesses=birdnet or any(sheet.cells(_COLUMNS.score, _COLUMNS.review)))
     return replace(table, format="BirdNET-Analyzer" if birdnet else "Audacity")
 
 
-def _lines(text: str) -> list[tuple[int, str]]:
+def _numbered_lines(text: str) -> list[tuple[int, str]]:
     """The lines that hold something, with their numbers.
 
-    A line break inside a label must not part it from its score, which is what marks it as a guess.
+    A line break inside a label must not separate it from its score, which marks it as a model's guess.
     """
     lines: list[tuple[int, str]] = []
     unscored = None  # the place of the last line of times, while it has no score
-    for number, line in enumerate(map(_trim, text.split("\n")), 1):
+    for number, line in enumerate(map(_ungroup_digits, text.split("\n")), 1):
         if match := _LINE.fullmatch(line):
             unscored = len(lines) if match[2] and not _SCORED.fullmatch((match[4] or "")[:1000]) else None
         elif unscored is not None and _SCORED.fullmatch(f" {line[:1000]}") and not _TIME_FIRST.match(line):
@@ -71,14 +71,14 @@ def _lines(text: str) -> list[tuple[int, str]]:
     return lines
 
 
-def _trim(line: str) -> str:
+def _ungroup_digits(line: str) -> str:
     """Between tabs, a space within a number only groups its digits."""
     cells = line.strip().rstrip(";").split("\t")
     return "\t".join(cell.replace(" ", "") if _GROUPED.fullmatch(cell) else cell for cell in cells)
 
 
 def _label_cells(text: str, birdnet: bool) -> tuple[str, str, str]:
-    """Label, review and score."""
+    """Split the text after the times into its label, review and score."""
     scored = _SCORED.fullmatch(text[:1000])
     label = clean_text((scored[1] if scored else text).partition("\t")[0]).strip('"')
     if scored or birdnet:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tinamou.model.bundle import Kind
@@ -38,12 +38,12 @@ class ClassEntry:
 
 @dataclass(frozen=True)
 class ClassesFile:
-    entries: tuple[ClassEntry, ...] = ()  # to learn, in order: none that is ignored or merged into another
+    entries: tuple[ClassEntry, ...] = ()  # in the file's order, without ignored and merged classes
     known: dict[str, str] = field(default_factory=dict)  # the class for the `name_key` of every name
 
 
 def default_kind(name: str) -> Kind:
-    """Where nobody gives a kind, rain and the like are still never taken for species."""
+    """The kind of a class for which none is given. Rain, wind and the like must not count as species."""
     return "interference" if name.lower().removesuffix("s") in _INTERFERENCE else "target"
 
 
@@ -56,7 +56,7 @@ def split_birdnet_label(label: str) -> tuple[str, str]:
 
 
 def class_names(labels: Iterable[str], classes: ClassesFile) -> dict[str, str]:
-    """The class of each label. Spellings of one name become the classes file's, else the commonest."""
+    """The class of each label. Of several spellings, the classes file's is used, or else the commonest."""
     known = {name_key(IGNORED): IGNORED} | classes.known
     names = {}
     for label, _ in Counter(labels).most_common():
@@ -66,16 +66,13 @@ def class_names(labels: Iterable[str], classes: ClassesFile) -> dict[str, str]:
 
 
 def read_classes(path: Path) -> ClassesFile:
-    sheet = _sheet(path)
+    sheet = _read_classes_sheet(path)
     name_at = sheet.column(_NAME_COLUMNS)
     at = {role: sheet.column(keys) for role, keys in _COLUMNS.items()}
-    if at["kind"] is None:  # under another title, it must not be passed over
-        kinds = (
-            i
-            for i in range(len(sheet.titles))
-            if {*map(name_key, sheet.cells(i))} & {"interference", *_IGNORE}
-        )
-        at["kind"] = next((i for i in kinds if i != name_at), None)
+    if at["kind"] is None:  # a column of kinds is recognised by its words, whatever its title
+        others = (index for index in range(len(sheet.titles)) if index != name_at)
+        words = {"interference", *_IGNORE}
+        at["kind"] = next((index for index in others if words & {*map(name_key, sheet.cells(index))}), None)
     marks = decimal_marks(sheet.cells(at["rate"]))
     entries: dict[str, ClassEntry] = {}
     meanings: dict[str, tuple[int, str]] = {}
@@ -92,7 +89,7 @@ def read_classes(path: Path) -> ClassesFile:
             entries.setdefault(name_key(into), ClassEntry(into, _KINDS[kind] or default_kind(into)))
         else:
             meaning = entries[key].name if (key := name_key(name)) in meanings and key in entries else name
-            rate = _rate(path, number, cell(cells, at["rate"]), marks)
+            rate = _read_call_rate(path, number, cell(cells, at["rate"]), marks)
             common_name = cell(cells, at["common"]) or None
             entry = ClassEntry(meaning, _KINDS[kind] or default_kind(name), common_name, rate)
             if key in meanings and entries.get(key) != entry:
@@ -124,22 +121,21 @@ def _known_names(
     return known | {key: known.get(name_key(name), IGNORED) for key, (_, name) in meanings.items()}
 
 
-def _sheet(path: Path) -> Sheet:
+def _read_classes_sheet(path: Path) -> Sheet:
     text = read_text(path)
     if sheet := find_sheet(path, text, lambda keys: not keys.isdisjoint(_NAME_COLUMNS)):
         return sheet
-    sheet = Sheet(path, 0, ("label",), ())
-    rows = [(number, [clean_text(line).strip('",; ')]) for number, line in enumerate(text.split("\n"), 1)]
-    rows = [(number, cells) for number, cells in rows if cells[0] and not cells[0].startswith("#")]
+    rows = []
     for number, line in enumerate(text.split("\n"), 1):
         if re.search("[,;|\t]", line.strip('",; \t')) and not line.startswith("#"):
-            raise TableError(
-                path, number, "it has several cells. Add a header, with the class under 'label'."
-            )
-    return replace(sheet, rows=tuple(rows))
+            remedy = "Add a header, with the class under 'label'."
+            raise TableError(path, number, f"it has several cells. {remedy}")
+        if (name := clean_text(line).strip('",; ')) and not name.startswith("#"):
+            rows.append((number, [name]))
+    return Sheet(path, 0, ("label",), tuple(rows))
 
 
-def _rate(path: Path, row: int, text: str, marks: set[str]) -> float | None:
+def _read_call_rate(path: Path, row: int, text: str, marks: set[str]) -> float | None:
     if not text:
         return None
     try:

@@ -1,4 +1,4 @@
-"""From the rows about one recording to what is known of it. A model's guess, or its silence, is not known."""
+"""Combines all rows about one recording. Only a person can say that a call is there, or that none is."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -14,13 +14,13 @@ _OVERRUN_S = 0.1  # decoders and editors disagree a little about where a file en
 
 
 def combine_rows(
-    blank: LabelledRecording, channels: int, claims: Sequence[PairedRow], trust_candidates: bool
+    blank: LabelledRecording, channels: int, rows: Sequence[PairedRow], trust_candidates: bool
 ) -> tuple[list[LabelledRecording], list[FileProblem]]:
     """The recording once for each labelled channel, or not at all if its labels cannot be relied on."""
-    if any(row.kind is RowKind.UNREADABLE for _, row in claims):
+    if any(row.kind is RowKind.UNREADABLE for _, row in rows):
         return [], []  # the reader has reported the row
     problems = []
-    for table, row in claims:
+    for table, row in rows:
         if not 1 <= row.channel <= channels:
             text = f"{blank.path.name} has no channel {row.channel}, so it is left out."
             return [], [FileProblem(table.path, row.number, text)]
@@ -34,47 +34,47 @@ def combine_rows(
             text = f"it ends at {row.event.end_s:g} s, after {blank.path.name} does, so it is cut short."
             problems.append(FileProblem(table.path, row.number, text))
 
-    # A person's timed labels say more than their list, unless the list has a class that they lack.
-    marked = [(t, row) for t, row in claims if t.timed and (not t.guesses or row.kind is RowKind.CHECKED)]
-    listed = [(table, row) for table, row in claims if not table.timed]
-    timed = [(table, row) for table, row in claims if table.timed]
+    # Use a person's timed labels in place of a list without times, unless the list has a further class.
+    marked = [(t, row) for t, row in rows if t.timed and (not t.guesses or row.kind is RowKind.CHECKED)]
+    listed = [(table, row) for table, row in rows if not table.timed]
+    timed = [(table, row) for table, row in rows if table.timed]
     if listed:
-        sure = [row.event for _, row in timed if row.event and row.kind is RowKind.EVENT]
-        unmarked = {row.event.label for _, row in listed if row.event} - {event.label for event in sure}
+        confirmed = [row.event for _, row in timed if row.event and row.kind is RowKind.EVENT]
+        unmarked = {row.event.label for _, row in listed if row.event} - {event.label for event in confirmed}
         if unmarked or not marked:
-            labels = sorted(unmarked | {event.label for event in sure})
+            labels = sorted(unmarked | {event.label for event in confirmed})
             events = tuple(Event(0, blank.duration_s, label) for label in labels)
             return [replace(blank, events=events, timed=False)], problems
 
     used = sorted({row.channel for _, row in timed if row.event}) or [timed[0][1].channel]
-    settled = (_channel(replace(blank, channel=channel), timed, trust_candidates) for channel in used)
-    return [recording for recording in settled if recording], problems
+    by_channel = (_one_channel(replace(blank, channel=channel), timed, trust_candidates) for channel in used)
+    return [recording for recording in by_channel if recording], problems
 
 
-def _channel(blank: LabelledRecording, claims: Sequence[PairedRow], trust: bool) -> LabelledRecording | None:
-    claims = [(table, row) for table, row in claims if row.channel == blank.channel]
-    points_only = {row.kind for _, row in claims} - {RowKind.NOTHING} == {RowKind.POINT}
-    complete = {table.path for table, row in claims if not table.guesses or row.kind is RowKind.CHECKED}
+def _one_channel(
+    blank: LabelledRecording, rows: Sequence[PairedRow], trust: bool
+) -> LabelledRecording | None:
+    rows = [(table, row) for table, row in rows if row.channel == blank.channel]
+    points_only = {row.kind for _, row in rows} - {RowKind.NOTHING} == {RowKind.POINT}
+    complete = {table.path for table, row in rows if not table.guesses or row.kind is RowKind.CHECKED}
 
-    def events(kind: RowKind, among: Sequence[PairedRow] = claims) -> list[Event]:
+    def events(kind: RowKind, among: Sequence[PairedRow] = rows) -> list[Event]:
         found = (row.event for _, row in among if row.event and row.kind is kind)
         return [replace(event, end_s=min(event.end_s, blank.duration_s)) for event in found]
 
-    sure = events(RowKind.EVENT)
+    confirmed = events(RowKind.EVENT)
     if trust:
-        sure, unchecked = sure + events(RowKind.CANDIDATE), []
-    elif complete:  # a table that a person made or confirmed stands, whatever a model has proposed beside it
-        unchecked = _spans(
-            events(RowKind.CANDIDATE, [claim for claim in claims if claim[0].path in complete])
-        )
-    elif reviewed := sure + events(RowKind.REJECTED):
+        confirmed, unchecked = confirmed + events(RowKind.CANDIDATE), []
+    elif complete:  # a person has checked the whole recording, so other tables' candidates do not matter
+        unchecked = _spans(events(RowKind.CANDIDATE, [(t, row) for t, row in rows if t.path in complete]))
+    elif reviewed := confirmed + events(RowKind.REJECTED):
         unchecked = _gaps(_spans(reviewed), blank.duration_s) + _spans(events(RowKind.CANDIDATE))
     else:
         return None
     if points_only:
         return None  # something was marked, so it is not empty
-    sure += [Event(start_s, end_s, IGNORED) for start_s, end_s in unchecked]
-    ordered = sorted(dict.fromkeys(sure), key=lambda event: (event.start_s, event.end_s, event.label))
+    confirmed += [Event(start_s, end_s, IGNORED) for start_s, end_s in unchecked]
+    ordered = sorted(dict.fromkeys(confirmed), key=lambda event: (event.start_s, event.end_s, event.label))
     return replace(blank, events=tuple(ordered), unchecked=tuple(sorted(unchecked)))
 
 

@@ -13,7 +13,8 @@ from tinamou_tools.labels.model import IGNORED
 from tinamou_tools.labels.table import LabelTable, NotLabelsError
 from tinamou_tools.tables.sheets import Sheet, cell, parse_number
 
-_AT = EventColumns(file=0, start=1, length=2, label=3, review=4, channel=5)
+# The rows of both formats are rewritten to have these columns.
+_COMMON_COLUMNS = EventColumns(file=0, start=1, length=2, label=3, review=4, channel=5)
 _CLOCK = re.compile(r"\d?\d:[0-5]\d:[0-5]\d([.,]\d+)?")
 _KALEIDOSCOPE_GUESSES = ("autoid", "top1match", "scientificname", "commonname")
 
@@ -24,13 +25,10 @@ def is_detector_header(keys: set[str]) -> bool:
 
 
 def read_detections(sheet: Sheet) -> LabelTable:
-    name, rows = (
-        ("Kaleidoscope", _kaleidoscope(sheet))
-        if sheet.columns(["infile"])
-        else ("Chirpity", _chirpity(sheet))
-    )
+    kaleidoscope = sheet.columns(["infile"])
+    name, rows = ("Kaleidoscope", _kaleidoscope(sheet)) if kaleidoscope else ("Chirpity", _chirpity(sheet))
     plain = Sheet(sheet.path, sheet.header_row, ("",) * 6, tuple(rows))
-    return replace(read_event_rows(plain, _AT, guesses=True), format=name)
+    return replace(read_event_rows(plain, _COMMON_COLUMNS, guesses=True), format=name)
 
 
 def _kaleidoscope(sheet: Sheet) -> list[tuple[int, list[str]]]:
@@ -69,9 +67,8 @@ def _chirpity(sheet: Sheet) -> list[tuple[int, list[str]]]:
     for number, cells in sheet.rows:
         length_s = _seconds_between(cell(cells, began), cell(cells, ended))
         verdict = "yes" if cell(cells, score).lower() == "confirmed" else cell(cells, review)
-        rows.append(
-            (number, [cell(cells, file), cell(cells, start), length_s, cell(cells, label), verdict, ""])
-        )
+        row = [cell(cells, file), cell(cells, start), length_s, cell(cells, label), verdict, ""]
+        rows.append((number, row))
     return rows
 
 

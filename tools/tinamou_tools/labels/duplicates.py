@@ -25,11 +25,12 @@ def _samples(path: Path) -> Iterator[bytes]:
     return (block.samples.tobytes() for block in read_blocks(path) if isinstance(block, SoundBlock))
 
 
-def find_duplicates(glimpses: dict[Path, str]) -> list[list[Path]]:
-    return [same for alike in _sets(glimpses, glimpses.__getitem__) for same in _sets(alike, fingerprint)]
+def find_duplicates(quick_fingerprints: dict[Path, str]) -> list[list[Path]]:
+    suspects = _sharing_key(quick_fingerprints, quick_fingerprints.__getitem__)
+    return [same for alike in suspects for same in _sharing_key(alike, fingerprint)]
 
 
-def _sets(paths: Iterable[Path], key: Callable[[Path], str]) -> list[list[Path]]:
+def _sharing_key(paths: Iterable[Path], key: Callable[[Path], str]) -> list[list[Path]]:
     sets = defaultdict(list)
     for path in paths:
         sets[key(path)].append(path)

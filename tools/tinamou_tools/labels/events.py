@@ -9,7 +9,6 @@ from tinamou_tools.labels.model import Event
 from tinamou_tools.labels.table import (
     BIRDNET_IN_NAME,
     CANDIDATES_IN_NAME,
-    NAMED_AS_LABELS,
     WHOLE_RECORDING,
     LabelRow,
     LabelTable,
@@ -28,6 +27,7 @@ def _in_seconds(*words: str) -> tuple[str, ...]:
 START_COLUMNS = _in_seconds("begin", "start", "onset")
 END_COLUMNS = _in_seconds("end", "stop", "offset")
 LENGTH_COLUMNS = _in_seconds("delta", "duration", "length")
+OFFSET_COLUMNS = ("fileoffsets", "fileoffset")
 LOW_COLUMNS = ("lowfreqhz", "lowhz", "lowfreq", "lowf", "minfreq", "fmin", "minf", "lowfrequencyhz")
 HIGH_COLUMNS = ("highfreqhz", "highhz", "highfreq", "highf", "maxfreq", "fmax", "maxf", "highfrequencyhz")
 LABEL_COLUMNS = (
@@ -42,15 +42,19 @@ YES_WORDS = frozenset({"yes", "y", "1", "1.0", "1,0", "true", "t", "x", "ok", "p
 NO_WORDS = frozenset({"no", "n", "0", "0.0", "0,0", "false", "f", "absent", "wrong", "-"})
 NO_CLASS_WORDS = frozenset({"none", "nothing", "-", "empty", "no call", "no calls", "nocall", "absent"})
 
-REVIEW_PREFIX = re.compile(r"(yes|no) ?: ?(.*)", re.IGNORECASE)  # starts a label, where no column can hold it
+REVIEW_PREFIX = re.compile(r"(yes|no) ?: ?(.*)", re.IGNORECASE)  # for editors without a review column
+NAMED_AS_LABELS = re.compile(r"label|annotation|selection", re.IGNORECASE)
 _ONE = re.compile(r"1([.,]0+)?|100 ?%")
 _CHIRPITY_CONFIRMED = re.compile(r"2([.,]0+)?")
 _ACOUSTIC_INDICES = ("aci", "adi", "aei", "ndsi", "acousticcomplexity", "bioacousticindex")
+_MEASURE_COLUMNS = START_COLUMNS + END_COLUMNS + LOW_COLUMNS + HIGH_COLUMNS + SCORE_COLUMNS
 _RAVEN_TEXT_COLUMNS = ("view", "endfile", "endpath", "begindate", "beginclocktime", "endclocktime")
 
 
 @dataclass(frozen=True)
 class EventColumns:
+    """The index of the column that holds each thing."""
+
     start: int
     end: int | None = None
     length: int | None = None
@@ -77,8 +81,7 @@ def refuse_measurements(sheet: Sheet, label_column: str | None) -> None:
         return
     measured = sheet.columns(_ACOUSTIC_INDICES)
     if is_event_header({column_key(title) for title in sheet.titles}):
-        times = (*START_COLUMNS, *END_COLUMNS, *LENGTH_COLUMNS, "fileoffsets", "fileoffset")
-        known = sheet.columns((*times, *LOW_COLUMNS, *HIGH_COLUMNS, *SCORE_COLUMNS, *FILE_COLUMNS))
+        known = sheet.columns(_MEASURE_COLUMNS + LENGTH_COLUMNS + OFFSET_COLUMNS + FILE_COLUMNS)
         measured += [
             index
             for index in range(len(sheet.titles))
@@ -106,7 +109,7 @@ def read_event_table(sheet: Sheet, label_column: str | None) -> LabelTable:
         start=start,
         end=sheet.column(END_COLUMNS),
         length=sheet.column(LENGTH_COLUMNS),
-        offset=sheet.column(["fileoffsets", "fileoffset"]),
+        offset=sheet.column(OFFSET_COLUMNS),
         low=sheet.column(LOW_COLUMNS),
         high=sheet.column(HIGH_COLUMNS),
         label=_label_column(sheet, label_column),
@@ -118,40 +121,32 @@ def read_event_table(sheet: Sheet, label_column: str | None) -> LabelTable:
         detected=sheet.column(["detected"]),
     )
     if raven and at.offset is None and len(set(sheet.cells(at.file)) - {""}) > 1:
-        raise TableError(
-            sheet.path,
-            sheet.header_row,
-            "its times run over several files. In Raven, add the measurement 'File Offset' and save it.",
+        raise sheet.header_error(
+            "its times run over several files. In Raven, add the measurement 'File Offset' and save it."
         )
-    table = read_event_rows(_one_view(sheet), at, guesses=chirpity or birdnet or has_scores(sheet))
+    table = read_event_rows(_merge_views(sheet), at, guesses=chirpity or birdnet or has_scores(sheet))
     if chirpity:
         confirmed = {n for n, cells in sheet.rows if _CHIRPITY_CONFIRMED.fullmatch(cell(cells, at.score))}
-        rows = (
-            replace(row, kind=RowKind.EVENT)
-            if row.kind is RowKind.CANDIDATE and row.number in confirmed
-            else row
-            for row in table.rows
-        )
+        confirmed &= {row.number for row in table.rows if row.kind is RowKind.CANDIDATE}
+        rows = (replace(row, kind=RowKind.EVENT) if row.number in confirmed else row for row in table.rows)
         return replace(table, format="Chirpity", rows=tuple(rows))
     name = "BirdNET-Analyzer" if birdnet else "Raven" if raven else "CSV"
     return replace(table, format=name, true_time=table.guesses and at.detected is not None)
 
 
 def _is_from_chirpity(sheet: Sheet) -> bool:
-    """Its Raven table is BirdNET-Analyzer's without `Species Code`. A confidence of 2 is a person's."""
+    """Chirpity writes BirdNET-Analyzer's Raven table without `Species Code`, and 2 for a confirmed call."""
+    patterns = SCORE_PATTERN, _ONE, _CHIRPITY_CONFIRMED
     scores = filter(None, sheet.cells(*sheet.columns(["confidence"])))
     return (
         all(sheet.columns([key]) for key in ("commonname", "confidence", "beginpath", "fileoffsets"))
         and not sheet.columns(["speciescode"])
-        and all(
-            any(kind.fullmatch(text) for kind in (SCORE_PATTERN, _ONE, _CHIRPITY_CONFIRMED))
-            for text in scores
-        )
+        and all(any(pattern.fullmatch(text) for pattern in patterns) for text in scores)
     )
 
 
 def has_scores(sheet: Sheet) -> bool:
-    """A model writes fractions there, or 1 when it is sure. People grade with words or whole numbers."""
+    """A model's scores are fractions, or 1 when it is sure. People grade with words or whole numbers."""
     columns = sheet.columns(SCORE_COLUMNS)
     if not sheet.rows:
         return bool(sheet.columns(["score"])) or bool(columns and sheet.columns(["commonname"]))
@@ -167,7 +162,7 @@ def named_column(sheet: Sheet, title: str) -> int:
     column = sheet.column([column_key(title)])
     if column is None:
         titles = ", ".join(filter(None, sheet.titles))
-        raise TableError(sheet.path, sheet.header_row, f"no column is named '{title}'. It has: {titles}.")
+        raise sheet.header_error(f"no column is named '{title}'. It has: {titles}.")
     return column
 
 
@@ -177,31 +172,20 @@ def _label_column(sheet: Sheet, title: str | None) -> int | None:
     usual = sheet.column(LABEL_COLUMNS)
     if usual is not None:
         return usual
-    known = sheet.columns(
-        FILE_COLUMNS
-        + REVIEW_COLUMNS
-        + REMARK_COLUMNS
-        + _RAVEN_TEXT_COLUMNS
-        + SCORE_COLUMNS
-        + START_COLUMNS
-        + END_COLUMNS
-        + LOW_COLUMNS
-        + HIGH_COLUMNS
-    )
-    worded = [
+    texts = FILE_COLUMNS + REVIEW_COLUMNS + REMARK_COLUMNS + _RAVEN_TEXT_COLUMNS
+    known = sheet.columns(texts + _MEASURE_COLUMNS)
+    with_words = [
         index
         for index, name in enumerate(sheet.titles)
         if name and index not in known and any(text[:1].isalpha() for text in sheet.cells(index))
     ]
-    if len(worded) > 1:
-        titles = ", ".join(sheet.titles[index] for index in worded)
-        raise TableError(
-            sheet.path, sheet.header_row, f"which holds the class: {titles}? Use --label-column."
-        )
-    return next(iter(worded), None)
+    if len(with_words) > 1:
+        titles = ", ".join(sheet.titles[index] for index in with_words)
+        raise sheet.header_error(f"which holds the class: {titles}? Use --label-column.")
+    return next(iter(with_words), None)
 
 
-def _one_view(sheet: Sheet) -> Sheet:
+def _merge_views(sheet: Sheet) -> Sheet:
     """Raven writes a selection once for each view. The spectrogram's row has the true frequencies."""
     view = sheet.column(["view"])
     if not sheet.columns(["selection"]):
@@ -235,17 +219,13 @@ def read_event_rows(sheet: Sheet, at: EventColumns, guesses: bool) -> LabelTable
             row = _read_row(number, cells, at, marks, guesses)
         except ValueError as fault:
             row = LabelRow(number, RowKind.UNREADABLE, file=file)
-            problems.append(
-                FileProblem(sheet.path, number, f"{fault}. Its recording is left out until it is mended.")
-            )
+            problems.append((number, f"{fault}. Its recording is left out until it is mended."))
         if row.kind is RowKind.POINT:
-            problems.append(
-                FileProblem(
-                    sheet.path, number, "the selection has no length, so it is ignored. Widen or delete it."
-                )
-            )
+            problems.append((number, "the selection has no length, so it is ignored. Widen or delete it."))
         rows.append(row)
-    return LabelTable(sheet.path, "", tuple(rows), tuple(problems), guesses)
+    return LabelTable(
+        sheet.path, "", tuple(rows), tuple(FileProblem(sheet.path, *p) for p in problems), guesses
+    )
 
 
 def _read_row(number: int, cells: list[str], at: EventColumns, marks: set[str], guesses: bool) -> LabelRow:
@@ -262,12 +242,11 @@ def _read_row(number: int, cells: list[str], at: EventColumns, marks: set[str], 
         return hz if (hz := value(column, "frequency")) >= 0 else None  # Audacity writes -1 for none
 
     file = cell(cells, at.file)
-    label, review = _reviewed(cell(cells, at.label), name_key(cell(cells, at.review)))
+    label, review = _split_review(cell(cells, at.label), name_key(cell(cells, at.review)))
     channel = int(value(at.channel, "channel")) if cell(cells, at.channel) else 1
     if label.lower() == WHOLE_RECORDING:
-        return LabelRow(
-            number, RowKind.CHECKED if review in YES_WORDS else RowKind.NOTHING, None, file, channel
-        )
+        kind = RowKind.CHECKED if review in YES_WORDS else RowKind.NOTHING
+        return LabelRow(number, kind, None, file, channel)
     if guesses and cell(cells, at.detected).lower() in NO_WORDS:
         return LabelRow(number, RowKind.NOTHING, file=file)
     if label.lower() in NO_CLASS_WORDS or (file and not (label or cells[at.start] or cell(cells, at.end))):
@@ -283,24 +262,19 @@ def _read_row(number: int, cells: list[str], at: EventColumns, marks: set[str], 
     if end_s == start_s:
         return LabelRow(number, RowKind.POINT, None, file, channel)
     # A selection that a person adds to a table of candidates has no score.
-    kind = _verdict(
-        review, proposed=guesses and (at.score is None or bool(cell(cells, at.score))), guesses=guesses
-    )
+    proposed = guesses and (at.score is None or bool(cell(cells, at.score)))
+    if review in YES_WORDS or not (review or proposed):
+        kind = RowKind.EVENT
+    else:  # in a person's own table, 'reviewed: no' only means 'not yet'
+        kind = RowKind.REJECTED if review in NO_WORDS and guesses else RowKind.CANDIDATE
     event = Event(start_s, end_s, label, frequency(at.low), frequency(at.high))
     return LabelRow(number, kind, event, file, channel, cell(cells, at.end_file))
 
 
-def _reviewed(label: str, review: str) -> tuple[str, str]:
-    """The label and its review, where the label may start with that."""
+def _split_review(label: str, review: str) -> tuple[str, str]:
+    """The label and its review. A label may start with its review, as in 'yes: Strix aluco'."""
     if not (verdict := REVIEW_PREFIX.fullmatch(label)):
         return label, review
     if review in (NO_WORDS if verdict[1].lower() in YES_WORDS else YES_WORDS):
         raise ValueError(f"its label says '{verdict[1]}' and its review '{review}'")
     return verdict[2], verdict[1].lower()
-
-
-def _verdict(review: str, proposed: bool, guesses: bool) -> RowKind:
-    if review in YES_WORDS or not (review or proposed):
-        return RowKind.EVENT
-    # In a person's own table, 'reviewed: no' only means 'not yet'.
-    return RowKind.REJECTED if review in NO_WORDS and guesses else RowKind.CANDIDATE

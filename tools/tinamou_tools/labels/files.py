@@ -10,18 +10,12 @@ from tinamou.analyze.output import NOT_LISTENED_FILE
 from tinamou.errors import UsageError
 from tinamou.recordings.files import RecordingError, duration_s, is_recording, may_be_sound, visible_files
 from tinamou_tools.labels.combining import PairedRow
+from tinamou_tools.labels.events import NAMED_AS_LABELS
 from tinamou_tools.labels.groups import GROUPS_FILE, read_groups
 from tinamou_tools.labels.options import LabelOptions
 from tinamou_tools.labels.pairing import RecordingIndex
 from tinamou_tools.labels.readers import TABLE_SUFFIXES, read_label_table
-from tinamou_tools.labels.table import (
-    NAMED_AS_LABELS,
-    LabelRow,
-    LabelTable,
-    NotLabelsError,
-    RowKind,
-    ScoresError,
-)
+from tinamou_tools.labels.table import LabelRow, LabelTable, NotLabelsError, RowKind, ScoresError
 from tinamou_tools.tables.errors import FileProblem, TableError
 
 _NAMED_AS_OTHER = re.compile(
@@ -35,52 +29,50 @@ _SPREADSHEETS = frozenset({".xlsx", ".xls", ".ods"})
 class DatasetFiles:
     roots: dict[Path, Path] = field(default_factory=dict)  # each recording, and the folder that was named
     tables: list[LabelTable] = field(default_factory=list)
-    claims: dict[Path, list[PairedRow]] = field(default_factory=lambda: defaultdict(list))
+    paired_rows: dict[Path, list[PairedRow]] = field(default_factory=lambda: defaultdict(list))
     groups: dict[Path, str] = field(default_factory=dict)
-    absent: set[str] = field(default_factory=set)  # names in groups.csv that no recording has
-    covered: set[Path] = field(default_factory=set)  # folders with a CSV of events for all their recordings
-    doubtful: set[Path] = field(default_factory=set)  # recordings that may have labels which were not read
-    scored: set[Path] = field(default_factory=set)  # files of a model's scores, which were not read
+    unmatched: set[str] = field(default_factory=set)  # names in groups.csv that no recording has
+    fully_listed: set[Path] = field(default_factory=set)  # folders whose CSV has all of their events
+    maybe_labelled: set[Path] = field(default_factory=set)  # recordings whose labels may have been missed
+    score_files: set[Path] = field(default_factory=set)  # files of a model's scores, which were not read
     problems: list[FileProblem] = field(default_factory=list)
 
 
 def read_dataset_files(paths: Sequence[Path], options: LabelOptions) -> DatasetFiles:
-    """A folder stands for all that is under it, and a single file for itself and its partners beside it."""
+    """A folder is read whole. A single file is read with the recordings or tables beside it that match."""
     sources = DatasetFiles()
-    files = _files(paths, sources.problems)
+    files = _list_files(paths, sources.problems)
     index = RecordingIndex(filter(is_recording, files))
     named = {path.resolve() for path in paths}
     asked = {file for file, (_, wanted) in files.items() if wanted or file.resolve() in named}
     for file in files:
         if file.name.lower() == GROUPS_FILE:
-            groups, absent = read_groups(file, index)
+            groups, unmatched = read_groups(file, index)
             sources.groups |= groups
-            sources.absent |= absent
+            sources.unmatched |= unmatched
 
-    def for_others(table: Path) -> bool:
+    def belongs_to_others(table: Path) -> bool:
         namesakes = index.namesakes(table)
         return bool(namesakes) and asked.isdisjoint(namesakes)
 
-    lone_folders = {path.parent for path in paths if is_recording(path)}
+    partial_folders = {path.parent for path in paths if is_recording(path)}
     for file in files:
         if is_recording(file):
             continue
         if file.resolve() in named:
-            _pair(sources, read_label_table(file, options.label_column), index)
-        elif (file in asked or (file.parent in lone_folders and not for_others(file))) and (
-            table := _read(sources, file, index, options)
-        ):
-            _pair(sources, table, index)
+            _pair_rows(sources, read_label_table(file, options.label_column), index)
+        elif file in asked or (file.parent in partial_folders and not belongs_to_others(file)):
+            _read_if_labels(sources, file, index, options)
 
     for file, (root, _) in files.items():
-        labelled = any(table.path in asked for table, _ in sources.claims.get(file, ()))
-        listed = file in sources.groups and root in sources.covered and root not in lone_folders
+        labelled = any(table.path in asked for table, _ in sources.paired_rows.get(file, ()))
+        listed = file in sources.groups and root in sources.fully_listed and root not in partial_folders
         if is_recording(file) and (file in asked or labelled or listed):
             sources.roots[file] = root
     return sources
 
 
-def _files(paths: Sequence[Path], problems: list[FileProblem]) -> dict[Path, tuple[Path, bool]]:
+def _list_files(paths: Sequence[Path], problems: list[FileProblem]) -> dict[Path, tuple[Path, bool]]:
     """Each visible file once, with its root, and whether that root was named as a whole."""
     found: dict[Path, tuple[Path, Path, bool]] = {}
     roots: dict[Path, bool] = {}
@@ -104,10 +96,8 @@ def _files(paths: Sequence[Path], problems: list[FileProblem]) -> dict[Path, tup
     return {file: (root, whole) for file, root, whole in found.values()}
 
 
-def _read(
-    sources: DatasetFiles, file: Path, index: RecordingIndex, options: LabelOptions
-) -> LabelTable | None:
-    """None for a file that is not labels, or that has a fault."""
+def _read_if_labels(sources: DatasetFiles, file: Path, index: RecordingIndex, options: LabelOptions) -> None:
+    """Add the file's rows to `sources`. If it does not hold labels or has a fault, add a problem."""
     if file.suffix.lower() in _SPREADSHEETS:
         text = "spreadsheets are not read. If it holds labels, save it as 'CSV UTF-8'."
         sources.problems.append(FileProblem(file, None, text))
@@ -121,33 +111,31 @@ def _read(
         or (_NAMED_AS_OTHER.match(file.name) and not index.namesakes(file))
         or (options.classes and file.samefile(options.classes))
     ):
-        return None
+        return
     try:
-        return read_label_table(file, options.label_column)
+        _pair_rows(sources, read_label_table(file, options.label_column), index)
     except NotLabelsError as fault:
         namesakes = index.namesakes(file)
-        sources.doubtful.update(namesakes)
+        sources.maybe_labelled.update(namesakes)
         if isinstance(fault, ScoresError):
-            sources.scored.add(file)
+            sources.score_files.add(file)
         if NAMED_AS_LABELS.search(file.name):
             sources.problems.append(fault.problem)
         elif namesakes or file.suffix.lower() != ".txt":
             sources.problems.append(FileProblem(file, None, f"skipped, as {fault.problem.text}"))
     except TableError as fault:
         sources.problems.append(fault.problem)
-    return None
 
 
-def _pair(sources: DatasetFiles, table: LabelTable, index: RecordingIndex) -> None:
+def _pair_rows(sources: DatasetFiles, table: LabelTable, index: RecordingIndex) -> None:
     by_name = defaultdict(list)
     for row in table.rows:
         by_name[row.file].append(row)
     namesakes = index.namesakes(table.path)
     if not table.rows and not namesakes and table.format == "Audacity":
         if NAMED_AS_LABELS.search(table.path.name):
-            sources.problems.append(
-                FileProblem(table.path, None, "it is empty. Export it again, or remove it.", True)
-            )
+            text = "it is empty. Export it again, or remove it."
+            sources.problems.append(FileProblem(table.path, None, text, fatal=True))
         return
     sources.tables.append(table)
     sources.problems += table.problems
@@ -159,11 +147,11 @@ def _pair(sources: DatasetFiles, table: LabelTable, index: RecordingIndex) -> No
             found = namesakes  # the recording may have been renamed together with its table
         if len(found) == 1:
             for row in rows:
-                _claim(sources, table, row, found[0], index)
+                _add_row(sources, table, row, found[0], index)
             continue
-        sources.doubtful.update(found)
+        sources.maybe_labelled.update(found)
         # A misspelt name would leave its recording looking empty.
-        complete = complete and PureWindowsPath(name).name in sources.absent
+        complete = complete and PureWindowsPath(name).name in sources.unmatched
         what = f"'{name}'" if name else "this table's name"
         text = (
             f"{what} fits both {found[0]} and {found[1]}. Put the table beside the one that it means."
@@ -172,10 +160,10 @@ def _pair(sources: DatasetFiles, table: LabelTable, index: RecordingIndex) -> No
         )
         sources.problems.append(FileProblem(table.path, rows[0].number if name else None, text))
     if complete:
-        sources.covered.add(table.path.parent)
+        sources.fully_listed.add(table.path.parent)
 
 
-def _claim(
+def _add_row(
     sources: DatasetFiles, table: LabelTable, row: LabelRow, recording: Path, index: RecordingIndex
 ) -> None:
     following = index.named(row.end_file, table.path) if row.end_file else []
@@ -186,6 +174,6 @@ def _claim(
             length_s = row.event.end_s  # reported when the recording itself is opened
         if row.event.end_s > length_s:
             rest = replace(row.event, start_s=0, end_s=row.event.end_s - length_s)
-            sources.claims[following[0]].append((table, replace(row, event=rest)))
+            sources.paired_rows[following[0]].append((table, replace(row, event=rest)))
             row = replace(row, event=replace(row.event, end_s=length_s))
-    sources.claims[recording].append((table, row))
+    sources.paired_rows[recording].append((table, row))

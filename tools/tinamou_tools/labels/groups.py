@@ -44,7 +44,10 @@ def read_groups(path: Path, recordings: RecordingIndex) -> tuple[dict[Path, str]
 def assign_groups(
     scopes: Mapping[Path, Path], listed: Mapping[Path, str], options: LabelOptions
 ) -> tuple[dict[Path, str], Counter[str]]:
-    """Each recording's group, and how many went by each rule. Guesses stand or fall for a whole scope."""
+    """Each recording's group, and the number of recordings that each rule grouped.
+
+    `scopes` gives a folder for each recording. Guessed groups are used for all of a folder or for none of it.
+    """
     if options.group_pattern is not None:
         chosen = _by_pattern(list(scopes), options.group_pattern, listed)
     elif options.group_by is GroupBy.AUTO:
@@ -54,8 +57,8 @@ def assign_groups(
             if path not in listed:
                 unlisted[scopes[path]].append(path)
         for paths in unlisted.values():
-            guesses = {path: _guess(path) for path in paths}
-            # Two days make two folds. Two kinds of name are as likely to be 'call_1' and 'noise_1'.
+            guesses = {path: _guess_group(path) for path in paths}
+            # Two days are enough for two folds. But two kinds of name may be classes: 'call_1' and 'noise_1'.
             dated = all(rule == _DATED for _, rule in guesses.values())
             enough = len(set(guesses.values())) >= (2 if dated else 3)
             chosen |= guesses if enough else {path: (str(path), "recording") for path in paths}
@@ -65,7 +68,7 @@ def assign_groups(
 
 
 def join_groups(groups: Mapping[Path, str], duplicates: Sequence[Sequence[Path]]) -> dict[Path, str]:
-    """Make one group of any that hold the same sound."""
+    """Merge the groups that hold the same sound."""
     parents: dict[str, str] = {}
 
     def root(group: str) -> str:
@@ -107,7 +110,7 @@ def _group(path: Path, by: GroupBy) -> str:
     return str(path.parent if by is GroupBy.FOLDER else path)
 
 
-def _guess(path: Path) -> tuple[str, str]:
+def _guess_group(path: Path) -> tuple[str, str]:
     if day := _day(path):
         return f"{_site(path, otherwise='')} {day}".strip(), _DATED
     if part := re.fullmatch(r"(.+)[ _-](\d{1,2}|[A-Za-z]|\(\d+\))", path.stem):

@@ -13,7 +13,7 @@ from tinamou_tools.tables.terminal import abbreviated_list, aligned_columns
 
 
 class ClassCounts(msgspec.Struct, frozen=True, kw_only=True):
-    """Lengths and frequencies are of the events that have them. Recordings and groups are of checked data."""
+    """Lengths and frequencies cover the events that have them. Only checked recordings are counted."""
 
     name: str
     events: int
@@ -48,15 +48,15 @@ class Inspection(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def inspect_dataset(dataset: Dataset) -> Inspection:
-    found: dict[str, list[tuple[Event, bool, bool]]] = defaultdict(list)  # with: timed, unreviewed
+    found: dict[str, list[tuple[Event, bool, bool]]] = defaultdict(list)  # (event, timed, unreviewed)
     for table in dataset.tables:
         for row in table.rows:
             if row.event and row.kind is not RowKind.REJECTED:
                 found[row.event.label].append((row.event, table.timed, row.kind is RowKind.CANDIDATE))
-    holders = defaultdict(set)
+    recordings_with = defaultdict(set)
     for recording in dataset.recordings:
         for event in recording.events:
-            holders[event.label].add((recording.path, recording.group))
+            recordings_with[event.label].add((recording.path, recording.group))
             if recording.from_folder:
                 found[event.label].append((event, False, False))
 
@@ -68,8 +68,8 @@ def inspect_dataset(dataset: Dataset) -> Inspection:
                 name=name,
                 events=len(entries),
                 unreviewed=sum(unreviewed for *_, unreviewed in entries),
-                recordings=len(holders[name]),
-                groups=len({group for _, group in holders[name]}),
+                recordings=len(recordings_with[name]),
+                groups=len({group for _, group in recordings_with[name]}),
                 total_s=round(sum(lengths), 3) if lengths else None,
                 shortest_s=round(min(lengths), 3) if lengths else None,
                 median_s=round(statistics.median(lengths), 3) if lengths else None,
@@ -80,7 +80,7 @@ def inspect_dataset(dataset: Dataset) -> Inspection:
         )
     checked = {recording.path: recording for recording in dataset.recordings}.values()
     return Inspection(
-        recordings=dataset.found,
+        recordings=dataset.recording_count,
         checked=len(checked),
         empty=sum(not recording.events for recording in checked),
         checked_s=round(sum(recording.duration_s for recording in checked), 3),

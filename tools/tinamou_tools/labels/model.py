@@ -18,7 +18,7 @@ class Event:
 
 @dataclass(frozen=True)
 class LabelledRecording:
-    """One checked channel of a recording: whatever has no event here is absent.
+    """One checked channel of a recording. A class that has no event here is absent.
 
     Without `timed`, the labels say only that a class is somewhere in it, and each event spans the whole.
     """

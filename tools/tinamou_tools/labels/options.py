@@ -1,4 +1,4 @@
-"""How to read a data set. The commands import this at once, so it stays light."""
+"""How to read a data set. Every command imports this on starting, so it must import little."""
 
 from enum import StrEnum
 from pathlib import Path

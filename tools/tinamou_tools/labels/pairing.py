@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 from tinamou.recordings.files import RECORDING_SUFFIXES
 
 
-def _key(name: str) -> str:
+def _file_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
@@ -20,12 +20,12 @@ class RecordingIndex:
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
         self._folders = set()
         for path in paths:
-            self._by_stem[_key(path.stem)].append(path)
+            self._by_stem[_file_key(path.stem)].append(path)
             self._folders.add(path.parent)
 
     def named(self, text: str, table: Path) -> list[Path]:
         """The best matches for a name or path in a table, which may come from another computer."""
-        written = PureWindowsPath(_key(text))
+        written = PureWindowsPath(_file_key(text))
         stem = written.stem if written.suffix in RECORDING_SUFFIXES else written.name
         found = self._by_stem.get(stem, [])
         if table.parent in self._folders and len(written.parts) < 2:
@@ -33,17 +33,17 @@ class RecordingIndex:
             found = [path for path in found if table.parent in path.parents]
 
         def closeness(path: Path) -> tuple[int, bool, int, bool]:
-            folders = [_key(part) for part in path.parent.parts]
+            folders = [_file_key(part) for part in path.parent.parts]
             shared = len(set(path.parent.parts) & set(table.parent.parts))
             tail = zip(reversed(folders), reversed(written.parent.parts), strict=False)
             depth = next((index for index, (a, b) in enumerate([*tail, (0, 1)]) if a != b))
-            return depth, path.parent == table.parent, shared, _key(path.name) == written.name
+            return depth, path.parent == table.parent, shared, _file_key(path.name) == written.name
 
         best = max(map(closeness, found), default=None)
         return [path for path in found if closeness(path) == best]
 
     def namesakes(self, table: Path) -> list[Path]:
-        """The recording in `x.txt`, `x_labels.txt`, `x.Table.1.selections.txt` or `x.BirdNET.results.csv`."""
+        """The recordings that a table is named after: `x.wav` for `x.txt` or `x.Table.1.selections.txt`."""
         cuts = re.finditer(r"\.(?=[^\W\d])|[ _-](labels?|annotations?)\b", table.name, re.IGNORECASE)
         for cut in reversed(list(cuts)):
             if found := self.named(table.name[: cut.start()], table):

@@ -1,4 +1,4 @@
-"""Any label file, known by what it holds."""
+"""Reads any label file. Its format is recognised by its content."""
 
 from pathlib import Path
 

@@ -7,14 +7,14 @@ import numpy as np
 from tinamou.errors import TinamouError
 from tinamou_tools.labels.model import LabelledRecording
 
-_MINOR = 0.3  # the weight of the empty recordings and of a fold's size, where each class has 1
+_MINOR_WEIGHT = 0.3  # for the empty recordings and for a fold's size, where each class weighs 1
 _PASSES = 10
 
 
 def assign_folds(
     recordings: Sequence[LabelledRecording], folds: int, classes: Sequence[str], seed: int
 ) -> list[int]:
-    """Each recording's fold, from 0. No fold is empty, so a fold per group leaves out each in turn.
+    """Each recording's fold, from 0. No fold is empty, so with as many folds as groups each has one.
 
     `load_dataset` has already put duplicates into one group.
     """
@@ -36,7 +36,7 @@ def assign_folds(
         present = [name in labels for name in classes]
         counts[rows[recording.group]] += [*present, not any(present), 1]
     shares = counts / np.maximum(counts.sum(axis=0), 1)
-    shares[:, -2:] *= _MINOR
+    shares[:, -2:] *= _MINOR_WEIGHT
 
     # The sum of the folds' squared shares is least when they are even. Place the groups that weigh most
     # first, each where it adds least, then move any that would now add less elsewhere.

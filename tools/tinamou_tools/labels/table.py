@@ -1,6 +1,5 @@
 """What one label file says, before it is paired with any recording."""
 
-import re
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
@@ -11,12 +10,11 @@ from tinamou_tools.tables.errors import FileProblem, TableError
 WHOLE_RECORDING = "(whole recording)"
 """The label of the row by which a person says that a table of candidates now holds every call."""
 CANDIDATES_IN_NAME, BIRDNET_IN_NAME = ".candidates", ".birdnet."
-NAMED_AS_LABELS = re.compile(r"label|annotation|selection", re.IGNORECASE)
-UNREVIEWED_MARK = "?"  # Audacity has no column for a review, so this starts the label
+UNREVIEWED_MARK = "?"  # starts a label in Audacity, which has no column for a review
 
 
 class NotLabelsError(TableError):
-    """The file is in no label format. In a folder, that may be as it should."""
+    """The file is not in any label format. That need not be a fault, as a folder may hold other files."""
 
 
 class ScoresError(NotLabelsError):
@@ -24,7 +22,7 @@ class ScoresError(NotLabelsError):
 
 
 class RowKind(Enum):
-    EVENT = "a person stands behind the event"
+    EVENT = "a person made or confirmed the event"
     CANDIDATE = "a model proposed the event, and nobody has reviewed it"
     REJECTED = "a person found nothing in the candidate"
     CHECKED = "a person has been through the whole recording"
@@ -35,7 +33,7 @@ class RowKind(Enum):
 
 @dataclass(frozen=True)
 class LabelRow:
-    """Without a `file`, it is about the recording that the table is named after."""
+    """A row without a `file` is about the recording that the table is named after."""
 
     number: int
     kind: RowKind
@@ -47,7 +45,7 @@ class LabelRow:
 
 @dataclass(frozen=True)
 class LabelTable:
-    """In a table of `guesses`, having no row for some time does not mean that nothing is there."""
+    """`guesses` means that a model made the table. Time without a row may then still hold a call."""
 
     path: Path
     format: str

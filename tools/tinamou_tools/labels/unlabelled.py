@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from enum import StrEnum
 from itertools import chain
 from pathlib import Path
@@ -10,7 +11,7 @@ from tinamou.model.names import clean_text, name_key
 from tinamou_tools.labels.classes import split_birdnet_label
 from tinamou_tools.labels.files import DatasetFiles
 from tinamou_tools.labels.groups import GROUPS_FILE
-from tinamou_tools.labels.options import UnlabelledRule
+from tinamou_tools.labels.options import LabelOptions, UnlabelledRule
 
 _EMPTY_FOLDER = re.compile(r"no[ -]?(call|bird)s?|backgrounds?|noise|negatives?|absent|empty|none|silence")
 _NON_EVENTS = ("noise", "other", "background", "silence")  # BirdNET-Analyzer's, among folders of classes
@@ -40,14 +41,29 @@ class RecordingOutcome(StrEnum):
     FAULTY = "are left out for a problem with them or their labels"
 
 
-def outcome_without_labels(path: Path, sources: DatasetFiles, rule: UnlabelledRule) -> RecordingOutcome:
+LEFT_OUT = {RecordingOutcome.UNCHECKED, RecordingOutcome.UNREVIEWED_CLIP, RecordingOutcome.FAULTY}
+# A person has said what these recordings hold, by their folder or in groups.csv.
+FILED = {RecordingOutcome.CLASS_FOLDER, RecordingOutcome.EMPTY_FOLDER, RecordingOutcome.EMPTY_LISTED}
+
+
+def outcome_without_table(
+    path: Path, sources: DatasetFiles, folder_classes: Collection[str] | None, options: LabelOptions
+) -> RecordingOutcome:
+    """`folder_classes` is empty for a folder of counter-examples, and None if it is no class folder."""
+    rule = options.unlabelled
+    if folder_classes:
+        # BirdNET-Analyzer files clips under the species that it guessed. Its review moves them to `Positive`.
+        guessed = _BIRDNET_CLIP.fullmatch(path.stem) and path.parent.name.lower() != "positive"
+        if guessed and not options.trust_candidates:
+            return RecordingOutcome.UNREVIEWED_CLIP
+        return RecordingOutcome.CLASS_FOLDER
     if rule is UnlabelledRule.UNCHECKED:
         return RecordingOutcome.UNCHECKED
-    if _in_empty_folder(path, sources.roots[path]):
+    if folder_classes is not None or _in_empty_folder(path, sources.roots[path]):
         return RecordingOutcome.EMPTY_FOLDER
-    if path in sources.doubtful:
+    if path in sources.maybe_labelled:
         return RecordingOutcome.FAULTY
-    if path in sources.groups and not sources.covered.isdisjoint(path.parents):
+    if path in sources.groups and not sources.fully_listed.isdisjoint(path.parents):
         return RecordingOutcome.EMPTY_LISTED
     return RecordingOutcome.EMPTY_OPTION if rule is UnlabelledRule.EMPTY else RecordingOutcome.UNCHECKED
 
@@ -57,50 +73,45 @@ def folder_labels(sources: DatasetFiles, known: set[str]) -> dict[Path, dict[str
 
     `known` has the `name_key` of each class so far. A folder of counter-examples names no class.
 
-    Where there are tables, a folder may as well be a site that nobody has labelled yet. So there it counts
-    only if its name is a class already, and no person has made a table in it. Candidates alone do not hide a
-    folder per class, as long as one of those folders is a known class.
+    Beside tables, a folder could just as well be a site that nobody has labelled yet. There it names a class
+    only if that class is already known, and no person has made a table in it. If the only tables are a
+    model's candidates, one folder of a known class is enough for the other folders to count as classes too.
     """
     by_people = [table.path for table in sources.tables if not table.guesses]
-    by_people += [path for path, claims in sources.claims.items() if any(not t.guesses for t, _ in claims)]
-    tabled = {folder for path in [*by_people, *sources.doubtful] for folder in path.parents}
-    by_models = [*sources.claims, *sources.scored, *(table.path for table in sources.tables)]
+    by_people += [path for path, rows in sources.paired_rows.items() if any(not t.guesses for t, _ in rows)]
+    has_labels = {folder for path in [*by_people, *sources.maybe_labelled] for folder in path.parents}
+    by_models = [*sources.paired_rows, *sources.score_files, *(table.path for table in sources.tables)]
     guessed = {folder for path in by_models for folder in path.parents}
-    insides = {path: path.parent.relative_to(root).parts for path, root in sources.roots.items()}
-    owns = {root: root.resolve().name for root in set(sources.roots.values())}
-    meanings = _folder_meanings({*owns.values(), *chain(*insides.values())}, known)
+    subfolders = {path: path.parent.relative_to(root).parts for path, root in sources.roots.items()}
+    root_names = {root: root.resolve().name for root in set(sources.roots.values())}
+    names_in = _names_in_folders({*root_names.values(), *chain(*subfolders.values())}, known)
 
     def is_known(folder: str) -> bool:
-        return any(name_key(name.removeprefix("-")) in known for name in meanings[folder])
+        return any(name_key(name.removeprefix("-")) in known for name in names_in[folder])
 
-    guessed -= {sources.roots[path] for path, inside in insides.items() if inside and is_known(inside[0])}
+    guessed -= {sources.roots[path] for path, inside in subfolders.items() if inside and is_known(inside[0])}
 
     labels = {}
     for path, root in sources.roots.items():
-        if path.parent in tabled or _in_empty_folder(path, root):
+        if path.parent in has_labels or _in_empty_folder(path, root):
             continue
-        inside = insides[path]
-        own = [owns[root]] if root not in tabled else []
+        inside = subfolders[path]
+        own = [root_names[root]] if root not in has_labels else []
         if named := [name for name in (*own, *inside) if is_known(name)]:
             folder = named[-1]
-        elif inside and root not in tabled and root not in guessed and any(map(str.isalpha, inside[0])):
+        elif inside and root not in has_labels and root not in guessed and any(map(str.isalpha, inside[0])):
             folder = inside[0]
         else:
             continue
         labels[path] = {
             name: common_name
-            for name, common_name in meanings[folder].items()
+            for name, common_name in names_in[folder].items()
             if name_key(name) in known or not (name.startswith("-") or name_key(name) in _NON_EVENTS)
         }
     return labels
 
 
-def is_unreviewed_clip(path: Path) -> bool:
-    """BirdNET-Analyzer files clips under the species that it guessed. Its review moves them to `Positive`."""
-    return bool(_BIRDNET_CLIP.fullmatch(path.stem)) and path.parent.name.lower() != "positive"
-
-
-def _folder_meanings(folders: set[str], known: set[str]) -> dict[str, dict[str, str]]:
+def _names_in_folders(folders: set[str], known: set[str]) -> dict[str, dict[str, str]]:
     """The names in each folder's name, with their common names. A leading '-' stays.
 
     As in BirdNET-Analyzer, commas join classes. 'Owl, Tawny' is one name unless its parts are classes too.

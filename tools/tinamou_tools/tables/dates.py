@@ -11,7 +11,7 @@ _TIME = re.compile(r"[t ]\d{1,2}:\d\d.*")
 
 
 def day_comes_first(texts: Iterable[str]) -> bool | None:
-    """What the dates of one column prove, as 14/03/2027 does. None if they prove nothing, or both."""
+    """Whether a column's dates put the day first, as 14/03/2027 must. None if unclear or mixed."""
     readings = {(bool(_parse(text, _DAY_FIRST)), bool(_parse(text, _MONTH_FIRST))) for text in texts}
     orders = {day_first for day_first, month_first in readings if day_first != month_first}
     return orders.pop() if len(orders) == 1 else None

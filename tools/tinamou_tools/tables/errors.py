@@ -8,7 +8,7 @@ from tinamou.errors import TinamouError
 
 @dataclass(frozen=True)
 class FileProblem:
-    """A `fatal` one stops training and evaluation, since going on would give wrong labels."""
+    """A `fatal` problem stops training and evaluation, since going on would give wrong labels."""
 
     path: Path
     row: int | None

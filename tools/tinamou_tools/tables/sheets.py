@@ -1,4 +1,4 @@
-"""Text tables as people save them: any separator, a title on top, blank rows, decimal commas."""
+"""Text tables as people save them, with any separator, a title on top, blank rows or decimal commas."""
 
 import csv
 import io
@@ -15,18 +15,8 @@ MAX_BYTES = 200_000_000
 HEADER_WITHIN_ROWS = 30
 SEPARATORS = "\t,;|"
 FILE_COLUMNS = (
-    *(
-        "beginpath",
-        "beginfile",
-        "file",
-        "filename",
-        "filepath",
-        "path",
-        "recording",
-        "audiofile",
-        "soundfile",
-    ),
-    *("soundfiles", "audio", "clip", "infile", "itemid", "recordingid", "wav"),
+    *("beginpath", "beginfile", "file", "filename", "filepath", "path", "recording", "audiofile"),
+    *("soundfile", "soundfiles", "audio", "clip", "infile", "itemid", "recordingid", "wav"),
 )
 
 
@@ -50,7 +40,7 @@ class Sheet:
         return [index for key in keys for index, other in enumerate(own) if other == key]
 
     def column(self, keys: Iterable[str]) -> int | None:
-        """The first of these columns that holds anything, else the first."""
+        """The first of these columns that holds anything. If all are empty, the first of them."""
         found = self.columns(keys)
         filled = [index for index in found if any(self.cells(index))]
         for other in filled[1:]:
@@ -58,11 +48,14 @@ class Sheet:
             if column_key(title) == column_key(self.titles[filled[0]]) and (
                 self.cells(other) != self.cells(filled[0])
             ):
-                raise TableError(self.path, self.header_row, f"two columns are named '{title}'. Rename one.")
+                raise self.header_error(f"two columns are named '{title}'. Rename one.")
         return next(iter(filled or found), None)
 
     def cells(self, *columns: int | None) -> list[str]:
         return [cells[index] for index in columns if index is not None for _, cells in self.rows]
+
+    def header_error(self, text: str) -> TableError:
+        return TableError(self.path, self.header_row, text)
 
 
 def cell(cells: Sequence[str], column: int | None) -> str:
@@ -90,11 +83,12 @@ def find_sheet(path: Path, text: str, is_header: Callable[[set[str]], bool]) -> 
     headers = []
     for separator in SEPARATORS:
         try:
-            for number, cells in islice(_rows(text[:1_000_000], separator, strict=False), HEADER_WITHIN_ROWS):
+            for number, cells in islice(
+                _split_rows(text[:1_000_000], separator, strict=False), HEADER_WITHIN_ROWS
+            ):
                 if is_header({column_key(title) for title in cells if title}):
-                    headers.append(
-                        (sum(map(bool, cells)) == 1, number, -len(cells), SEPARATORS.index(separator))
-                    )
+                    one_cell = sum(map(bool, cells)) == 1  # then this is probably the wrong separator
+                    headers.append((one_cell, number, -len(cells), SEPARATORS.index(separator)))
         except csv.Error:
             continue  # with the wrong separator, a quote can swallow the file
     if not headers:
@@ -103,7 +97,7 @@ def find_sheet(path: Path, text: str, is_header: Callable[[set[str]], bool]) -> 
     titles: list[str] = []
     rows, number = [], 0
     try:
-        for number, cells in _rows(text, SEPARATORS[choice], strict=True):
+        for number, cells in _split_rows(text, SEPARATORS[choice], strict=True):
             if number == header_row:
                 titles = cells
             elif number > header_row and cells != titles and not is_remark(cells):
@@ -119,18 +113,14 @@ def is_remark(cells: list[str]) -> bool:
     )
 
 
-def _rows(text: str, separator: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+def _split_rows(text: str, separator: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
     lines = io.StringIO(text).readlines()
     if separator == "\t" and not re.search(r'(^|\t)"[^"\t\n]*\n[^"\t]*"(\t|$)', text, re.MULTILINE):
         # Raven and Audacity never quote, so a stray quotation mark must not swallow the next lines.
         split = ((number, map(_unquote, line.split("\t"))) for number, line in enumerate(lines, 1))
     else:
-        reader = csv.reader(
-            (line.rstrip(" \n") + "\n" for line in lines),
-            delimiter=separator,
-            skipinitialspace=True,
-            strict=strict,
-        )
+        trimmed = (line.rstrip(" \n") + "\n" for line in lines)
+        reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True, strict=strict)
         split = ((reader.line_num, map(str, cells)) for cells in reader)
     for number, raw in split:
         if any(cells := [clean_text(text) for text in raw]):
@@ -142,20 +132,20 @@ def _unquote(text: str) -> str:
     return text[1:-1].replace('""', '"') if len(text) > 1 and text[0] == text[-1] == '"' else text
 
 
-_EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_AMBIGUOUS_NUMBER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _DECIMALS = re.compile(r"\d*([.,])\d+(e[-+]?\d+)?$", re.IGNORECASE)
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
     """The decimal marks that these numbers prove to be in use. `1,234` proves nothing."""
-    proofs = (_DECIMALS.search(text[-40:]) for text in cells if not _EITHER_WAY.fullmatch(text))
+    proofs = (_DECIMALS.search(text[-40:]) for text in cells if not _AMBIGUOUS_NUMBER.fullmatch(text))
     return {match[1] for match in proofs if match}
 
 
 def parse_number(text: str, marks: set[str]) -> float:
     """A number, or a time such as `1:02.5` in seconds. A `ValueError` says what is wrong with it."""
     plain = re.sub(r"[ '\u2019]|(s|sec|hz)$", "", text, flags=re.IGNORECASE).replace("\u2212", "-")
-    if _EITHER_WAY.fullmatch(plain):
+    if _AMBIGUOUS_NUMBER.fullmatch(plain):
         mark = plain[-4]
         if (marks or {"."}) != {mark} and not (mark == "." and "." in marks):
             raise ValueError("may have a decimal or a thousands mark. Write it with a decimal point only")

@@ -21,9 +21,10 @@ from jinja2 import Template
 from tinamou.errors import TinamouError, UsageError
 from tinamou.link.settings import BrokerUrl
 from tinamou.system.files import write_atomically
-from tinamou_tools.fleet import Fleet, FleetError
+from tinamou_tools.fleet import Fleet
 from tinamou_tools.station.access import certificates, logins
 from tinamou_tools.station.intake import MAX_MESSAGE_BYTES
+from tinamou_tools.tables.errors import TableError
 
 LIMITS = {
     "queued_messages": 100_000,
@@ -217,7 +218,7 @@ def _default_user() -> str:
 
 def _check(fleet: Fleet, plan: BrokerOptions, out: Path) -> None:
     if not fleet.active and not (out / logins.CARDS_FILE).exists():  # a fleet's last sensor can be stolen
-        raise FleetError(fleet.path, None, "every row has ended. Add one for each sensor in use.")
+        raise TableError(fleet.path, None, "every row has ended. Add one for each sensor in use.")
     if plan.port == plan.staff_port:
         raise UsageError("--port and --staff-port are the same. Change one.")
     if plan.listen and _host(plan.listen) not in (*plan.hosts, "0.0.0.0", "::", "127.0.0.1", "localhost"):

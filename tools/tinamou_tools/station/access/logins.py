@@ -16,7 +16,8 @@ from typing import Literal
 import msgspec
 
 from tinamou.errors import TinamouError, UsageError
-from tinamou_tools.fleet import Fleet, FleetError, Placement, read_fleet
+from tinamou_tools.fleet import Fleet, Placement, read_fleet
+from tinamou_tools.tables.errors import TableError
 from tinamou_tools.tables.terminal import abbreviated_list
 
 CARDS_FILE = "cards/fleet.csv"
@@ -58,7 +59,7 @@ def decide_logins(fleet: Fleet, folder: Path, revoke: Iterable[str], renew: Iter
     known = {row.sensor for row in fleet.placements}
     if absent := sorted(last.passwords.keys() - known):
         remedy = "Give the whole fleet, and mark as ended a sensor that is to lose its account."
-        raise FleetError(fleet.path, None, f"it has no row for {abbreviated_list(absent)}. {remedy}")
+        raise TableError(fleet.path, None, f"it has no row for {abbreviated_list(absent)}. {remedy}")
     revoking = {name.strip().lower() for name in revoke}
     if unknown := sorted(revoking - known):
         raise UsageError(
@@ -80,7 +81,7 @@ def decide_logins(fleet: Fleet, folder: Path, revoke: Iterable[str], renew: Iter
         password = next(filter(None, usable), None) or new_password()
         if password in taken or len(password) < _SHORTEST_PASSWORD:
             fault = f"the password is another sensor's too, or under {_SHORTEST_PASSWORD} characters."
-            raise FleetError(fleet.path, row.row, f"{fault} Empty the cell, and one is made.")
+            raise TableError(fleet.path, row.row, f"{fault} Empty the cell, and one is made.")
         passwords[name] = password
         taken.add(password)
     return SensorLogins(passwords, revoked, _report(fleet, last, passwords, revoked))
