@@ -148,14 +148,14 @@ def pages(folder, address, options):
                 times_s.append(time.monotonic() - began_s)
             lines.append(f"  {max(times_s):.2f} s  /{path}")
     with Database(address) as database:
-        for name, layout, wishes in (
+        for name, layout, wanted in (
             ("csv", ExportLayout(), ExportFilter(first=date.today() - timedelta(7), sensors=["s0"])),
             ("sparse csv", ExportLayout(sparse=True), ExportFilter(sensors=["s0"])),
             ("occupancy", ExportLayout("occupancy"), ExportFilter(sensors=["s0"])),
             ("dwca", ExportLayout("dwca"), ExportFilter(sensors=["s0"])),
         ):
             began_s = time.monotonic()
-            note, *_ = write_export(database, None, wishes, layout, folder / "export")
+            note, *_ = write_export(database, None, wanted, layout, folder / "export")
             size_mb, windows = (folder / "export").stat().st_size / 1e6, note.rpartition(" from ")[2]
             lines.append(f"  {time.monotonic() - began_s:.2f} s  {size_mb:.1f} MB of {name} from {windows}")
     return "\n".join(lines)

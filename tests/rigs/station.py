@@ -184,12 +184,12 @@ def effort_s(database, label="owl"):
     return sum(row.listened_s for row in rows(database, schema.hours) if row.lineup in lineups)
 
 
-def exported(database, folder, *titles, fleet=None, wishes=None, **layout):
+def exported(database, folder, *titles, fleet=None, wanted=None, **layout):
     """Some columns of each row of an export, and the export's notes."""
     if fleet:
         (folder / "fleet.csv").write_text(fleet)
     path, table = folder / "out", read_fleet(folder / "fleet.csv") if fleet else None
-    notes = write_export(database, table, wishes or ExportFilter(), ExportLayout(**layout), path)
+    notes = write_export(database, table, wanted or ExportFilter(), ExportLayout(**layout), path)
     data = (
         zipfile.Path(path, "occurrence.csv").read_bytes() if zipfile.is_zipfile(path) else path.read_bytes()
     )

@@ -22,7 +22,6 @@ from sqlalchemy import text
 
 from tinamou.report.batch import decode_batch
 from tinamou.report.messages import encode
-from tinamou_tools.station.database.setups import read_setups
 from tinamou_tools.station.database.windows import WindowReader
 
 UNSAVED_S = 70
@@ -206,7 +205,7 @@ class Verdict:
             )
             self._check_scores(windows[key], segments)
         # Which windows count is the station's decision, as exports get it. The checks below judge that.
-        reader = WindowReader(self._db, read_setups(self._db, {key[0] for key in windows}, []))
+        reader = WindowReader(self._db, {key[0] for key in windows})
         for sensor in {key[0] for key in windows}:
             for one in reader.timed(sensor, 0, 2**33):
                 window = one.window

@@ -41,7 +41,7 @@ def undone(database, number):
 
 def owls(database, folder):
     titles = "sensor", "site", "latitude", "start", "detections"
-    return exported(database, folder, *titles, fleet=FLEET, wishes=ExportFilter(labels=["owl"]))[0]
+    return exported(database, folder, *titles, fleet=FLEET, wanted=ExportFilter(labels=["owl"]))[0]
 
 
 def everything(database):

@@ -6,6 +6,7 @@ import stat
 import time
 from dataclasses import replace
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 from sqlalchemy import text
@@ -19,7 +20,6 @@ from tinamou.errors import TinamouError, UsageError
 from tinamou_tools.cli.station.export import ExportFormat
 from tinamou_tools.fleet import read_fleet
 from tinamou_tools.station.access.broker import write_broker_folder
-from tinamou_tools.station.backup import tables
 from tinamou_tools.station.backup.restore import RestoreDestinations, restore_backup
 from tinamou_tools.station.backup.save import save_backup
 from tinamou_tools.station.database import schema
@@ -104,14 +104,14 @@ def test_a_backup_is_of_one_moment_though_windows_arrive_between_its_tables(
     either, address, tmp_path, monkeypatch
 ):
     fill(either)
-    expected, read_table, numbers = every_row(either), tables._packed_rows, iter(range(1000, 2000))
+    expected, open_member, numbers = every_row(either), ZipFile.open, iter(range(1000, 2000))
 
-    def write_then_read(*arguments):
+    def store_then_open(*arguments, **options):
         store(either, window(next(numbers), {"owl": 1}))
-        return read_table(*arguments)
+        return open_member(*arguments, **options)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(tables, "_packed_rows", write_then_read)
+    with monkeypatch.context() as patch:  # each table is a member of its own
+        patch.setattr(ZipFile, "open", store_then_open)
         save_backup(address, None, None, tmp_path / "backup.zip")
     restore_backup(tmp_path / "backup.zip", RestoreDestinations(new := str(tmp_path / "new.sqlite")))
     with Database(new) as restored:

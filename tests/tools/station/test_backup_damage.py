@@ -56,7 +56,7 @@ def with_file(name, content=b"text"):
 def with_facts(*rows):
     def change(manifest, members):
         digest, members["tables/facts"] = archive.RowDigest(), b""
-        for packed in map(archive.pack_row, rows):
+        for packed in map(msgspec.msgpack.encode, rows):
             digest.add(packed)
             members["tables/facts"] += len(packed).to_bytes(4) + packed
         manifest["tables"]["facts"]["rows"] = msgspec.to_builtins(digest)

@@ -141,6 +141,12 @@ def test_a_wrong_address_gets_a_plain_answer(url):
         assert fetch(url + path)[0] == 200
 
 
+@pytest.mark.parametrize("address", ["127.0.0.1:18080", "[::1]:18080", "http://localhost:18080/", ":18080"])
+def test_a_port_in_the_address_is_sent_to_its_own_option(address):
+    with pytest.raises(UsageError, match="as --port 18080"):
+        server.open_listener(address, 0, None)
+
+
 def test_beyond_loopback_it_needs_a_password_and_then_asks_for_it(folder, url):
     for address in "0.0.0.0", "::", "":
         with pytest.raises(UsageError, match="--password-file"):

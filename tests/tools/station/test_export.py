@@ -35,12 +35,12 @@ def fill(database):
     )
 
 
-def written(database, folder, wishes=None, **layout):
+def written(database, folder, wanted=None, **layout):
     (folder / "fleet.csv").write_text(FLEET)
     notes = write_export(
         database,
         read_fleet(folder / "fleet.csv"),
-        wishes or ExportFilter(),
+        wanted or ExportFilter(),
         ExportLayout(**layout),
         folder / "out",
     )
@@ -82,8 +82,8 @@ def test_histories_tell_heard_from_silent_from_not_listening_by_local_day(databa
         "wren Fig 2026-12-31 0 NA 0 NA NA",
         "wren Oak 2026-12-31 NA NA NA NA NA",
     ]
-    wishes = ExportFilter(date(2026, 12, 31), date(2027, 1, 3), ["S1"], ["Owl"])
-    path, _ = written(database, tmp_path, wishes, format="occupancy", occasion_days=3)
+    wanted = ExportFilter(date(2026, 12, 31), date(2027, 1, 3), ["S1"], ["Owl"])
+    path, _ = written(database, tmp_path, wanted, format="occupancy", occasion_days=3)
     assert table(path, "site", "y.1", "y.2", "listened_h.1", "listened_h.2") == ["Fig 1 NA 0.25 0.0"]
 
 
@@ -140,13 +140,13 @@ def test_no_cell_runs_as_a_formula_under_either_separator(database, tmp_path, fo
 def test_a_refused_export_leaves_the_old_file_and_the_database(database, tmp_path):
     fill(database)
     (tmp_path / "out").write_text("earlier")
-    for wishes, words in (
+    for wanted, words in (
         (ExportFilter(labels=["owel"]), "Did you mean 'owl'"),
         (ExportFilter(first=date(2030, 1, 1)), "No window matches"),
         (ExportFilter(first=date(2000, 1, 1)), "more than 2000 occasions"),
     ):
         with pytest.raises(TinamouError, match=words):
-            written(database, tmp_path, wishes, format="occupancy")
+            written(database, tmp_path, wanted, format="occupancy")
     with pytest.raises(TinamouError, match="own source"):
         write_export(database, None, ExportFilter(), ExportLayout(), database.file)
     for form, name, words in (
@@ -177,6 +177,15 @@ def test_an_archive_has_the_same_bytes_whenever_it_is_made(database, tmp_path):
     with ZipFile(written(database, tmp_path, format="dwca")[0]) as archive:
         assert {member.date_time for member in archive.infolist()} == {(1980, 1, 1, 0, 0, 0)}
         assert b"<pubDate>2027-01-04</pubDate>" in archive.read("eml.xml")
+
+
+def test_a_window_with_no_time_has_coordinates_only_if_it_arrived_before_its_row_ended(database, tmp_path):
+    fleet, noon_s = "sensor,site,lat,lon,timezone,ended\ns1,Fig,1,1,UTC,2025-03-14\n", 1_741_953_600
+    store(database, setup(site="Fig"), window(1, labels=["owl"], clock="unsynced"), now_s=noon_s)
+    store(database, window(2, labels=["owl"], clock="unsynced"), now_s=noon_s + 86_400)
+    lines, notes = exported(database, tmp_path, "site", "latitude", fleet=fleet, untimed=True)
+    assert lines == ["Fig 1.0", "s1, at or after Fig "]
+    assert "may be from after it left Fig" in notes
 
 
 def test_windows_after_a_row_has_ended_are_not_placed_at_its_site_and_are_named(either, tmp_path):

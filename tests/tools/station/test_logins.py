@@ -57,6 +57,15 @@ def test_a_theft_counts_when_the_cards_own_csv_is_the_one_that_is_edited(write, 
     assert stolen not in path.read_text("utf-8")
 
 
+def test_a_new_date_on_a_stolen_row_is_said_to_revoke_nothing(write, out):
+    write("s1,Fig")
+    assert "was edited" not in write("s1,Fig,stolen 2025-03-14\ns1,Fig")
+    replacement = card(out, "s1").password
+    assert "was edited, which revokes nothing: s1." in write(rows := "s1,Fig,stolen 2025-06-01\ns1,Fig")
+    assert card(out, "s1").password == replacement
+    assert write(rows) == "No sensor gained or lost access."
+
+
 def test_a_move_keeps_the_password_and_says_so(write, out):
     write("s1,Fig\ns2,Oak")
     before = card(out, "s1").password

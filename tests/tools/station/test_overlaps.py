@@ -53,7 +53,7 @@ def test_a_restored_first_release_sensor_that_reuses_its_numbers_has_every_windo
     assert sorted(stored(either), key=lambda one: one.start) == before + after
     assert (detections_by_hour(either), rows(either, schema.set_aside)) == ({0: 3, 1: 6}, [])
     assert [(row.stored, row.settled) for row in rows(either, schema.streams)] == [(4, 4)]
-    assert exported(either, tmp_path, "seq", wishes=OWL)[0] == list("123234")
+    assert exported(either, tmp_path, "seq", wanted=OWL)[0] == list("123234")
 
 
 def test_a_sensor_restored_within_its_boot_counts_each_second_once(database, tmp_path):
@@ -67,7 +67,7 @@ def test_a_sensor_restored_within_its_boot_counts_each_second_once(database, tmp
     store(database, setup(), *lost_state)
     store(database, leftover, gap, window(2, {"owl": 7}, stream="k3", uptime_s=800, length_s=100))
     assert (detections_by_hour(database), effort_s(database)) == ({0: 16}, 800)
-    lines, notes = exported(database, tmp_path, "listened_s", "missed_s", wishes=OWL)
+    lines, notes = exported(database, tmp_path, "listened_s", "missed_s", wanted=OWL)
     assert lines == ["300 0", "0 100", "300 0", "100 0", "100 0"]
     assert "Left out 1 window(s) in which a restored sensor" in notes
     assert faults(database) == {"s1": []}
@@ -102,7 +102,7 @@ def test_a_clone_on_a_second_board_is_kept_apart_and_named(either, tmp_path, boa
     assert (detections_by_hour(either), effort_s(either)) == ({0: 12, 1: 2}, 4200)
     assert faults(either) == {"s1": ["cloned"]}
     fleet = "sensor,site,lat,lon\ns1,Fig,1,2\n"
-    lines, notes = exported(either, tmp_path, "site", "latitude", "detections", fleet=fleet, wishes=OWL)
+    lines, notes = exported(either, tmp_path, "site", "latitude", "detections", fleet=fleet, wanted=OWL)
     assert sorted(lines) == ["Fig 1.0 1"] * 14 + ["s1, second board  9"] * 3
     assert "3 window(s) came from a second board named s1" in notes
     with either.reading() as db:

@@ -53,9 +53,9 @@ def sites_at(folder, rows, *times, saved="2025-06-01T00:00Z"):
 def test_windows_after_the_last_local_day_of_a_site_are_not_placed_there(tmp_path):
     rows = "s1,Fig,1,1,Asia/Tokyo,2025-03-14\ns1,Oak,2,2"
     last, after = sites_at(tmp_path, rows, "2025-03-14T23:55+09:00", "2025-03-15T00:00+09:00")
-    assert (last.name, last.latitude, last.end_notice()) == ("Fig", 1, None)
+    assert (last.name, last.latitude, last.end_notice) == ("Fig", 1, None)
     assert (after.name, after.latitude, after.longitude) == ("s1, after it left Fig", None, None)
-    assert "row 2 of the fleet CSV ended on 2025-03-14" in after.end_notice()
+    assert "row 2 of the fleet CSV ended on 2025-03-14" in after.end_notice
 
 
 @pytest.mark.parametrize("saved", ["2020-01-01T00:00Z", "2030-01-01T00:00Z"])
@@ -63,7 +63,7 @@ def test_windows_after_the_last_local_day_of_a_site_are_not_placed_there(tmp_pat
 def test_an_end_with_no_date_and_no_change_on_the_card_places_nothing(tmp_path, rows, saved):
     (site,) = sites_at(tmp_path, rows, "2025-06-01T00:00Z", saved=saved)
     assert (site.name, site.latitude) == ("s1, at or after Fig", None)
-    assert "Write the date" in site.end_notice()
+    assert "Write the date" in site.end_notice
 
 
 def test_a_replacement_at_the_same_site_is_placed_there(tmp_path):

@@ -37,7 +37,7 @@ def test_exports_have_true_zeros_and_the_whole_effort(database, tmp_path):
     ]
     sparse = exported(database, tmp_path, *titles, sparse=True)[0]
     assert sparse == [" 300 0 ", "owl 300 1 0.8", "wren 300 0 0.2", " 300 0 ", " 0  "]
-    unheard = exported(database, tmp_path, *titles, wishes=ExportFilter(labels=["bird 7"]))[0]
+    unheard = exported(database, tmp_path, *titles, wanted=ExportFilter(labels=["bird 7"]))[0]
     assert unheard == ["bird 7 300 0 ", "bird 7 300 0 ", "bird 7 0  "]
     histories = exported(database, tmp_path, "label", "y.1", "listened_h.1", format="occupancy")[0]
     assert sorted(histories) == sorted(f"{label} {int(label == 'owl')} 0.16667" for label in LABELS)

@@ -20,18 +20,18 @@ from tinamou_tools.fleet import Fleet
 from tinamou_tools.station.database import schema
 from tinamou_tools.station.database.amendments import (
     Amendment,
-    WindowPosition,
-    position_of,
+    amended_position,
     read_amendments,
-    reassigned_setup,
+    reassigned_id,
     reported_boot_s,
+    stored_position,
 )
 from tinamou_tools.station.database.sensor_state import SensorState
 from tinamou_tools.station.database.set_aside import printable
 from tinamou_tools.station.database.setups import read_setups
 from tinamou_tools.station.database.start_times import SELECT_WITHOUT_BODY, reposition_windows
 from tinamou_tools.station.export.selection import find_name
-from tinamou_tools.station.sites import SiteResolver
+from tinamou_tools.station.sites import SiteResolver, midnight_s
 
 _YEARS = range(1971, 2200)
 _LONGEST_SITE = 200
@@ -57,23 +57,23 @@ class AmendOptions:
     note: str = ""
 
 
-def make_amendment(db: Connection, request: AmendOptions, fleet: Fleet | None, apply: bool) -> list[str]:
-    """Returns sentences on what changes. Without `apply`, nothing is written."""
-    _check_options(request)
+def make_amendment(db: Connection, options: AmendOptions, fleet: Fleet | None, apply: bool) -> list[str]:
+    """Returns sentences that say what changes. Without `apply`, nothing is written."""
+    _check_options(options)
     sites = SiteResolver(read_setups(db), fleet)
     sensors = {row.sensor: row.setup or "" for row in db.execute(select(schema.sensors))}
-    name = find_name("sensor", request.sensor, sensors)
+    name = find_name("sensor", options.sensor, sensors)
     zone = sites.of(name, sensors[name]).zone
-    amendment = _parse(request, name, zone)
+    amendment = _parse(options, name, zone)
     if amendment.new_sensor and not amendment.new_site:
         setup = sites.setups.get((amendment.new_sensor, sensors.get(amendment.new_sensor, "")))
         row = fleet.active.get(amendment.new_sensor) if fleet else None
         site = (setup and setup.site) or (row and row.site) or amendment.new_sensor
         amendment = replace(amendment, new_site=site)
     candidates = db.execute(SELECT_WITHOUT_BODY.where(*_candidates(amendment))).mappings()
-    rows = [row for row in candidates if amendment.covers(row, _position(row))]
+    rows = [row for row in candidates if amendment.covers(row, stored_position(row))]
     if not rows:
-        raise UsageError(f"There are no {_chosen(amendment, zone)}. Check the period and the ids.")
+        raise UsageError(f"There are no {_selection_text(amendment, zone)}. Check the period and the ids.")
     amendment = replace(
         amendment,
         number=(db.scalar(select(func.max(schema.amendments.c.number))) or 0) + 1,
@@ -81,8 +81,8 @@ def make_amendment(db: Connection, request: AmendOptions, fleet: Fleet | None, a
         reported_boots_s={row["boot"]: reported_boot_s(row) for row in rows if amendment.shift_s},
         old_sites=_old_sites(amendment, rows, sites),
     )
-    lines = [f"{_describe(amendment, zone)} This changes:", *_changes(amendment, rows, sites, zone)]
-    if count := _count_in_the_way(db, amendment, rows):
+    lines = [f"{_describe(amendment, zone)} This changes:", *_describe_changes(amendment, rows, sites, zone)]
+    if count := _count_overlapped(db, amendment, rows):
         lines.append(
             f"{count:,} other window(s) of {amendment.new_sensor or name} start in the period that these "
             "would cover. Where two overlap, one may be left out of pages and exports."
@@ -113,8 +113,9 @@ def undo_amendment(db: Connection, number: int, apply: bool) -> list[str]:
     others = [one for one in amendments if one is not undone]
     # A damaged amendment does not say whose windows it has moved.
     concerned = [_windows.c.sensor.in_({one.sensor for one in amendments})] if undone else []
-    rows = db.execute(SELECT_WITHOUT_BODY.where(*concerned), execution_options={"yield_per": 5000}).mappings()
-    count = sum(position_of(row, others) != _position(row) for row in rows)
+    query = SELECT_WITHOUT_BODY.where(*concerned)
+    rows = db.execute(query, execution_options={"yield_per": 5000}).mappings()
+    count = sum(amended_position(row, others) != stored_position(row) for row in rows)
     lines = [
         f"{number}. {_describe(undone, UTC) if undone else 'Damaged.'}",
         f"Undoing it changes {count:,} window(s).",
@@ -137,56 +138,53 @@ def list_amendments(db: Connection) -> list[str]:
         text = "Damaged."
         with suppress(msgspec.DecodeError):
             one = msgspec.json.decode(row.body, type=Amendment)
-            text = f"{_describe(one, UTC)} Made {_moment(one.made_s, UTC)}. {printable(one.note)}".strip()
-        lines.append(
-            f"{row.number}. {f'(Undone {_moment(row.undone_s, UTC)}.) ' if row.undone_s else ''}{text}"
-        )
+            text = f"{_describe(one, UTC)} Made {_time_text(one.made_s, UTC)}. {printable(one.note)}".strip()
+        undone = f"(Undone {_time_text(row.undone_s, UTC)}.) " if row.undone_s else ""
+        lines.append(f"{row.number}. {undone}{text}")
     boots = _windows.c.owner, _windows.c.boot
     untimed = select(*boots, func.count(), func.min(_windows.c.received_s)).group_by(*boots).order_by(*boots)
-    untimed = untimed.where(
-        _windows.c.owner.in_(select(schema.sensors.c.sensor)), _windows.c.start_s.is_(None)
-    )
+    known = _windows.c.owner.in_(select(schema.sensors.c.sensor))
     return (lines or ["There are no amendments."]) + [
         f"Boot {boot} of {sensor} has {count:,} window(s) with no true time, "
-        f"received from {_moment(at_s, UTC)}."
-        for sensor, boot, count, at_s in db.execute(untimed)
+        f"received from {_time_text(at_s, UTC)}."
+        for sensor, boot, count, at_s in db.execute(untimed.where(known, _windows.c.start_s.is_(None)))
     ]
 
 
-def _check_options(request: AmendOptions) -> None:
-    changes = request.shift or request.boot_start or request.new_sensor or request.new_site
-    if bool(changes) == request.withdraw:
+def _check_options(options: AmendOptions) -> None:
+    changes = options.shift or options.boot_start or options.new_sensor or options.new_site
+    if bool(changes) == options.withdraw:
         raise UsageError(
             "Give --withdraw alone, or some of --shift, --boot-start, --to-site and --to-sensor."
         )
-    if not (request.first or request.last or request.stream or request.setup or request.boot):
+    if not (options.first or options.last or options.stream or options.setup or options.boot):
         raise UsageError("Choose the windows with --from, --to, --stream, --setup or --boot-id.")
-    if request.boot_start and (not request.boot or request.shift or request.first or request.last):
+    if options.boot_start and (not options.boot or options.shift or options.first or options.last):
         raise UsageError(
             "--boot-start dates a whole boot. Give it with --boot-id, and with no period or --shift."
         )
-    if request.new_sensor and not re.fullmatch(SENSOR_PATTERN, request.new_sensor.strip().lower()):
+    if options.new_sensor and not re.fullmatch(SENSOR_PATTERN, options.new_sensor.strip().lower()):
         raise UsageError("--to-sensor must be a sensor's name, in letters, digits, '-' and '_'.")
-    site = " ".join((request.new_site or "a site").split())
+    site = " ".join((options.new_site or "a site").split())
     if not (0 < len(site) <= _LONGEST_SITE and site.isprintable()):
         raise UsageError(f"--to-site must be a site's name, of at most {_LONGEST_SITE} characters.")
 
 
-def _parse(request: AmendOptions, sensor: str, zone: tzinfo) -> Amendment:
+def _parse(options: AmendOptions, sensor: str, zone: tzinfo) -> Amendment:
     amendment = Amendment(
         made_s=int(time.time()),
-        note=printable(request.note),
+        note=printable(options.note),
         sensor=sensor,
-        from_s=_time_s("--from", request.first, zone),
-        to_s=_time_s("--to", request.last, zone, end_of_day=True),
-        stream=request.stream,
-        setup=request.setup and request.setup.partition("-")[0],
-        boot=request.boot,
-        withdraw=request.withdraw,
-        shift_s=_shift_s(request.shift) if request.shift else 0,
-        boot_start_s=_time_s("--boot-start", request.boot_start, zone),
-        new_sensor=request.new_sensor and request.new_sensor.strip().lower(),
-        new_site=request.new_site and " ".join(request.new_site.split()),
+        from_s=_time_s("--from", options.first, zone),
+        to_s=_time_s("--to", options.last, zone, end_of_day=True),
+        stream=options.stream,
+        setup=options.setup and options.setup.partition("-")[0],
+        boot=options.boot,
+        withdraw=options.withdraw,
+        shift_s=_shift_s(options.shift) if options.shift else 0,
+        boot_start_s=_time_s("--boot-start", options.boot_start, zone),
+        new_sensor=options.new_sensor and options.new_sensor.strip().lower(),
+        new_site=options.new_site and " ".join(options.new_site.split()),
     )
     if amendment.from_s and amendment.to_s and amendment.from_s >= amendment.to_s:
         raise UsageError("--from is not before --to. Swap them.")
@@ -203,9 +201,8 @@ def _time_s(option: str, text: str | None, zone: tzinfo, end_of_day: bool = Fals
             raise ValueError
     except ValueError:
         raise UsageError(f"{option} must be such as 2027-04-20, or 2027-04-20T06:30+02:00.") from None
-    with suppress(ValueError):  # it is more than a date
-        day = date.fromisoformat(text) + timedelta(days=end_of_day)
-        return int(datetime.combine(day, datetime.min.time(), zone).timestamp())
+    with suppress(ValueError):  # the text has a time of day too
+        return midnight_s(date.fromisoformat(text) + timedelta(days=end_of_day), zone)
     if not moment.tzinfo:
         moment = moment.replace(tzinfo=zone)
         if moment.utcoffset() != moment.replace(fold=1).utcoffset():
@@ -233,57 +230,53 @@ def _candidates(amendment: Amendment) -> list[ColumnElement[bool]]:
     return conditions
 
 
-def _position(row: RowMapping) -> WindowPosition:
-    return WindowPosition(row["owner"], row["start_s"], row["reassigned_by"])
-
-
 def _old_sites(
     amendment: Amendment, rows: Sequence[RowMapping], sites: SiteResolver
 ) -> frozenset[str | None] | None:
-    """A placement with no end must not outlast the sensor's next move, which its card will tell of."""
-    keys = {(amendment.sensor, reassigned_setup(row["setup"], row["reassigned_by"])) for row in rows}
+    """The sites that the windows' setups name. An open-ended --to-site lasts until a card names another."""
+    keys = {(amendment.sensor, reassigned_id(row["setup"], row["reassigned_by"])) for row in rows}
     if not amendment.new_site or amendment.to_s is not None or not keys <= sites.setups.keys():
         return None
     return frozenset(sites.setups[key].site for key in keys)
 
 
-def _count_in_the_way(db: Connection, amendment: Amendment, rows: Sequence[RowMapping]) -> int:
-    """The windows that stay as they are, at the sensor and in the period to which `rows` would move."""
-    after = [amendment.apply(row, _position(row)).start_s for row in rows]
+def _count_overlapped(db: Connection, amendment: Amendment, rows: Sequence[RowMapping]) -> int:
+    """Count the other windows at the sensor and in the period to which `rows` would move."""
+    after = [amendment.apply(row, stored_position(row)).start_s for row in rows]
     starts_s = [start_s for start_s in after if start_s is not None]
     if not starts_s or not (amendment.shift_s or amendment.boot_start_s or amendment.new_sensor):
         return 0
     own = _windows.c.owner == (amendment.new_sensor or amendment.sensor)
-    there = db.execute(
-        SELECT_WITHOUT_BODY.where(own, _windows.c.start_s.between(min(starts_s), max(starts_s)))
-    )
-    return sum(not amendment.covers(row, _position(row)) for row in there.mappings())
+    in_period = _windows.c.start_s.between(min(starts_s), max(starts_s))
+    there = db.execute(SELECT_WITHOUT_BODY.where(own, in_period))
+    return sum(not amendment.covers(row, stored_position(row)) for row in there.mappings())
 
 
-def _changes(
+def _describe_changes(
     amendment: Amendment, rows: Sequence[RowMapping], sites: SiteResolver, zone: tzinfo
 ) -> list[str]:
     """A line for each setup, since setups tell sites and boards apart."""
     by_setup = defaultdict(list)
     for row in rows:
-        by_setup[reassigned_setup(row["setup"], row["reassigned_by"])].append(row)
+        by_setup[reassigned_id(row["setup"], row["reassigned_by"])].append(row)
     lines = []
     for setup, own in sorted(by_setup.items()):
         site = printable(sites.of(amendment.sensor, setup).name)
         before = [row["start_s"] for row in own]
-        after = [amendment.apply(row, _position(row)).start_s for row in own]
+        after = [amendment.apply(row, stored_position(row)).start_s for row in own]
         if any(start_s is not None and start_s < 0 for start_s in after):
             raise UsageError("--shift would move windows to before 1970. Check its length.")
-        moved = f", which would start {_starts(after, zone)}" if after != before else ""
-        lines.append(
-            f"  {len(own):,} window(s) of setup {setup} at {site}, starting {_starts(before, zone)}{moved}"
-        )
+        moved = f", which would start {_starts_text(after, zone)}" if after != before else ""
+        starts = _starts_text(before, zone)
+        lines.append(f"  {len(own):,} window(s) of setup {setup} at {site}, starting {starts}{moved}")
     return lines
 
 
-def _starts(starts_s: Sequence[int | None], zone: tzinfo) -> str:
+def _starts_text(starts_s: Sequence[int | None], zone: tzinfo) -> str:
     known = [start_s for start_s in starts_s if start_s is not None]
-    return f"from {_moment(min(known), zone)} to {_moment(max(known), zone)}" if known else "at no true time"
+    if not known:
+        return "at no true time"
+    return f"from {_time_text(min(known), zone)} to {_time_text(max(known), zone)}"
 
 
 def _describe(amendment: Amendment, zone: tzinfo) -> str:
@@ -291,26 +284,24 @@ def _describe(amendment: Amendment, zone: tzinfo) -> str:
     actions = [
         amendment.withdraw and "withdraw them",
         amendment.shift_s and f"move them {timedelta(seconds=abs(amendment.shift_s))} {direction}",
-        amendment.boot_start_s and f"date them from a boot at {_moment(amendment.boot_start_s, zone)}",
+        amendment.boot_start_s and f"date them from a boot at {_time_text(amendment.boot_start_s, zone)}",
         amendment.new_sensor and f"give them to the sensor {amendment.new_sensor}",
         amendment.new_site and f"place them at the site '{printable(amendment.new_site)}'",
     ]
-    return f"For the {_chosen(amendment, zone)}: {', and '.join(action for action in actions if action)}."
+    joined = ", and ".join(action for action in actions if action)
+    return f"For the {_selection_text(amendment, zone)}: {joined}."
 
 
-def _chosen(amendment: Amendment, zone: tzinfo) -> str:
+def _selection_text(amendment: Amendment, zone: tzinfo) -> str:
+    ids = {"stream": amendment.stream, "setup": amendment.setup, "boot": amendment.boot}
     parts = [
         f"windows of {amendment.sensor}",
-        *(
-            f"with {name} {printable(one)}"
-            for name in ("stream", "setup", "boot")
-            if (one := getattr(amendment, name))
-        ),
-        amendment.from_s and f"from {_moment(amendment.from_s, zone)}",
-        f"before {_moment(amendment.to_s, zone)}" if amendment.to_s else "with no end",
+        *(f"with {name} {printable(value)}" for name, value in ids.items() if value),
+        amendment.from_s and f"from {_time_text(amendment.from_s, zone)}",
+        f"before {_time_text(amendment.to_s, zone)}" if amendment.to_s else "with no end",
     ]
     return ", ".join(part for part in parts if part)
 
 
-def _moment(at_s: float, zone: tzinfo) -> str:
+def _time_text(at_s: float, zone: tzinfo) -> str:
     return datetime.fromtimestamp(at_s, zone).isoformat(timespec="seconds")

@@ -1,6 +1,6 @@
-"""A message in; out comes what it says, or why it is set aside. No I/O.
+"""Decoding and checking incoming messages. No I/O.
 
-A sensor can be stolen, so nothing that passes here may be able to upset the database, a page or an export.
+A sensor can be stolen, so nothing that passes here may be able to break the database, a page or an export.
 """
 
 from collections.abc import Callable
@@ -44,7 +44,7 @@ class RefusedMessage:
 
 @dataclass
 class IncomingMessages:
-    """What goes into one transaction. `prompt` means that it has not waited long at the broker."""
+    """The messages of one transaction. `prompt` means that they have not waited long at the broker."""
 
     items: list[SensorMessage] = field(default_factory=list)
     refusals: list[RefusedMessage] = field(default_factory=list)
@@ -82,19 +82,16 @@ class IncomingMessages:
 
 
 def check_message(item: SensorMessage) -> None:
-    """What the message types leave open. Raises `ValueError`."""
+    """Check the rules that the message's type cannot express. Raises `ValueError`."""
     if isinstance(item, Scores):
         _check_window(item)
     elif isinstance(item, Setup):
         _check_names(*(entry.name for entry in item.classes))
         _need(len(item.classes) <= MAX_CLASSES, f"it has more than {MAX_CLASSES} classes")
-        _need(item.sensor.isprintable() and (item.id + item.deployment).isalnum(), "an id is not plain")
+        _check_ids(item.sensor, item.id, item.deployment)
         _need(len(item.site or "") <= _MAX_NAME, "the site's name is too long")
     else:
-        _need(
-            item.sensor.isprintable() and "".join([item.boot or "0", *(item.streams or ())]).isalnum(),
-            "an id is not plain",
-        )
+        _check_ids(item.sensor, item.boot or "0", *(item.streams or ()))
         _need(item.time is None or _in_range(item.time), "its time is out of range")
         _need(max(item.uptime_s or 0, item.next_s or 0) < _MAX_S, "uptime_s or next_s is out of range")
         _need(len(item.streams or ()) <= _MAX_STREAMS, "it lists too many streams")
@@ -103,33 +100,25 @@ def check_message(item: SensorMessage) -> None:
 
 
 def _check_window(window: Scores) -> None:
-    _need(
-        window.sensor.isprintable() and (window.stream + window.setup + window.boot).isalnum(),
-        "an id is not plain",
-    )
-    _need(
-        _in_range(window.start) and _in_range(window.end) and window.uptime_s < _MAX_S,
-        "a time is out of range",
-    )
+    _check_ids(window.sensor, window.stream, window.setup, window.boot)
+    latest_s = max(window.uptime_s, window.clock_set_s or 0, window.replayed_at or 0)
+    _need(_in_range(window.start) and _in_range(window.end) and latest_s < _MAX_S, "a time is out of range")
     _need((length_s := (window.end - window.start).total_seconds()) >= 0, "it ends before it starts")
     _need(window.listened_s <= length_s + _OVERRUN_S, "it has listened for longer than it lasts")
     _need(sum(window.missed_s.values()) < _MAX_S, "missed_s is out of range")
     _need(bool(window.listened_s) or not window.classes, "it has scores, and has not listened")
-    _need(max(window.clock_set_s or 0, window.replayed_at or 0) < _MAX_S, "a time is out of range")
     _check_names(*window.classes)
     # Each file of a replay can end in a short segment. A replay is `unsynced` if its files have no time.
     shortest_s = _SHORTEST_SEGMENT_S if window.clock == "synced" else _SHORTEST_RECORDING_S
     most_segments = (window.listened_s + 0.1) / shortest_s if window.listened_s else 0
-    _need(
-        max(window.interference.values(), default=0) <= most_segments,
-        "it has more interference than segments",
-    )
+    interference = max(window.interference.values(), default=0)
+    _need(interference <= most_segments, "it has more interference than segments")
     for scores in window.classes.values():
         _check_scores(scores, window, most_segments)
     for part in window.recordings:
         within = -_OVERRUN_S <= part.at_s <= part.at_s + part.length_s <= length_s + _OVERRUN_S
         _need(within and part.from_s < _MAX_S, "a recording lies outside the window")
-        _need(part.id.isalnum(), "an id is not plain")
+        _check_ids(window.sensor, part.id)
 
 
 def _check_scores(scores: ClassScores, window: Scores, most_segments: float) -> None:
@@ -139,6 +128,10 @@ def _check_scores(scores: ClassScores, window: Scores, most_segments: float) -> 
     _need(scores.mean <= scores.max + 0.011, "a mean is above its maximum")  # both are rounded
     if scores.segments:
         _need(max(scores.segments)[0] <= window.length_s + _OVERRUN_S, "a segment lies outside the window")
+
+
+def _check_ids(sensor: str, *ids: str) -> None:
+    _need(sensor.isprintable() and "".join(ids).isalnum(), "an id is not plain")
 
 
 def _check_names(*names: str) -> None:

@@ -58,23 +58,11 @@ def amend(
     from tinamou_tools.station.database import totals
     from tinamou_tools.station.database.connection import Database
 
-    request = amending.AmendOptions(
-        sensor or "",
-        first,
-        last,
-        stream,
-        setup,
-        boot,
-        withdraw,
-        shift,
-        boot_start,
-        new_sensor,
-        new_site,
-        note,
-    )
-    if [request != amending.AmendOptions(""), undo is not None, show_list].count(True) != 1 or not (
-        sensor or undo or show_list
-    ):
+    chosen = sensor or "", first, last, stream, setup, boot
+    changes = withdraw, shift, boot_start, new_sensor, new_site, note
+    options = amending.AmendOptions(*chosen, *changes)
+    modes = [options != amending.AmendOptions(""), undo is not None, show_list]
+    if modes.count(True) != 1 or not (sensor or undo or show_list):
         raise UsageError("Give one of these: --sensor with a change, --undo NUMBER, or --list.")
     table = read_fleet(fleet) if fleet else None
     with Database(database):  # a mistyped name must not make a new database
@@ -83,12 +71,10 @@ def amend(
         with opened.writing() if apply else opened.reading() as db:
             if show_list:
                 lines = amending.list_amendments(db)
+            elif undo:
+                lines = amending.undo_amendment(db, undo, apply)
             else:
-                lines = (
-                    amending.undo_amendment(db, undo, apply)
-                    if undo
-                    else amending.make_amendment(db, request, table, apply)
-                )
+                lines = amending.make_amendment(db, options, table, apply)
         print(*lines, sep="\n", flush=True)
         if apply:
             totals.refresh_all(opened)

@@ -8,10 +8,7 @@ import typer
 
 from tinamou.cli.options import output_option
 from tinamou.errors import require_extra
-from tinamou_tools.cli.station.options import (
-    PrefixOption,
-    topic_prefix,
-)
+from tinamou_tools.cli.station.options import PrefixOption, topic_prefix
 
 
 def broker(
@@ -57,26 +54,16 @@ def broker(
     from tinamou_tools.station.access.broker import BrokerOptions, write_broker_folder
 
     own_prefix = topic_prefix("--prefix", prefix)
-    plan = BrokerOptions(
+    options = BrokerOptions(
         host, port, staff_port, own_prefix, listen, user, home_assistant, revoke or (), new_password or ()
     )
-    written = write_broker_folder(read_fleet(fleet), plan, out)
-    ca_file, password_file = str(out / "ca.crt"), str(out / "private/collector.password")
-    collect = [
-        "tinamou-tools",
-        "collect",
-        "--broker",
-        written.collector_url,
-        "--ca-file",
-        ca_file,
-        "--password-file",
-        password_file,
-    ]
-    collect += ["--prefix", plan.prefix] * (plan.prefix != "tinamou")
+    written = write_broker_folder(read_fleet(fleet), options, out)
+    collect = ["tinamou-tools", "collect", "--broker", written.collector_url]
+    collect += ["--ca-file", str(out / "ca.crt"), "--password-file", str(out / "private/collector.password")]
+    collect += ["--prefix", options.prefix] * (options.prefix != "tinamou")
     print(f"Wrote a set-up for {written.sensor_count} sensor(s).")
-    print(
-        f"  Start or restart the broker:  mosquitto -c {shlex.quote(str(out / 'mosquitto/mosquitto.conf'))}"
-    )
+    settings = shlex.quote(str(out / "mosquitto/mosquitto.conf"))
+    print(f"  Start or restart the broker:  mosquitto -c {settings}")
     print(f"  Collect:                      {shlex.join(collect)}")
     print(f"  For 'card --fleet':           {out / 'cards/fleet.csv'}, with the ca.crt beside it")
     print(f"  For the user 'staff':         {out / 'private/staff.password'}, on port {staff_port}")

@@ -81,7 +81,7 @@ def collect(
 
 
 def _writable(address: str) -> "Database":
-    """A new one is announced, since a typing error or another working folder makes one too."""
+    """Say so when a database is created, since a typing error or another working folder does that too."""
     from tinamou_tools.station.database.connection import Database
 
     if (database := Database(address, writable=True)).is_new:

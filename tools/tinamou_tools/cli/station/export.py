@@ -68,8 +68,8 @@ def export(
         raise UsageError(f"--format {form} is by date, so it has no place for --untimed. Use --format csv.")
     if sparse and form != ExportFormat.csv:
         raise UsageError(f"--format {form} has no sparse layout. Use --format csv.")
-    wishes = selection.ExportFilter(first and first.date(), last and last.date(), sensor or (), names or ())
+    wanted = selection.ExportFilter(first and first.date(), last and last.date(), sensor or (), names or ())
     layout = write.ExportLayout(form, untimed, occasion_days, exact, sparse)
     with Database(database) as opened:
-        notes = write.write_export(opened, read_fleet(fleet) if fleet else None, wishes, layout, output)
+        notes = write.write_export(opened, read_fleet(fleet) if fleet else None, wanted, layout, output)
     print(*notes, sep="\n", file=sys.stderr)

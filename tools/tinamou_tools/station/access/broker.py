@@ -1,4 +1,4 @@
-"""A Mosquitto set-up for a fleet. Written again, it keeps the authority and passwords that are on cards."""
+"""Writing a fleet's Mosquitto set-up. A later run keeps the authority and passwords that are on cards."""
 
 import base64
 import getpass
@@ -10,7 +10,7 @@ import secrets
 import shutil
 import stat
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
@@ -26,12 +26,7 @@ from tinamou_tools.station.access import certificates, logins
 from tinamou_tools.station.intake import MAX_MESSAGE_BYTES
 from tinamou_tools.tables.errors import TableError
 
-LIMITS = {
-    "queued_messages": 100_000,
-    "queued_bytes": 100_000_000,
-    "packet_bytes": MAX_MESSAGE_BYTES,
-    "memory_bytes": 800_000_000,
-}
+_REACHED_AS_LOCALHOST = "0.0.0.0", "::", "127.0.0.1", "localhost"
 _FOLDER_MODES = {
     ".": 0o755,
     "mosquitto": 0o755,
@@ -72,47 +67,48 @@ class WrittenBrokerFolder:
     report: list[str]
 
 
-def write_broker_folder(fleet: Fleet, plan: BrokerOptions, out: Path) -> WrittenBrokerFolder:
+def write_broker_folder(fleet: Fleet, options: BrokerOptions, out: Path) -> WrittenBrokerFolder:
     out = out.absolute()
-    plan = replace(plan, hosts=[_host(text) for text in plan.hosts], user=plan.user or _default_user())
-    _check(fleet, plan, out)
+    user = options.user or ("mosquitto" if is_root() else getpass.getuser())
+    options = replace(options, hosts=[_checked_host(text) for text in options.hosts], user=user)
+    _check_options(fleet, options, out)
+    check_folder_and_user(out, user)
     cards, own, private = out / "cards", out / "mosquitto", out / "private"
-    decided = logins.decide_logins(fleet, out, plan.revoke, plan.renew)
+    decided = logins.decide_logins(fleet, out, options.revoke, options.renew)
     make_folders(out)
-    authority = _authority(out)
+    authority = _stored_authority(out)
     try:
-        certificate = certificates.broker_certificate(authority, [*plan.hosts, "localhost", "127.0.0.1"])
+        certificate = certificates.broker_certificate(authority, [*options.hosts, "localhost", "127.0.0.1"])
     except ValueError:
         raise TinamouError(f"{out / 'ca.crt'} or {private / 'ca.key'} is damaged. Restore both.") from None
-    staff = {name: _kept_password(private / f"{name}.password") for name in ("collector", "staff")}
+    staff = {name: _stored_password(private / f"{name}.password") for name in ("collector", "staff")}
 
     # The revoked passwords are saved first, so that a run that is cut short cannot forget one.
-    _write(out / logins.REVOKED_FILE, msgspec.json.encode(decided.revoked, order="sorted").decode())
-    table = fleet.as_csv(_card_cells(fleet, decided, plan))
-    _write(out / logins.CARDS_FILE, "\ufeff" + table)  # the mark tells Excel that it is UTF-8
-    _write(cards / "ca.crt", authority.certificate)
-    local = plan.listen if plan.listen in plan.hosts else None
-    collector = _url(local or "localhost", plan.staff_port).replace("//", "//collector@")
+    write_file(out / logins.REVOKED_FILE, msgspec.json.encode(decided.revoked, order="sorted"))
+    table = fleet.as_csv(_card_cells(fleet, decided, options))
+    write_file(out / logins.CARDS_FILE, "\ufeff" + table)  # the mark tells Excel that it is UTF-8
+    write_file(cards / "ca.crt", authority.certificate)
+    local = options.listen if options.listen in options.hosts else None
+    collector = _url(local or "localhost", options.staff_port).replace("//", "//collector@")
     login = collector.replace("@", f":{staff['collector']}@")
-    _write(
+    write_file(
         private / "collect.env",
-        f"TINAMOU_BROKER={login}\nTINAMOU_CA_FILE='{out / 'ca.crt'}'\nTINAMOU_PREFIX={plan.prefix}\n",
+        f"TINAMOU_BROKER={login}\nTINAMOU_CA_FILE='{out / 'ca.crt'}'\nTINAMOU_PREFIX={options.prefix}\n",
     )
-    template = Template(
-        (files("tinamou_tools.station.access") / "mosquitto.conf").read_text(), keep_trailing_newline=True
-    )
-    _write(own / "mosquitto.conf", template.render(plan=plan, folder=own, **LIMITS), 0o644)
+    template = Template((files(__package__) / "mosquitto.conf").read_text(), keep_trailing_newline=True)
+    settings = template.render(options=options, folder=own, packet_bytes=MAX_MESSAGE_BYTES)
+    write_file(own / "mosquitto.conf", settings, 0o644)
     secret = {
         "broker.crt": certificate.certificate,
         "broker.key": certificate.key,
-        "sensors.passwords": _hashed(decided.passwords),
-        "sensors.acl": _sensor_rules(list(decided.passwords), plan),
-        "staff.passwords": _hashed(staff),
-        "staff.acl": _staff_rules(plan),
+        "sensors.passwords": _password_file(decided.passwords),
+        "sensors.acl": _sensor_rules(decided.passwords, options),
+        "staff.passwords": _password_file(staff),
+        "staff.acl": _staff_rules(options),
     }
     for name, text in secret.items():
-        _write(own / name, text)
-    give_to_mosquitto(out, plan.user or "root")
+        write_file(own / name, text)
+    give_to_mosquitto(out, user)
     return WrittenBrokerFolder(collector, len(decided.passwords), decided.report)
 
 
@@ -125,14 +121,16 @@ def make_folders(out: Path) -> None:
 
 def give_to_mosquitto(out: Path, user: str) -> None:
     """The folder and the settings stay root's, since Mosquitto starts as root."""
-    if _is_root():
+    if is_root():
         for name in "data", *MOSQUITTO_SECRETS:
             shutil.chown(out / "mosquitto" / name, user)
 
 
-def _card_cells(fleet: Fleet, decided: logins.SensorLogins, plan: BrokerOptions) -> dict[int, dict[str, str]]:
+def _card_cells(
+    fleet: Fleet, decided: logins.SensorLogins, options: BrokerOptions
+) -> dict[int, dict[str, str]]:
     """The cells to fill in, by row. No row keeps a password that a card must not be given."""
-    shared = {"url": _url(plan.hosts[0], plan.port), "prefix": plan.prefix, "ca_file": "ca.crt"}
+    shared = {"url": _url(options.hosts[0], options.port), "prefix": options.prefix, "ca_file": "ca.crt"}
     cells = {}
     for row in fleet.placements:
         password = decided.passwords.get(row.sensor)
@@ -143,37 +141,33 @@ def _card_cells(fleet: Fleet, decided: logins.SensorLogins, plan: BrokerOptions)
     return cells
 
 
-def _sensor_rules(names: Sequence[str], plan: BrokerOptions) -> str:
+def _sensor_rules(names: Iterable[str], options: BrokerOptions) -> str:
     lines = []
     for name in names:
-        lines += [
-            f"user {name}",
-            f"topic write {plan.prefix}/{name}/#",
-            f"topic read {plan.prefix}/{name}/resend",
-        ]
-        lines += [f"topic write homeassistant/sensor/tinamou_{name}/#"] * plan.home_assistant
+        own = f"{options.prefix}/{name}"
+        lines += [f"user {name}", f"topic write {own}/#", f"topic read {own}/resend"]
+        if options.home_assistant:
+            lines.append(f"topic write homeassistant/sensor/tinamou_{name}/#")
     return "\n".join([*lines, ""])
 
 
-def _staff_rules(plan: BrokerOptions) -> str:
-    decoded = f"{plan.prefix}-decoded/#"
-    collector = f"topic read {plan.prefix}/#", f"topic write {plan.prefix}/+/resend", f"topic write {decoded}"
-    staff = [
-        f"topic read {plan.prefix}/#",
-        f"topic read {decoded}",
-        *["topic readwrite homeassistant/#"] * plan.home_assistant,  # it deletes a device by publishing
-    ]
-    return "\n".join(["user collector", *collector, "user staff", *staff, ""])
+def _staff_rules(options: BrokerOptions) -> str:
+    read_all, decoded = f"topic read {options.prefix}/#", f"{options.prefix}-decoded/#"
+    lines = ["user collector", read_all, f"topic write {options.prefix}/+/resend", f"topic write {decoded}"]
+    lines += ["user staff", read_all, f"topic read {decoded}"]
+    if options.home_assistant:
+        lines.append("topic readwrite homeassistant/#")  # it deletes a device by publishing
+    return "\n".join([*lines, ""])
 
 
-def _kept_password(path: Path) -> str:
+def _stored_password(path: Path) -> str:
     if not path.exists():
-        _write(path, logins.new_password() + "\n")
+        write_file(path, logins.new_password() + "\n")
     return path.read_text("utf-8").strip()
 
 
-def _hashed(passwords: Mapping[str, str]) -> str:
-    """As `mosquitto_passwd` of Mosquitto 2.0 writes them."""
+def _password_file(passwords: Mapping[str, str]) -> str:
+    """The passwords, hashed as `mosquitto_passwd` of Mosquitto 2.0 does it."""
     lines = []
     for name, password in passwords.items():
         digest = hashlib.pbkdf2_hmac("sha512", password.encode(), salt := secrets.token_bytes(12), 101)
@@ -181,21 +175,21 @@ def _hashed(passwords: Mapping[str, str]) -> str:
     return "".join(lines)
 
 
-def _authority(out: Path) -> certificates.CertificateAndKey:
+def _stored_authority(out: Path) -> certificates.CertificateAndKey:
     certificate, key = out / "ca.crt", out / "private/ca.key"
     if not certificate.exists() and not (out / "cards/ca.crt").exists():
         authority = certificates.new_authority()
-        _write(key, authority.key)
-        _write(certificate, authority.certificate, 0o644)
+        write_file(key, authority.key)
+        write_file(certificate, authority.certificate, 0o644)
     return certificates.CertificateAndKey(certificate.read_text("utf-8"), key.read_text("utf-8"))
 
 
-def _write(path: Path, text: str, mode: int = 0o600) -> None:
-    write_atomically(path, text.encode(), mode)
+def write_file(path: Path, content: str | bytes, mode: int = 0o600) -> None:
+    write_atomically(path, content.encode() if isinstance(content, str) else content, mode)
     path.chmod(mode)  # whatever the umask
 
 
-def _host(text: str) -> str:
+def _checked_host(text: str) -> str:
     try:
         return str(ipaddress.ip_address(text))
     except ValueError:
@@ -208,24 +202,21 @@ def _url(host: str, port: int) -> str:
     return str(BrokerUrl(f"[{host}]:{port}" if ":" in host else f"{host}:{port}"))
 
 
-def _is_root() -> bool:
+def is_root() -> bool:
     return sys.platform != "win32" and os.geteuid() == 0
 
 
-def _default_user() -> str:
-    return "mosquitto" if _is_root() else getpass.getuser()
-
-
-def _check(fleet: Fleet, plan: BrokerOptions, out: Path) -> None:
+def _check_options(fleet: Fleet, options: BrokerOptions, out: Path) -> None:
     if not fleet.active and not (out / logins.CARDS_FILE).exists():  # a fleet's last sensor can be stolen
         raise TableError(fleet.path, None, "every row has ended. Add one for each sensor in use.")
-    if plan.port == plan.staff_port:
+    if options.port == options.staff_port:
         raise UsageError("--port and --staff-port are the same. Change one.")
-    if plan.listen and _host(plan.listen) not in (*plan.hosts, "0.0.0.0", "::", "127.0.0.1", "localhost"):
-        raise UsageError(f"The collector would reach the broker at {plan.listen}. Add it as another --host.")
+    if options.listen and _checked_host(options.listen) not in (*options.hosts, *_REACHED_AS_LOCALHOST):
+        raise UsageError(
+            f"The collector would reach the broker at {options.listen}. Add it as another --host."
+        )
     if out.exists() and not (out / "private").is_dir() and set(out.iterdir()) - {fleet.path.absolute()}:
         raise UsageError(f"{out} holds other files. Give --output a new folder, or one that 'broker' wrote.")
-    check_folder_and_user(out, plan.user or "root")
 
 
 def check_folder_and_user(out: Path, user: str) -> None:
@@ -234,7 +225,7 @@ def check_folder_and_user(out: Path, user: str) -> None:
         raise UsageError(
             "The folder or --user holds a character that a settings file cannot. Choose another."
         )
-    if _is_root() and user != "root":
+    if is_root() and user != "root":
         import pwd
 
         if user not in {entry.pw_name for entry in pwd.getpwall()}:

@@ -16,8 +16,9 @@ from typing import Literal
 import msgspec
 
 from tinamou.errors import TinamouError, UsageError
-from tinamou_tools.fleet import Fleet, Placement, read_fleet
+from tinamou_tools.fleet import COLUMN_TITLES, Fleet, Placement, read_fleet
 from tinamou_tools.tables.errors import TableError
+from tinamou_tools.tables.sheets import cell
 from tinamou_tools.tables.terminal import abbreviated_list
 
 CARDS_FILE = "cards/fleet.csv"
@@ -49,6 +50,7 @@ class SensorLogins:
 @dataclass(frozen=True)
 class _LastRun:
     rows: Sequence[Placement]
+    thefts: set[tuple[str, str]]
     passwords: dict[str, str]
     revoked: Revocations
 
@@ -62,14 +64,12 @@ def decide_logins(fleet: Fleet, folder: Path, revoke: Iterable[str], renew: Iter
         raise TableError(fleet.path, None, f"it has no row for {abbreviated_list(absent)}. {remedy}")
     revoking = {name.strip().lower() for name in revoke}
     if unknown := sorted(revoking - known):
-        raise UsageError(
-            f"--revoke: {fleet.path} has no row for {abbreviated_list(unknown)}. Check the name."
-        )
+        names = abbreviated_list(unknown)
+        raise UsageError(f"--revoke: {fleet.path} has no row for {names}. Check the name.")
     renewing = {fleet.current(name).sensor for name in renew}
     if both := sorted(revoking & renewing):
-        raise UsageError(
-            f"Give {abbreviated_list(both)} only --new-password, which also revokes the old one."
-        )
+        names = abbreviated_list(both)
+        raise UsageError(f"Give {names} only --new-password, which also revokes the old one.")
 
     revoked = _revoke(fleet, last, revoking, renewing)
     passwords: dict[str, str] = {}
@@ -94,7 +94,7 @@ def new_password() -> str:
 
 def _revoke(fleet: Fleet, last: _LastRun, revoking: set[str], renewing: set[str]) -> Revocations:
     # A row stays marked as stolen for good, so only a new mark may revoke the password that is in use.
-    newly_stolen = _count(fleet.placements, "stolen") - _count(last.rows, "stolen")
+    newly_stolen = _count_marked(fleet.placements, "stolen") - _count_marked(last.rows, "stolen")
     named = revoking | renewing
     passwords = [last.passwords.get(name) for name in (*named, *newly_stolen)]
     passwords += [row.password for row in fleet.placements if row.stolen or row.sensor in named]
@@ -106,9 +106,9 @@ def _revoke(fleet: Fleet, last: _LastRun, revoking: set[str], renewing: set[str]
 
 def _report(fleet: Fleet, last: _LastRun, passwords: dict[str, str], revoked: Revocations) -> list[str]:
     before, active = last.passwords, fleet.active
-    staying = before.keys() & passwords.keys()
-    changed = {name for name in staying if before[name] != passwords[name]}
-    moved = _count(fleet.placements, "ended") - _count(last.rows, "ended")
+    kept = {name for name, _ in before.items() & passwords.items()}
+    changed = (before.keys() & passwords.keys()) - kept
+    moved = _count_marked(fleet.placements, "ended") - _count_marked(last.rows, "ended")
     open_ended = {row.sensor for row in fleet.placements if not row.ended}
     last_days = {
         row.sensor: f"{row.sensor} on {row.ended_on}"
@@ -119,8 +119,9 @@ def _report(fleet: Fleet, last: _LastRun, passwords: dict[str, str], revoked: Re
         "Gained access: {}.": passwords.keys() - before.keys(),
         "Lost access: {}.": before.keys() - passwords.keys(),
         "New password: {}. The old one is refused, so write each a new card.": changed,
-        "Moved, and kept its password: {}. If one was stolen, give it --new-password.": (
-            (staying - changed) & moved.keys()
+        "Moved, and kept its password: {}. If one was stolen, give it --new-password.": kept & moved.keys(),
+        "Its 'stolen' cell was edited, which revokes nothing: {}. For a new theft, give it --new-password.": (
+            kept & {sensor for sensor, _ in _thefts(fleet) - last.thefts}
         ),
         "Revoked until it is given --new-password: {}.": revoked.sensors & active.keys(),
         "The fleet CSV holds a revoked password, which is not used, for: {}. Empty the cell.": [
@@ -142,14 +143,13 @@ def _report(fleet: Fleet, last: _LastRun, passwords: dict[str, str], revoked: Re
 def _read_last_run(folder: Path) -> _LastRun:
     cards, accounts, record = folder / CARDS_FILE, folder / ACCOUNTS_FILE, folder / REVOKED_FILE
     try:
-        revoked = (
-            msgspec.json.decode(record.read_bytes(), type=Revocations) if record.exists() else Revocations()
-        )
+        revoked = msgspec.json.decode(record.read_bytes() if record.exists() else "{}", type=Revocations)
     except msgspec.DecodeError:
         raise TinamouError(
             f"{record} is damaged, or from a newer release. Put back a copy from a backup, or upgrade."
         ) from None
-    rows = read_fleet(cards, read_dates=False).placements if cards.exists() else ()
+    fleet = read_fleet(cards, read_dates=False) if cards.exists() else None
+    rows = fleet.placements if fleet else ()
     # A row with a date may or may not have ended by the last run. The broker's accounts tell which.
     lines = accounts.read_text("utf-8").splitlines() if accounts.exists() else []
     names = {line.partition(":")[0] for line in lines} | {row.sensor for row in rows if not row.ended}
@@ -158,10 +158,16 @@ def _read_last_run(folder: Path) -> _LastRun:
         for row in sorted(rows, key=lambda row: not row.ended)
         if row.sensor in names and row.password
     }
-    return _LastRun(rows, passwords, revoked)
+    return _LastRun(rows, _thefts(fleet) if fleet else set(), passwords, revoked)
 
 
-def _count(rows: Iterable[Placement], mark: Literal["ended", "stolen"]) -> Counter[str]:
+def _thefts(fleet: Fleet) -> set[tuple[str, str]]:
+    """The sensor of each stolen row, and the text of its cell under `ended`."""
+    cells, column = dict(fleet.sheet.rows), fleet.sheet.column(COLUMN_TITLES["ended"])
+    return {(row.sensor, cell(cells[row.row], column)) for row in fleet.placements if row.stolen}
+
+
+def _count_marked(rows: Iterable[Placement], mark: Literal["ended", "stolen"]) -> Counter[str]:
     return Counter(row.sensor for row in rows if getattr(row, mark))
 
 

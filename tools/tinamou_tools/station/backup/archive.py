@@ -14,7 +14,7 @@ import hashlib
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -24,15 +24,10 @@ import msgspec
 
 from tinamou.errors import TinamouError
 from tinamou.progress import progress
-from tinamou.system.files import write_atomically
 
 VERSION = 1
-MANIFEST_MEMBER, FLEET_MEMBER, BROKER_PREFIX, TABLES_PREFIX = (
-    "manifest.json",
-    "fleet.csv",
-    "broker/",
-    "tables/",
-)
+MANIFEST_MEMBER, FLEET_MEMBER = "manifest.json", "fleet.csv"
+BROKER_PREFIX, TABLES_PREFIX = "broker/", "tables/"
 MAX_BYTES = 16_000_000  # of a row or a file, each of which is held in memory
 MAX_FILES_BYTES = 100_000_000  # of all files together
 BROKER_FOLDERS = ("cards", "private", "mosquitto", "mosquitto/conf.d")
@@ -63,10 +58,14 @@ class TableEntry(msgspec.Struct, frozen=True):
 
 
 class FileEntry(msgspec.Struct, frozen=True):
-    """`public` is whether every user could read it."""
+    """`public` is whether every user could read the file. It is restored with the same access."""
 
     sha256: str
     public: bool
+
+    @property
+    def mode(self) -> int:
+        return 0o644 if self.public else 0o600
 
 
 class BackupManifest(msgspec.Struct, frozen=True):
@@ -81,10 +80,6 @@ class BackupManifest(msgspec.Struct, frozen=True):
     @property
     def row_count(self) -> int:
         return sum(table.rows.count for table in self.tables.values())
-
-    @property
-    def has_broker(self) -> bool:
-        return any(name.startswith(BROKER_PREFIX) for name in self.files)
 
 
 class _Versioned(msgspec.Struct):
@@ -101,10 +96,6 @@ def is_broker_file(name: str) -> bool:
     )
 
 
-def pack_row(row: Sequence[Any]) -> bytes:
-    return msgspec.msgpack.encode(tuple(row))
-
-
 class Backup:
     """A backup that has been read to its end, and whose every member matches the manifest."""
 
@@ -119,11 +110,17 @@ class Backup:
                 for _ in self.rows(table):
                     advance(1)
 
+    @property
+    def broker_files(self) -> dict[str, bytes]:
+        """The files of the broker's folder, by their path within it."""
+        names = (name for name in self.files if name.startswith(BROKER_PREFIX))
+        return {name.removeprefix(BROKER_PREFIX): self.files[name] for name in names}
+
     def rows(self, table: str) -> Iterator[tuple[tuple[Any, ...], int]]:
         """Each row, with its size in bytes."""
         entry, digest = self.manifest.tables[table], RowDigest()
         decoder = msgspec.msgpack.Decoder(tuple[(Any,) * len(entry.columns)])  # type: ignore[misc]
-        with _reading(self.path), self._archive.open(TABLES_PREFIX + table) as member:
+        with _as_backup_error(self.path), self._archive.open(TABLES_PREFIX + table) as member:
             while head := member.read(4):
                 if (size := int.from_bytes(head)) > MAX_BYTES:
                     raise BackupError(self.path, f"a row of {table[:80]!r} is too large")
@@ -131,12 +128,6 @@ class Backup:
                 yield decoder.decode(packed), size
         if digest != entry.rows:
             raise BackupError(self.path, f"the rows of {table[:80]!r} are not those that were saved")
-
-    def write_file(self, name: str, path: Path, content: bytes) -> None:
-        """The file is no more open to other users than it was."""
-        entry = self.manifest.files[name]
-        write_atomically(path, content, 0o600)
-        path.chmod(0o644 if entry.public else 0o600)
 
     def _check_sizes(self) -> None:
         """Python reads no more of a member than the size that is checked here."""
@@ -156,23 +147,18 @@ class Backup:
         if MANIFEST_MEMBER not in self._archive.namelist():
             raise BackupError(self.path, f"it has no {MANIFEST_MEMBER}")
         text = self._read_member(MANIFEST_MEMBER)
-        with _reading(self.path):
+        with _as_backup_error(self.path):
             if msgspec.json.decode(text, type=_Versioned).version > VERSION:
                 raise TinamouError(f"{self.path} was written by a newer release. Upgrade Tinamou.")
             return msgspec.json.decode(text, type=BackupManifest)
 
     def _check_names(self) -> None:
-        listed = [
-            MANIFEST_MEMBER,
-            *(TABLES_PREFIX + name for name in self.manifest.tables),
-            *self.manifest.files,
-        ]
-        if sorted(listed) != sorted(self._archive.namelist()):
+        tables = [TABLES_PREFIX + name for name in self.manifest.tables]
+        if sorted([MANIFEST_MEMBER, *tables, *self.manifest.files]) != sorted(self._archive.namelist()):
             raise BackupError(self.path, "its members are not those that it lists")
         for name in self.manifest.files:
-            if name != FLEET_MEMBER and not (
-                name.startswith(BROKER_PREFIX) and is_broker_file(name[len(BROKER_PREFIX) :])
-            ):
+            of_broker = name.startswith(BROKER_PREFIX) and is_broker_file(name.removeprefix(BROKER_PREFIX))
+            if name != FLEET_MEMBER and not of_broker:
                 raise BackupError(self.path, f"it holds the path {name[:80]!r}")
 
     def _read_file(self, name: str, entry: FileEntry) -> bytes:
@@ -181,20 +167,20 @@ class Backup:
         return content
 
     def _read_member(self, name: str) -> bytes:
-        with _reading(self.path), self._archive.open(name) as member:
+        with _as_backup_error(self.path), self._archive.open(name) as member:
             return member.read(MAX_BYTES)
 
 
 @contextmanager
 def open_backup(path: Path) -> Iterator[Backup]:
     with path.open("rb") as file:
-        with _reading(path):
+        with _as_backup_error(path):
             archive = zipfile.ZipFile(file)
         yield Backup(path, archive)
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _as_backup_error(path: Path) -> Iterator[None]:
     try:
         yield
     except (*_ZIP_FAULTS, msgspec.DecodeError, OSError) as fault:  # a damaged offset fails in `seek`

@@ -9,13 +9,8 @@ from tinamou_tools.station.access import broker, certificates, logins
 from tinamou_tools.station.backup.archive import BROKER_FOLDERS, BROKER_QUEUES, MAX_BYTES, is_broker_file
 
 _SETTINGS = "mosquitto/mosquitto.conf"
-_REQUIRED = (
-    "ca.crt",
-    "private/ca.key",
-    logins.CARDS_FILE,
-    _SETTINGS,
-    *(f"mosquitto/{name}" for name in broker.MOSQUITTO_SECRETS),
-)
+_SECRETS = [f"mosquitto/{name}" for name in broker.MOSQUITTO_SECRETS]
+_REQUIRED = "ca.crt", "private/ca.key", logins.CARDS_FILE, _SETTINGS, *_SECRETS
 _OWN_FOLDER = re.compile(rb"^include_dir (.+)[/\\]mosquitto/conf\.d\r?$", re.MULTILINE)
 _USER = re.compile(rb"^user ([\w.@-]+)", re.MULTILINE)
 
@@ -38,7 +33,7 @@ def list_files(folder: Path) -> tuple[list[str], list[Path]]:
 
 
 def find_fault(files: Mapping[str, bytes]) -> str | None:
-    """Why no sensor could log in to a broker with these files."""
+    """The reason why no sensor could log in to a broker with these files, or None if they are usable."""
     if absent := [name for name in _REQUIRED if name not in files]:
         return f"it has no {absent[0]}"
     if not _OWN_FOLDER.search(files[_SETTINGS]) or not _USER.search(files[_SETTINGS]):
@@ -61,10 +56,6 @@ def for_new_place(files: Mapping[str, bytes], folder: Path, user: str) -> dict[s
     old_folder = re.compile(
         rb"(?<=[ '])" + re.escape(_OWN_FOLDER.findall(files[_SETTINGS])[0]) + rb"(?=[/\\])"
     )
-    changed = {
-        name: old_folder.sub(lambda _: bytes(folder), content)
-        if name.endswith((".conf", ".env"))
-        else content
-        for name, content in files.items()
-    }
+    settings = (name for name in files if name.endswith((".conf", ".env")))
+    changed = {**files, **{name: old_folder.sub(lambda _: bytes(folder), files[name]) for name in settings}}
     return changed | {_SETTINGS: _USER.sub(f"user {user}".encode(), changed[_SETTINGS])}

@@ -1,6 +1,6 @@
 """`tinamou-tools restore`. It writes only where there is nothing, so it cannot overwrite anything.
 
-Files are made under other names, and get their own only when the database is complete.
+Files are written to temporary paths, and are moved into place only when the database is complete.
 """
 
 import os
@@ -40,8 +40,8 @@ class RestoreDestinations:
 def restore_backup(path: Path, to: RestoreDestinations) -> list[str]:
     """Returns sentences on what was restored. With no destination, it only checks the backup."""
     file = Database(to.database, writable=True, any_revision=True).file if to.database else None
-    _check_apart(file, to.broker_folder, to.fleet_file)
-    _check_free(file, to)
+    _check_not_nested(file, to.broker_folder, to.fleet_file)
+    _check_nothing_there(file, to)
     with open_backup(path) as backup, ExitStack() as stack:
         check_backup(backup)
         drafts = {}
@@ -55,25 +55,27 @@ def restore_backup(path: Path, to: RestoreDestinations) -> list[str]:
         if file:
             drafts[file] = _new_draft(stack, file)
             _restore_database(backup, str(drafts[file]))
-            _give_to_folders_owner(drafts[file], file.parent)
+            if broker.is_root():  # the services have their own account, which could not open root's file
+                os.chown(drafts[file], file.parent.stat().st_uid, file.parent.stat().st_gid)
         elif to.database:
             _restore_database(backup, to.database)
-        _check_free(file, to)  # a collector may have started meanwhile
+        _check_nothing_there(file, to)  # a collector may have started meanwhile
         for destination, draft in drafts.items():
             move_into_place(draft, destination)
-        return [f"{path} is sound.", describe_backup(backup.manifest), *_what_was_done(backup.manifest, to)]
+        manifest = backup.manifest
+        return [f"{path} is sound.", describe_backup(manifest), *_describe_restore(manifest, to)]
 
 
 def check_backup(backup: Backup) -> None:
-    """Raises unless what it holds is a station's."""
+    """Raises `BackupError` unless the backup holds a station's tables and a usable broker set-up."""
     tables.tables_in(backup)
-    if backup.manifest.has_broker and (fault := broker_files.find_fault(_broker_files(backup))):
+    if backup.broker_files and (fault := broker_files.find_fault(backup.broker_files)):
         raise BackupError(backup.path, fault)
 
 
 def describe_backup(manifest: BackupManifest) -> str:
     parts = [f"a database of {manifest.row_count:,} rows"]
-    parts += ["the broker's accounts and keys"] * manifest.has_broker
+    parts += ["the broker's accounts and keys"] * bool(manifest.files.keys() - {FLEET_MEMBER})
     parts += ["the fleet CSV"] * (FLEET_MEMBER in manifest.files)
     return f"It holds the station as of {manifest.made:%Y-%m-%d %H:%M} UTC: {'; '.join(parts)}."
 
@@ -94,22 +96,18 @@ def move_into_place(draft: Path, destination: Path) -> None:
             os.close(handle)
 
 
-def _check_apart(*destinations: Path | None) -> None:
+def _check_not_nested(*destinations: Path | None) -> None:
     for inner, outer in permutations(filter(None, destinations), 2):
         if inner.resolve().is_relative_to(outer.resolve()):
             raise UsageError(f"{inner} is at or within {outer}. Give each part a place of its own.")
 
 
-def _check_free(database_file: Path | None, to: RestoreDestinations) -> None:
+def _check_nothing_there(database_file: Path | None, to: RestoreDestinations) -> None:
     # SQLite would apply a log that an earlier database left behind to the restored one.
     files = [Path(f"{database_file}{end}") for end in ("", "-wal", "-journal")] if database_file else []
     taken = [path for path in (*files, to.fleet_file) if path and os.path.lexists(path)]
     folder = to.broker_folder
-    if (
-        folder
-        and os.path.lexists(folder)
-        and (folder.is_symlink() or folder.is_file() or any(folder.iterdir()))
-    ):
+    if folder and (folder.is_symlink() or folder.is_file() or (folder.exists() and any(folder.iterdir()))):
         taken.append(folder)
     if taken:
         raise UsageError(
@@ -125,29 +123,21 @@ def _new_draft(stack: ExitStack, destination: Path) -> Path:
     return Path(folder, destination.name)
 
 
-def _broker_files(backup: Backup) -> dict[str, bytes]:
-    return {
-        name.removeprefix(BROKER_PREFIX): one
-        for name, one in backup.files.items()
-        if name.startswith(BROKER_PREFIX)
-    }
-
-
 def _restore_broker(backup: Backup, draft: Path, folder: Path, user: str | None) -> None:
-    if not (files := _broker_files(backup)):
+    if not (files := backup.broker_files):
         raise UsageError(f"{backup.path} has none of the broker's files. Leave out --broker-folder.")
     user = user or broker_files.saved_user(files)
     broker.check_folder_and_user(folder, user)
     broker.make_folders(draft)
     for name, content in broker_files.for_new_place(files, folder, user).items():
-        backup.write_file(BROKER_PREFIX + name, draft / name, content)
+        broker.write_file(draft / name, content, backup.manifest.files[BROKER_PREFIX + name].mode)
     broker.give_to_mosquitto(draft, user)
 
 
 def _restore_fleet(backup: Backup, draft: Path) -> None:
     if FLEET_MEMBER not in backup.files:
         raise UsageError(f"{backup.path} has no fleet CSV. Leave out --fleet.")
-    backup.write_file(FLEET_MEMBER, draft, backup.files[FLEET_MEMBER])
+    broker.write_file(draft, backup.files[FLEET_MEMBER], backup.manifest.files[FLEET_MEMBER].mode)
 
 
 def _restore_database(backup: Backup, address: str) -> None:
@@ -161,13 +151,7 @@ def _restore_database(backup: Backup, address: str) -> None:
         pass  # opening it upgrades an older revision
 
 
-def _give_to_folders_owner(draft: Path, folder: Path) -> None:
-    """The services have an account of their own, which could not open a file of root's."""
-    if sys.platform != "win32" and os.geteuid() == 0:
-        os.chown(draft, folder.stat().st_uid, folder.stat().st_gid)
-
-
-def _what_was_done(manifest: BackupManifest, to: RestoreDestinations) -> list[str]:
+def _describe_restore(manifest: BackupManifest, to: RestoreDestinations) -> list[str]:
     sentences = []
     if to.database:
         sentences.append("Restored the database. The collector will ask the sensors for what came later.")

@@ -18,7 +18,7 @@ from tinamou_tools.station.database.connection import Database, revision_of
 
 
 def save_backup(address: str, broker_folder: Path | None, fleet_file: Path | None, output: Path) -> list[str]:
-    """Returns sentences on what went in and what did not. The collector can go on writing meanwhile."""
+    """Returns sentences that say what was saved and left out. The collector can go on writing meanwhile."""
     _check_output(output, broker_folder)
     paths, left_out = _files_to_save(broker_folder, fleet_file)
     with tempfile.TemporaryDirectory(prefix=".tinamou-", dir=output.parent) as folder:
@@ -64,9 +64,8 @@ def _files_to_save(broker_folder: Path | None, fleet_file: Path | None) -> tuple
         raise TinamouError(
             f"{broker_folder} is not a whole set-up: {fault}. Mend it, and run 'broker' again."
         )
-    return paths | {archive.BROKER_PREFIX + name: broker_folder / name for name in names}, list(
-        map(str, others)
-    )
+    paths |= {archive.BROKER_PREFIX + name: broker_folder / name for name in names}
+    return paths, list(map(str, others))
 
 
 def _save_files(paths: dict[str, Path], members: zipfile.ZipFile) -> dict[str, archive.FileEntry]:

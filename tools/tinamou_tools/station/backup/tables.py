@@ -7,18 +7,12 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 from sqlalchemy import Connection, MetaData, Table, TableClause, column, create_engine, func, inspect, select
 
 from tinamou.errors import TinamouError
 from tinamou.progress import progress
-from tinamou_tools.station.backup.archive import (
-    TABLES_PREFIX,
-    Backup,
-    BackupError,
-    RowDigest,
-    TableEntry,
-    pack_row,
-)
+from tinamou_tools.station.backup.archive import TABLES_PREFIX, Backup, BackupError, RowDigest, TableEntry
 from tinamou_tools.station.database import schema
 from tinamou_tools.station.database.connection import migrate
 
@@ -28,7 +22,7 @@ _BYTES_PER_INSERT = 500_000
 
 
 def tables_of(revision: str, source: str) -> list[Table]:
-    """In an order in which they can be filled. `source` names whatever has that revision."""
+    """The tables of a revision, in an order in which they can be filled. `source` is for errors."""
     if int(revision) > int(schema.REVISION):
         raise TinamouError(f"{source} was written by a newer release. Upgrade Tinamou.")
     engine, metadata = create_engine("sqlite://"), MetaData()
@@ -40,7 +34,7 @@ def tables_of(revision: str, source: str) -> list[Table]:
 
 
 def other_tables(db: Connection, tables: list[Table]) -> list[str]:
-    """Those that someone else has put in the station's database."""
+    """The names of tables that someone else has put in the station's database."""
     return sorted(set(inspect(db).get_table_names()) - {ALEMBIC_TABLE, *(table.name for table in tables)})
 
 
@@ -93,7 +87,8 @@ def load_tables(db: Connection, backup: Backup) -> None:
 
 def _packed_rows(db: Connection, table: Table, columns: list[str]) -> Iterator[bytes]:
     query = select(*(table.c[name] for name in columns))
-    yield from map(pack_row, db.execute(query, execution_options={"yield_per": _ROWS_PER_FETCH}))
+    for row in db.execute(query, execution_options={"yield_per": _ROWS_PER_FETCH}):
+        yield msgspec.msgpack.encode(tuple(row))
 
 
 def _batches(backup: Backup, table: str) -> Iterator[list[dict[str, Any]]]:
@@ -109,7 +104,7 @@ def _batches(backup: Backup, table: str) -> Iterator[list[dict[str, Any]]]:
 
 
 def _insert(db: Connection, table: Table, batch: list[dict[str, Any]], backup: Backup) -> None:
-    """With no types, so that a value that was damaged in SQLite goes back as it was, and stops nothing."""
+    """Columns have no types here, so a value that was damaged in SQLite is restored as it was."""
     try:
         db.execute(TableClause(table.name, *map(column, batch[0])).insert(), batch)
     except OverflowError:

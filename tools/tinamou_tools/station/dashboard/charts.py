@@ -4,7 +4,9 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import date, datetime, timedelta, tzinfo
+
+from tinamou_tools.station.sites import midnight_s
 
 RATE_STEPS = (3, 10, 30, 100)  # detections per listened hour
 SHARE_STEPS = (0.25, 0.5, 0.75, 0.95)  # of an hour
@@ -26,7 +28,7 @@ class DayRange:
 
     def span_s(self, margin_days: int = 0) -> tuple[int, int]:
         """From its first midnight to its last, in UTC. A day's margin covers every time zone."""
-        from_s = int(datetime.combine(self.first, time(), UTC).timestamp())
+        from_s = midnight_s(self.first)
         return from_s - margin_days * 86_400, from_s + (self.days + margin_days) * 86_400
 
 
@@ -39,11 +41,9 @@ class HeatMapGrid:
         for hour_s in range(*period.span_s(1), 3600):
             local = datetime.fromtimestamp(hour_s, zone)
             if period.first <= local.date() <= period.last:
-                self.cells[hour_s], self._minute = (
-                    ((local.date() - period.first).days, local.hour),
-                    local.minute,
-                )
-        self.past = _path(cell for hour_s, cell in self.cells.items() if hour_s <= now_s)
+                self.cells[hour_s] = (local.date() - period.first).days, local.hour
+                self._minute = local.minute
+        self.past = _svg_path(cell for hour_s, cell in self.cells.items() if hour_s <= now_s)
 
     @property
     def hour_ticks(self) -> list[str]:
@@ -51,7 +51,7 @@ class HeatMapGrid:
 
     @property
     def day_ticks(self) -> list[tuple[str, date]]:
-        """Each with its place across the map."""
+        """The days to label, each with its position across the map."""
         days = self.period.days
         step = -(-days // _TICKS)
         return [
@@ -67,19 +67,19 @@ def rate_levels(listened_s: Mapping[GridCell, float], detections: Mapping[GridCe
         if effort_s := listened_s.get(cell):
             shades[1 + bisect_right(RATE_STEPS, count * 3600 / effort_s)].append(cell)
     shades[0] = [cell for cell, effort_s in listened_s.items() if effort_s]  # the others are drawn over it
-    return {shade: _path(cells) for shade, cells in sorted(shades.items())}
+    return {shade: _svg_path(cells) for shade, cells in sorted(shades.items())}
 
 
 def share_levels(listened_s: Mapping[GridCell, float]) -> dict[int, str]:
-    """The same, for the share of each hour that was listened to."""
+    """An SVG path for each shade, by the share of each hour that was listened to."""
     shades: dict[int, list[GridCell]] = defaultdict(list)
     for cell, effort_s in listened_s.items():
         if effort_s:
             shades[1 + bisect_right(SHARE_STEPS, effort_s / 3600)].append(cell)
-    return {shade: _path(cells) for shade, cells in sorted(shades.items())}
+    return {shade: _svg_path(cells) for shade, cells in sorted(shades.items())}
 
 
-def _path(cells: Iterable[GridCell]) -> str:
+def _svg_path(cells: Iterable[GridCell]) -> str:
     """A rectangle for each unbroken run in a column."""
     runs: list[list[int]] = []
     for column, row in sorted(set(cells)):

@@ -12,12 +12,12 @@ _GRACE_S = 600
 _SKEW_S = 300
 _CLONE_GONE_S = 86_400
 _RECENT_S = 7 * 86_400
-_UNDER_WAY = 2  # windows that may simply be in flight
+_IN_FLIGHT = 2  # this many missing windows may simply be on their way
 
 
 @dataclass
 class SensorCondition:
-    """`sensor` is None for one that only the fleet CSV knows. Counts are of windows."""
+    """`sensor` is None if only the fleet CSV knows it. The counts are of windows."""
 
     name: str
     sensor: SensorState | None
@@ -43,7 +43,7 @@ class SensorCondition:
 
     @property
     def problems(self) -> tuple[str, ...]:
-        """In the sensor's own words."""
+        """The problems that the sensor itself reports."""
         return (self.status.problems or ())[:10] if self.status and not self.retired else ()
 
     @property
@@ -52,7 +52,7 @@ class SensorCondition:
 
     @property
     def badges(self) -> list[tuple[str, str]]:
-        """Each a word and its tone."""
+        """Each badge is a word and its CSS class."""
         if self.faults:
             return [(word, "bad" if word in _URGENT else "warn") for word in self.faults]
         state = self.sensor and self.sensor.state
@@ -80,7 +80,7 @@ class SensorCondition:
                 "Prepare its card again, with a name of its own.",
             )
         factor = status.health.processing_factor if status and status.health else None
-        if self.to_come > _UNDER_WAY:
+        if self.to_come > _IN_FLIGHT:
             yield "behind", f"{self.to_come:,} windows have not reached the station."
         elif factor is not None and factor < 1:
             yield "behind", "It scores more slowly than it hears, and drops sound."

@@ -1,4 +1,4 @@
-"""Addresses, their parameters, and the templates that answer them."""
+"""The dashboard's URLs, their parameters, and the templates that answer them."""
 
 import logging
 import time
@@ -35,7 +35,7 @@ _HEADERS = {
 }
 
 
-def _moment(at_s: float, zone: tzinfo = UTC) -> str:
+def _time_text(at_s: float, zone: tzinfo = UTC) -> str:
     return f"{(at := datetime.fromtimestamp(at_s, zone)).day} {at:%b %Y, %H:%M}"
 
 
@@ -60,7 +60,7 @@ _templates.globals |= {
 }
 _templates.filters |= {
     "duration_text": duration_text,
-    "moment": _moment,
+    "moment": _time_text,
     "day": lambda day: f"{day.day} {day:%b}",
     "count": lambda count: f"{count:,}",
     "hours": lambda length_s: f"{length_s / 3600:,.0f} h" if length_s >= 7200 else f"{length_s / 60:.3g} min",
@@ -71,7 +71,7 @@ _templates.filters |= {
 
 
 @lru_cache(1)
-def _fleet_as_of(path: Path, _version: object) -> Fleet:
+def _cached_fleet(path: Path, _version: object) -> Fleet:
     return read_fleet(path)
 
 
@@ -80,7 +80,7 @@ def dashboard_app(database: Database, fleet_file: Path | None) -> Starlette:
     style = (files("tinamou_tools.station.dashboard") / "templates/style.css").read_text("utf-8")
 
     def fleet() -> Fleet | None:
-        return _fleet_as_of(fleet_file, fleet_file.stat().st_mtime_ns) if fleet_file else None
+        return _cached_fleet(fleet_file, fleet_file.stat().st_mtime_ns) if fleet_file else None
 
     def route(
         path: str, template: str, build: Callable[[PageQueries, TemplateValues], TemplateValues | None]
@@ -91,10 +91,8 @@ def dashboard_app(database: Database, fleet_file: Path | None) -> Starlette:
                 table = fleet()
             except (TinamouError, OSError) as fault:
                 log.warning("%s", fault)  # it can quote a coordinate, which no page may show
-                table, warnings = (
-                    None,
-                    ["The fleet CSV is not in use. The dashboard's log says what to mend."],
-                )
+                table = None
+                warnings.append("The fleet CSV is not in use. The dashboard's log says what to mend.")
             with database.reading() as db:
                 page = build(views := PageQueries(db, table, now_s), asked)
             if page is None:
@@ -106,7 +104,7 @@ def dashboard_app(database: Database, fleet_file: Path | None) -> Starlette:
                     f"{duration_text(silent_s)}. Sensors that look offline may be well."
                 )
             return _render(
-                template, 200, **asked, **page, now_s=now_s, common=views.common, warnings=warnings
+                template, 200, **asked, **page, now_s=now_s, common=views.common_names, warnings=warnings
             )
 
         return Route(path, respond)
@@ -114,25 +112,21 @@ def dashboard_app(database: Database, fleet_file: Path | None) -> Starlette:
     fleet()
     routes = [
         route("/", "fleet.html", lambda views, _: views.fleet()),
-        route(
-            "/sensor",
-            "sensor.html",
-            lambda views, a: views.sensor(a["name"], a["days"], a["until"], a["label"]),
-        ),
+        route("/sensor", "sensor.html", lambda views, asked: views.sensor(**asked)),
         route("/classes", "classes.html", lambda views, _: views.classes(SPANS_DAYS[0])),
         route("/class", "class.html", lambda views, a: views.one_class(a["name"], a["days"], a["until"])),
         Route("/style.css", lambda _: Response(style, media_type="text/css")),
     ]
-    return Starlette(routes=routes, exception_handlers={HTTPException: _fault, DatabaseError: _fault})
+    return Starlette(
+        routes=routes, exception_handlers={HTTPException: _error_page, DatabaseError: _error_page}
+    )
 
 
 def _parameters(request: Request) -> TemplateValues:
     asked = request.query_params
     try:
-        days, until = (
-            int(asked.get("days", 30)),
-            date.fromisoformat(asked["until"]) if "until" in asked else None,
-        )
+        days = int(asked.get("days", 30))
+        until = date.fromisoformat(asked["until"]) if "until" in asked else None
         if not 1 <= days <= SPANS_DAYS[-1] or (until and not 1960 < until.year < 2300):
             raise ValueError
     except ValueError:
@@ -140,11 +134,10 @@ def _parameters(request: Request) -> TemplateValues:
     return {"name": asked.get("name", ""), "label": asked.get("label"), "days": days, "until": until}
 
 
-def _fault(_: Request, fault: Exception) -> Response:
-    status, text = (
-        (fault.status_code, fault.detail) if isinstance(fault, HTTPException) else (503, str(fault))
-    )
-    return _render("fault.html", status, text=text, warnings=[])
+def _error_page(_: Request, fault: Exception) -> Response:
+    if isinstance(fault, HTTPException):
+        return _render("fault.html", fault.status_code, text=fault.detail, warnings=[])
+    return _render("fault.html", 503, text=str(fault), warnings=[])
 
 
 def _render(template: str, status: int, /, **values: object) -> Response:

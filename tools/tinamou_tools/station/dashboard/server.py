@@ -3,6 +3,7 @@
 import base64
 import ipaddress
 import os
+import re
 import secrets
 import socket
 import ssl
@@ -69,6 +70,8 @@ def read_password(file: Path | None) -> str | None:
 def open_listener(
     address: str, port: int, password: str | None, tls: TlsFiles | None = None
 ) -> socket.socket:
+    if with_port := re.search(r"(?:^[^:]*|\]|//[^:]*):(\d{1,5})/?$", address):
+        raise UsageError(f"--listen takes only an address. Give the port as --port {with_port[1]}.")
     if not password and not _is_loopback(address):
         raise UsageError(
             f"On '{address}' others could open the pages. "
@@ -80,9 +83,8 @@ def open_listener(
             "--key-file, or leave out --listen and use an SSH tunnel or an HTTPS proxy on this machine."
         )
     try:
-        return socket.create_server(
-            (address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET
-        )
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        return socket.create_server((address, port), family=family)
     except OSError as fault:
         reason = str(fault.strerror).partition(" (while")[0]
         raise TinamouError(
@@ -98,7 +100,7 @@ def address_of(listener: socket.socket, tls: TlsFiles | None = None) -> str:
 def new_server(
     database: Database, fleet_file: Path | None, password: str | None, tls: TlsFiles | None = None
 ) -> uvicorn.Server:
-    app = _guarded(GZipMiddleware(dashboard_app(database, fleet_file), compresslevel=4), password)
+    app = _with_access_check(GZipMiddleware(dashboard_app(database, fleet_file), compresslevel=4), password)
     options = uvicorn.Config(app, ws="none", lifespan="off", log_level="warning", server_header=False)
     options.timeout_graceful_shutdown = 2
     if tls:
@@ -109,7 +111,7 @@ def new_server(
 
 @contextmanager
 def serving(database: Database, fleet_file: Path | None = None, password: str | None = None) -> Iterator[str]:
-    """On a thread, and on a free port of loopback. Yields the address."""
+    """Serve the pages from a thread, on a free port of loopback. Yields their URL."""
     with open_listener("127.0.0.1", 0, password) as listener:
         server, address = new_server(database, fleet_file, password), address_of(listener)
         (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
@@ -120,21 +122,21 @@ def serving(database: Database, fleet_file: Path | None = None, password: str | 
             thread.join()
 
 
-def _guarded(app: ASGIApp, password: str | None) -> ASGIApp:
+def _with_access_check(app: ASGIApp, password: str | None) -> ASGIApp:
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
         headers, answer = Headers(scope=scope), app
-        if password and not _knows(headers.get("authorization", ""), password):
+        if password and not _has_password(headers.get("authorization", ""), password):
             challenge = {"WWW-Authenticate": 'Basic realm="Tinamou", charset="UTF-8"'}
             answer = PlainTextResponse("Give the password, with any name.", 401, challenge)
         # A web site can point its own name at loopback, and read the pages through a visitor's browser.
-        elif not password and not _is_loopback(_host(headers.get("host", ""))):
+        elif not password and not _is_loopback(_host_name(headers.get("host", ""))):
             answer = PlainTextResponse("With no password set, the pages open only as localhost.", 403)
         await answer(scope, receive, send)
 
     return guard
 
 
-def _knows(authorization: str, password: str) -> bool:
+def _has_password(authorization: str, password: str) -> bool:
     try:
         given = base64.b64decode(authorization.partition(" ")[2]).partition(b":")[2]
     except ValueError:
@@ -142,7 +144,7 @@ def _knows(authorization: str, password: str) -> bool:
     return secrets.compare_digest(given, password.encode())
 
 
-def _host(header: str) -> str:
+def _host_name(header: str) -> str:
     try:
         return urlsplit(f"//{header}").hostname or ""
     except ValueError:

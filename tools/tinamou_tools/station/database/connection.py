@@ -1,7 +1,7 @@
 """Opening the database, and all that differs between SQLite and PostgreSQL.
 
 There is one writer at a time, and it keeps nothing in memory between transactions. So a card can be imported
-while the collector runs. Readers see one moment's data, and hold nobody up.
+while the collector runs. Readers see a snapshot, and block nobody.
 """
 
 import logging
@@ -27,11 +27,11 @@ _WAIT_S = 30
 
 
 class DatabaseError(TinamouError):
-    """It cannot be reached, read or written just now."""
+    """The database cannot be reached, read or written at the moment."""
 
 
 class Database:
-    """A `writable` one is made or upgraded as it opens. Any other cannot be changed through this object.
+    """A `writable` database is created or upgraded as it opens. Otherwise this object only reads.
 
     With `any_revision`, which backups use, the tables are neither checked nor made.
     """
@@ -55,13 +55,13 @@ class Database:
         with self.writing() if writable else self.reading() as db:
             self._check_revision(db, writable)
         if writable and self.file:  # only now is the file known to be ours
-            with self._in_words(), self.engine.connect() as db:
+            with self._plain_errors(), self.engine.connect() as db:
                 db.exec_driver_sql("PRAGMA journal_mode = WAL")
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """All or nothing, and on disk when the block ends. Raises `DatabaseError`."""
-        with self._in_words(), self.engine.connect() as db, self._own_turn(), db.begin():
+        """A transaction, which is on the disk when the block ends. Raises `DatabaseError`."""
+        with self._plain_errors(), self.engine.connect() as db, self._file_lock(), db.begin():
             db.exec_driver_sql(
                 "BEGIN IMMEDIATE" if self.file else f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})"
             )
@@ -69,7 +69,7 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        with self._in_words(), self.engine.connect() as db:
+        with self._plain_errors(), self.engine.connect() as db:
             db.exec_driver_sql(
                 "BEGIN" if self.file else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY"
             )
@@ -95,7 +95,7 @@ class Database:
         self.is_new = not found
 
     @contextmanager
-    def _own_turn(self) -> Iterator[None]:
+    def _file_lock(self) -> Iterator[None]:
         """SQLite checkpoints after it lets go of its write lock. Before 3.51.3, another writer's commit at
         that moment can lose pages (the "WAL-reset bug"), so this lock lasts until the checkpoint is done.
         """
@@ -112,7 +112,7 @@ class Database:
             os.close(handle)
 
     @contextmanager
-    def _in_words(self) -> Iterator[None]:
+    def _plain_errors(self) -> Iterator[None]:
         try:
             yield
         except DBAPIError as fault:

@@ -20,10 +20,12 @@ from sqlalchemy import Connection, delete, func, select, update
 
 from tinamou.report.messages import Resend, Scores, Setup, Status
 from tinamou_tools.station.database import schema
-from tinamou_tools.station.database.sensor_state import StreamState
+from tinamou_tools.station.database.amendments import is_reassigned
+from tinamou_tools.station.database.sensor_state import StreamState, read_streams
+from tinamou_tools.station.database.setups import SetupKey
 
 MOST_RANGES = 1000
-MOST_STALLED_REQUESTS = 5  # of the requests that have long brought nothing, to one sensor at a time
+MOST_STALLED_REQUESTS = 5  # to one sensor at a time, for streams whose requests have long had no answer
 _QUIET_S = 3
 _SILENCE_S = 60
 _FIRST_WAIT_S = 2.0
@@ -34,62 +36,61 @@ _MOST_WAIT_S = 3600.0
 class _SentRequest:
     at_s: float
     wait_s: float
-    lacking: int
+    missing: int
     while_away: bool
 
 
 class ResendScheduler:
-    """After a restart it asks once for everything that is lacking."""
+    """After a restart it asks once for everything that is missing."""
 
     def __init__(self) -> None:
-        self._heard_s: dict[str, float] = {}  # for a sensor that has left, when it came
-        self._came_s: dict[str, float] = {}  # only for the sensors that have not said that they are leaving
+        self._heard_s: dict[str, float] = {}  # when each sensor was last heard, or arrived if it has left
+        self._arrived_s: dict[str, float] = {}  # only for sensors that have not said that they are leaving
         self._returned: set[str] = set()  # heard after a silence, since the last call of `requests`
-        self._futile_asked_s: dict[str, float] = {}
+        self._stalled_asked_s: dict[str, float] = {}
         self._asked: dict[tuple[str, str], _SentRequest] = {}  # by sensor and stream
-        self._setups_asked: dict[tuple[str, str], _SentRequest] = {}  # by sensor and setup
+        self._setups_asked: dict[SetupKey, _SentRequest] = {}
 
     @property
     def has_returned_sensors(self) -> bool:
-        """Whether `requests` should be called at the first quiet moment."""
+        """Whether a sensor is back after a silence, so that `requests` should be called soon."""
         return bool(self._returned)
 
     def heard(self, sensors: Iterable[str], now_s: float) -> None:
         for sensor in sensors:
             if self._is_away(sensor, now_s):
-                self._came_s[sensor] = now_s
+                self._arrived_s[sensor] = now_s
                 self._returned.add(sensor)
             self._heard_s[sensor] = now_s
 
     def note(self, items: Iterable[Scores | Setup | Status], now_s: float) -> None:
-        """Take note of messages in the order in which they came. Retained ones say nothing of the present."""
+        """Pass it messages in their order of arrival, but not retained ones, which may be old."""
         for item in items:
             self.heard([item.sensor], now_s)
             if isinstance(item, Status) and item.state != "online":
-                self._heard_s[item.sensor] = self._came_s.pop(item.sensor)
+                self._heard_s[item.sensor] = self._arrived_s.pop(item.sensor)
                 self._returned.discard(item.sensor)
 
     def requests(
-        self, db: Connection, now_s: float, setups: set[tuple[str, str]] | None = None
+        self, db: Connection, now_s: float, setups: set[SetupKey] | None = None
     ) -> list[tuple[str, Resend]]:
-        """Those that are due, each with its sensor. `setups` are the missing ones, by sensor and id."""
+        """The requests that are due, each with its sensor. `setups` are the missing setups."""
         requests = [] if setups is None else self._setup_requests(db, setups, now_s)
-        table, futile = schema.streams, defaultdict(list)
-        for row in db.execute(select(table).where(table.c.settled < table.c.sent)).all():
-            stream = StreamState(**row._mapping)
-            asked, lacking = self._asked.get((stream.sensor, stream.stream)), stream.sent - stream.stored
-            has_new_gap = asked and lacking > asked.lacking and now_s - asked.at_s >= _FIRST_WAIT_S
-            if asked is None or has_new_gap or lacking <= 0:
+        table, stalled = schema.streams, defaultdict(list)
+        for stream in read_streams(db, table.c.settled < table.c.sent):
+            asked, missing = self._asked.get((stream.sensor, stream.stream)), stream.sent - stream.stored
+            has_new_gap = asked and missing > asked.missing and now_s - asked.at_s >= _FIRST_WAIT_S
+            if asked is None or has_new_gap or missing <= 0:
                 requests += self._window_requests(db, stream, now_s)
-            elif self._may_repeat({stream.sensor, stream.holder}, asked, lacking, now_s):
+            elif self._may_repeat({stream.sensor, stream.holder}, asked, missing, now_s):
                 if asked.wait_s < _MOST_WAIT_S:
                     requests += self._window_requests(db, stream, now_s)
                 else:
-                    futile[stream.holder].append((asked.at_s, stream.stream, stream))
-        for sensor, due in futile.items():
+                    stalled[stream.holder].append((asked.at_s, stream.stream, stream))
+        for sensor, due in stalled.items():
             for _, _, stream in sorted(due, key=lambda repeat: repeat[:2])[:MOST_STALLED_REQUESTS]:
                 requests += self._window_requests(db, stream, now_s)
-            self._futile_asked_s[sensor] = now_s
+            self._stalled_asked_s[sensor] = now_s
         self._returned.clear()
         return requests
 
@@ -103,12 +104,12 @@ class ResendScheduler:
         earlier = self._asked.pop(key, None)
         if not ranges:
             return []
-        self._asked[key] = self._asked_again(stream.holder, earlier, stream.sent - stream.stored, now_s)
+        self._asked[key] = self._new_request(stream.holder, earlier, stream.sent - stream.stored, now_s)
         request = Resend(stream=stream.stream, ranges=tuple(ranges))
         return [(sensor, request) for sensor in {stream.sensor, stream.holder}]
 
     def _setup_requests(
-        self, db: Connection, missing: set[tuple[str, str]], now_s: float
+        self, db: Connection, missing: set[SetupKey], now_s: float
     ) -> list[tuple[str, Resend]]:
         table, requests = schema.streams, []
         self._setups_asked = {key: asked for key, asked in self._setups_asked.items() if key in missing}
@@ -116,33 +117,33 @@ class ResendScheduler:
             asked = self._setups_asked.get((sensor, setup_id))
             if asked and not self._may_repeat({sensor}, asked, 1, now_s):
                 continue
-            self._setups_asked[sensor, setup_id] = self._asked_again(sensor, asked, 1, now_s)
+            self._setups_asked[sensor, setup_id] = self._new_request(sensor, asked, 1, now_s)
             # A request must name a stream, though a setup belongs to none.
             if row := db.execute(select(table).where(table.c.sensor == sensor).limit(1)).first():
                 request = Resend(stream=row.stream, ranges=(), setups=(setup_id,))
                 requests += [(name, request) for name in {sensor, row.holder}]
         return requests
 
-    def _may_repeat(self, names: set[str], asked: _SentRequest, lacking: int, now_s: float) -> bool:
-        """`names` are those of one sensor, which has two once it was renamed."""
+    def _may_repeat(self, names: set[str], asked: _SentRequest, missing: int, now_s: float) -> bool:
+        """`names` holds a sensor's name, and also its old name if it was renamed."""
         returned = bool(names & self._returned)
         if returned and asked.while_away:
             return True
-        if now_s - asked.at_s < (asked.wait_s if lacking == asked.lacking else _FIRST_WAIT_S):
+        if now_s - asked.at_s < (asked.wait_s if missing == asked.missing else _FIRST_WAIT_S):
             return False
         heard_s = max(self._heard_s.get(name, -math.inf) for name in names)
-        last_asked_s = max(asked.at_s, *(self._futile_asked_s.get(name, -math.inf) for name in names))
+        last_asked_s = max(asked.at_s, *(self._stalled_asked_s.get(name, -math.inf) for name in names))
         return returned or last_asked_s < heard_s <= now_s - _QUIET_S
 
-    def _asked_again(
-        self, sensor: str, earlier: _SentRequest | None, lacking: int, now_s: float
+    def _new_request(
+        self, sensor: str, earlier: _SentRequest | None, missing: int, now_s: float
     ) -> _SentRequest:
         """The wait doubles for as long as requests bring nothing."""
-        wait_s = 2 * earlier.wait_s if earlier and earlier.lacking == lacking else _FIRST_WAIT_S
-        return _SentRequest(now_s, min(wait_s, _MOST_WAIT_S), lacking, self._is_away(sensor, now_s))
+        wait_s = 2 * earlier.wait_s if earlier and earlier.missing == missing else _FIRST_WAIT_S
+        return _SentRequest(now_s, min(wait_s, _MOST_WAIT_S), missing, self._is_away(sensor, now_s))
 
     def _is_away(self, sensor: str, now_s: float) -> bool:
-        return sensor not in self._came_s or now_s - self._heard_s[sensor] >= _SILENCE_S
+        return sensor not in self._arrived_s or now_s - self._heard_s[sensor] >= _SILENCE_S
 
 
 def ask_again(db: Connection, sensor: str, stream: str, seq: int) -> None:
@@ -157,19 +158,15 @@ def ask_again(db: Connection, sensor: str, stream: str, seq: int) -> None:
         db.execute(update(streams).where(*own).values(stored=row.stored - 1, top=top, settled=settled))
 
 
-def setups_in_use(db: Connection) -> set[tuple[str, str]]:
-    """By sensor and id. The totals stand in for the windows, which are too many to search.
-
-    An id with a hyphen was derived by an amendment, so no sensor has it.
-    """
-    dated = select(schema.hours.c.sensor, schema.hours.c.setup)
-    newest = select(schema.sensors.c.sensor, schema.sensors.c.setup).where(
-        schema.sensors.c.setup.is_not(None)
-    )
-    return {(sensor, setup_id) for sensor, setup_id in db.execute(dated.union(newest)) if "-" not in setup_id}
+def setups_in_use(db: Connection) -> set[SetupKey]:
+    """The setups that sensors have used. It searches the totals, since there are too many windows."""
+    hours, sensors = schema.hours.c, schema.sensors.c
+    newest = select(sensors.sensor, sensors.setup).where(sensors.setup.is_not(None))
+    rows = db.execute(select(hours.sensor, hours.setup).union(newest))
+    return {(sensor, setup_id) for sensor, setup_id in rows if not is_reassigned(setup_id)}
 
 
-def missing_setups(db: Connection, setups: set[tuple[str, str]]) -> set[tuple[str, str]]:
+def missing_setups(db: Connection, setups: set[SetupKey]) -> set[SetupKey]:
     """Those of `setups` that are not stored."""
     table, sensors = schema.setups, {sensor for sensor, _ in setups}
     stored = db.execute(select(table.c.sensor, table.c.id).where(table.c.sensor.in_(sensors)))
@@ -195,9 +192,6 @@ def count_missing(db: Connection, stream: StreamState) -> tuple[int, int]:
         return 0, 0
     table = schema.windows
     own = table.c.sensor == stream.sensor, table.c.stream == stream.stream, table.c.seq > stream.settled
-    to_come = (
-        stream.made
-        - stream.settled
-        - (db.scalar(select(func.count(table.c.seq.distinct())).where(*own)) or 0)
-    )
+    stored_after = db.scalar(select(func.count(table.c.seq.distinct())).where(*own)) or 0
+    to_come = stream.made - stream.settled - stored_after
     return to_come, stream.made - stream.stored - to_come

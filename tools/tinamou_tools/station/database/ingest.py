@@ -1,4 +1,4 @@
-"""A delivery, written to the database: each window once, with the best time that is known for it."""
+"""Writing incoming messages to the database. Each window is stored once, with its best known time."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -8,18 +8,17 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, bindparam, select
 
 from tinamou.report.messages import Scores, Setup, Status, encode
-from tinamou_tools.station.database import damage, schema, start_times
-from tinamou_tools.station.database.amendments import position_of, read_amendments
+from tinamou_tools.station.database import schema, start_times
+from tinamou_tools.station.database.amendments import read_amendments
 from tinamou_tools.station.database.connection import upsert
-from tinamou_tools.station.database.sensor_state import SensorState, StreamState
-from tinamou_tools.station.database.set_aside import set_aside
+from tinamou_tools.station.database.sensor_state import SensorState, StreamState, read_sensors, read_streams
+from tinamou_tools.station.database.set_aside import discard_windows, set_aside
 from tinamou_tools.station.database.setups import stored_setups, write_setup
-from tinamou_tools.station.database.stale import mark_stale
 from tinamou_tools.station.database.windows import (
     SELECT_WINDOWS,
-    DamagedWindowError,
     WindowRow,
     compress_window,
+    mark_stale,
     window_as_sent,
 )
 from tinamou_tools.station.intake import IncomingMessages, RefusedMessage
@@ -27,13 +26,14 @@ from tinamou_tools.station.intake import IncomingMessages, RefusedMessage
 _windows = schema.windows
 _OF_STREAM = _windows.c.sensor == bindparam("name"), _windows.c.stream == bindparam("of")
 _COPIES = SELECT_WINDOWS.where(*_OF_STREAM, _windows.c.seq.in_(bindparam("seqs", expanding=True)))
+_COPIED_COLUMNS = "sensor", "stream", "seq", "setup", "boot", "uptime_s", "clock"
 
 _WindowKey = tuple[str, str, int]  # sensor, stream and seq
 
 
 @dataclass
 class IngestCounts:
-    """In windows, but for the refusals."""
+    """The counts are of windows."""
 
     new: int = 0
     repeated: int = 0
@@ -48,72 +48,64 @@ class _StoredCopy:
     received_s: float
 
 
-def store_messages(db: Connection, delivery: IncomingMessages, now_s: float) -> IngestCounts:
-    """Within one transaction. Recording the same windows and setups again changes nothing."""
-    return _Ingestion(db, delivery, now_s).write()
+def store_messages(db: Connection, messages: IncomingMessages, now_s: float) -> IngestCounts:
+    """Call it within a transaction. Storing the same windows and setups again changes nothing."""
+    return _Ingestion(db, messages, now_s).write()
 
 
 class _Ingestion:
-    def __init__(self, db: Connection, delivery: IncomingMessages, now_s: float) -> None:
-        self._db, self._delivery, self._now_s = db, delivery, now_s
-        self._receipt, self._refusals = IngestCounts(), list(delivery.refusals)
+    def __init__(self, db: Connection, messages: IncomingMessages, now_s: float) -> None:
+        self._db, self._messages, self._now_s = db, messages, now_s
+        self._counts = IngestCounts(refusals=tuple(messages.refusals))
         self._amendments = read_amendments(db)
-        names = {item.sensor for item in delivery.items}
+        names = {item.sensor for item in messages.items}
         self._sensors = {name: SensorState(name) for name in names}
-        for row in db.execute(select(schema.sensors).where(schema.sensors.c.sensor.in_(names))):
-            self._sensors[row.sensor] = SensorState(**row._mapping)
+        self._sensors |= read_sensors(db, schema.sensors.c.sensor.in_(names))
         self._streams = self._read_streams()
-        self._streams_as_read = {tuple(vars(one).values()) for one in self._streams.values()}
         self._copies, damaged = self._read_copies()
         if damaged:
-            damage.discard_windows(db, damaged)
-            self._streams, self._streams_as_read = self._read_streams(), set()
+            discard_windows(db, damaged)
+            self._streams = self._read_streams()
 
     def write(self) -> IngestCounts:
-        db, items = self._db, self._delivery.items
-        boots, self._receipt.redated = start_times.update_boot_starts(db, self._delivery)
+        db, items = self._db, self._messages.items
+        boots, self._counts.redated = start_times.update_boot_starts(db, self._messages)
         self._add_setups([item for item in items if isinstance(item, Setup)])
         written: dict[tuple[_WindowKey, int], _StoredCopy] = {}
-        for item in items:  # in order, since a status speaks of the windows before it
+        for item in items:  # in order, since a status counts the windows before it
             if isinstance(item, Status):
                 self._note_status(item)
-            elif isinstance(item, Scores) and (copy := self._admit(item, _reported_s(item, boots))):
+            elif isinstance(item, Scores) and (copy := self._copy_to_write(item, _reported_s(item, boots))):
                 written[(item.sensor, item.stream, item.seq), copy.reuse] = copy
         rows = [self._row(copy, _reported_s(copy.window, boots)) for copy in written.values()]
         upsert(db, _windows, rows)
         mark_stale(db, ((row["owner"], row["start_s"]) for row in rows))
         windows = [copy.window for copy in written.values()]
-        self._receipt.redated += start_times.update_recording_starts(db, windows, self._now_s)
-        streams = [vars(one) for one in self._streams.values()]
-        upsert(
-            db, schema.streams, [one for one in streams if tuple(one.values()) not in self._streams_as_read]
-        )
+        self._counts.redated += start_times.update_recording_starts(db, windows, self._now_s)
+        upsert(db, schema.streams, [vars(one) for one in self._streams.values()])
         upsert(db, schema.sensors, [vars(one) for one in self._sensors.values()])
-        set_aside(db, self._refusals, self._now_s)
-        self._receipt.refusals = tuple(self._refusals)
-        return self._receipt
+        set_aside(db, self._counts.refusals, self._now_s)
+        return self._counts
 
     def _read_copies(self) -> tuple[dict[_WindowKey, list[_StoredCopy]], list[WindowRow]]:
-        """The stored windows with the same number as one in the delivery: the readable, and the damaged."""
+        """The stored windows with the same number as an incoming one: the readable, and the damaged."""
         seqs, copies, damaged = defaultdict(list), defaultdict(list), []
-        for item in self._delivery.items:
+        for item in self._messages.items:
             if isinstance(item, Scores) and item.seq <= self._stream(item.sensor, item.stream).top:
                 seqs[item.sensor, item.stream].append(item.seq)
         for (sensor, stream), own in seqs.items():
             for row in self._db.execute(_COPIES, {"name": sensor, "of": stream, "seqs": own}).all():
-                try:
-                    copies[sensor, stream, row.seq].append(
-                        _StoredCopy(window_as_sent(row), row.reuse, row.received_s)
-                    )
-                except DamagedWindowError:
+                if window := window_as_sent(row):
+                    copies[sensor, stream, row.seq].append(_StoredCopy(window, row.reuse, row.received_s))
+                else:
                     damaged.append(row)
         return copies, damaged
 
     def _read_streams(self) -> dict[tuple[str, str], StreamState]:
-        """Those that the delivery names, and those with gaps, which a status gives up by omitting them."""
+        """The streams that the messages name, and those with gaps, since a status can end a stream."""
         table, ids, reporting = schema.streams, set(), set()
         senders = set(self._sensors)
-        for item in self._delivery.items:
+        for item in self._messages.items:
             if isinstance(item, Scores):
                 ids.add(item.stream)
             elif isinstance(item, Status) and item.streams is not None:
@@ -122,33 +114,27 @@ class _Ingestion:
                 reporting.add(item.sensor)
         wanted = table.c.sensor.in_(senders) & table.c.stream.in_(ids)
         if reporting:
-            wanted |= (
-                table.c.holder.in_(reporting)
-                & (table.c.stored < table.c.made)
-                & (table.c.first <= table.c.made)
-            )
-        rows = self._db.execute(select(table).where(wanted))
-        return {(row.sensor, row.stream): StreamState(**row._mapping) for row in rows}
+            has_gaps = (table.c.stored < table.c.made) & (table.c.first <= table.c.made)
+            wanted |= table.c.holder.in_(reporting) & has_gaps
+        return {(one.sensor, one.stream): one for one in read_streams(self._db, wanted)}
 
-    def _admit(self, window: Scores, reported_s: int | None) -> _StoredCopy | None:
-        """Returns what to write, or None for a duplicate or a conflict."""
+    def _copy_to_write(self, window: Scores, reported_s: int | None) -> _StoredCopy | None:
+        """Returns the copy to write, or None for a duplicate or a conflict."""
         copies = self._copies[window.sensor, window.stream, window.seq]
         stored = next((copy for copy in copies if _same_measurement(copy.window, window)), None)
         if stored is None:
             self._note_new(window, reported_s, seq_is_new=not copies)
-            copies.append(
-                _StoredCopy(window, max((copy.reuse + 1 for copy in copies), default=0), self._now_s)
-            )
+            reuse = max((copy.reuse + 1 for copy in copies), default=0)
+            copies.append(_StoredCopy(window, reuse, self._now_s))
             return copies[-1]
         # A station of the first release dropped the fields that it did not know.
         first_release = None in (stored.window.floor, window.floor)
         if _content(stored.window, first_release) != _content(window, first_release):
             reason = f"Window {window.seq} of stream {window.stream} is stored with other content."
-            self._refusals.append(
-                RefusedMessage("conflicting", f"{window.sensor}/scores", reason, encode(window))
-            )
+            refusal = RefusedMessage("conflicting", f"{window.sensor}/scores", reason, encode(window))
+            self._counts.refusals += (refusal,)
             return None
-        self._receipt.repeated += 1
+        self._counts.repeated += 1
         if _completeness(window) > _completeness(stored.window):
             copies[copies.index(stored)] = better = _StoredCopy(window, stored.reuse, stored.received_s)
             return better
@@ -161,21 +147,12 @@ class _Ingestion:
         sensor.replays |= window.clock == "file"
         if seq_is_new:
             stream.add(window.seq)
-        self._receipt.new += 1
+        self._counts.new += 1
 
     def _row(self, copy: _StoredCopy, reported_s: int | None) -> dict[str, Any]:
-        window = copy.window
-        row = {
-            name: getattr(window, name) for name in ("sensor", "stream", "seq", "setup", "boot", "uptime_s")
-        }
-        row |= {
-            "reuse": copy.reuse,
-            "reported_s": reported_s,
-            "clock": "synced" if window.clock == "unsynced" and reported_s is not None else window.clock,
-            "received_s": copy.received_s,
-            "body": compress_window(window),
-        }
-        return row | position_of(row, self._amendments)._asdict()
+        row = {name: getattr(copy.window, name) for name in _COPIED_COLUMNS}
+        row |= {"reuse": copy.reuse, "received_s": copy.received_s, "body": compress_window(copy.window)}
+        return row | start_times.derived_columns(row, reported_s, self._amendments)
 
     def _stream(self, sensor: str, stream: str) -> StreamState:
         if (sensor, stream) not in self._streams:
@@ -183,8 +160,8 @@ class _Ingestion:
         return self._streams[sensor, stream]
 
     def _note_status(self, status: Status) -> None:
-        news = self._sensors[status.sensor].note_status(status, int(self._now_s), self._delivery.prompt)
-        if not news or status.streams is None:
+        is_new = self._sensors[status.sensor].note_status(status, int(self._now_s), self._messages.prompt)
+        if not is_new or status.streams is None:
             return
         backlog = status.health.backlog if status.health else 0
         for name, held in status.streams.items():

@@ -1,7 +1,7 @@
 """Which seconds of overlapping windows count. No I/O.
 
 - Live windows of one boot overlap after the sensor was restored from a copy. The one that listened more
-  counts. Time that is missed as 'stopped' gives way to any other account of the same seconds.
+  counts. Time that is missed as 'stopped' does not count if another window covers the same seconds.
 - Live windows of two boards overlap when a card was cloned. Those of the board that the station met later are
   kept apart.
 - A replayed window loses, class by class, the seconds that a better window has at the same site or from the
@@ -23,8 +23,8 @@ from msgspec.structs import replace
 from tinamou.audio.segments import SEGMENT_S
 from tinamou.report.messages import ClassScores, Scores
 
-ANY_CLASS = ""  # stands among a window's classes for its time as such
-LONGEST_WINDOW_S = 3600  # a sensor's longest window, but for one that has not listened
+ANY_CLASS = ""  # a label that every window has, so that it counts all time that was listened to
+LONGEST_WINDOW_S = 3600  # only a window that has not listened can be longer
 _SLACK_S = 9  # less than a segment: a drifting recorder's files overlap by that, and must not cost a window
 _ROUNDING_S = 1.0
 
@@ -58,19 +58,19 @@ class TimedWindow:
     board_order: int  # 0 if the board is unknown; otherwise lower for a board that the station met earlier
     _lost: list[tuple[frozenset[str], list[TimeSpan]]] = field(default_factory=list)
     _beside_other_board: list[TimeSpan] = field(default_factory=list)
-    _explained: list[TimeSpan] = field(default_factory=list)
+    _accounted_for: list[TimeSpan] = field(default_factory=list)
 
     @property
     def on_second_board(self) -> bool:
         if not self._beside_other_board:
             return False
-        return _length_s(_without(self._running, self._beside_other_board)) < _length_s(self._running) / 2
+        return _length_s(_subtract(self._running, self._beside_other_board)) < _length_s(self._running) / 2
 
     @cached_property
     def shares(self) -> list[WindowShare]:
-        """Each of `labels` is in one share at most. There are none if nothing of the window counts."""
+        """What counts of this window. Each label is in one share at most."""
         window = self.window
-        if self._explained and not (window.listened_s or self.missed_s):
+        if self._accounted_for and not (window.listened_s or self.missed_s):
             return []
         lost_by_labels: dict[frozenset[str], list[TimeSpan]] = {self.labels: []}
         for labels, spans in self._lost:
@@ -85,10 +85,10 @@ class TimedWindow:
 
     @property
     def missed_s(self) -> dict[str, float]:
-        """Without the 'stopped' time that other windows account for."""
+        """The window's missed seconds, without the 'stopped' time that other windows account for."""
         missed_s = dict(self.window.missed_s)
-        if self._explained:
-            missed_s["stopped"] = round(_length_s(_without(self._stopped, self._explained)), 1)
+        if self._accounted_for:
+            missed_s["stopped"] = round(_length_s(_subtract(self._stopped, self._accounted_for)), 1)
             if missed_s["stopped"] < _ROUNDING_S:
                 del missed_s["stopped"]
         return missed_s
@@ -100,19 +100,19 @@ class TimedWindow:
         return self.start_s + max([self.window.length_s, *(part.at_s + part.length_s for part in parts)])
 
     def compare(self, earlier: "TimedWindow") -> None:
-        """Notes in both windows what they lose to each other."""
+        """Record in both windows which of their seconds count for the other one instead."""
         worse, better = sorted((self, earlier), key=lambda one: one._rank)
         near = self.start_s - earlier.start_s < LONGEST_WINDOW_S
         if worse.window.clock == "file":
             if near and worse._repeats_sound_of(better):
-                worse._lost.append((better.labels, better._heard if worse.window.recordings else _ALWAYS))
+                worse._lost.append((better.labels, better._sound if worse.window.recordings else _ALWAYS))
         elif worse.window.boot == better.window.boot:
-            worse._explain([*better._stopped, *better._running])
-            better._explain(worse._running)
+            worse._account_for_stop([*better._stopped, *better._running])
+            better._account_for_stop(worse._running)
             if near and _overlap_much(worse._running, better._running):
                 worse._lost.append((worse.labels, _ALWAYS))
         elif near and not self._shares_board_with(earlier):
-            first, second = sorted((self, earlier), key=lambda one: one._seniority)
+            first, second = sorted((self, earlier), key=lambda one: one._board_rank)
             second._beside_other_board += first._running
 
     @property
@@ -123,10 +123,10 @@ class TimedWindow:
 
     @cached_property
     def _running(self) -> list[TimeSpan]:
-        return _without([(self.start_s, self.start_s + self.window.length_s)], self._stopped)
+        return _subtract([(self.start_s, self.start_s + self.window.length_s)], self._stopped)
 
     @cached_property
-    def _heard(self) -> list[TimeSpan]:
+    def _sound(self) -> list[TimeSpan]:
         starts = ((self.start_s + part.at_s, part.length_s) for part in self.window.recordings)
         return [(start_s, start_s + length_s) for start_s, length_s in starts] or self._running
 
@@ -140,7 +140,7 @@ class TimedWindow:
         return 2, window.listened_s, window.length_s, window.stream, window.seq
 
     @property
-    def _seniority(self) -> tuple[object, ...]:
+    def _board_rank(self) -> tuple[object, ...]:
         """In the first release a clone numbers its windows from 1, so the original has the higher `seq`."""
         return self.board_order, -self.window.seq, self.window.boot
 
@@ -156,18 +156,18 @@ class TimedWindow:
             return False
         recordings = {part.id for part in own.recordings} & {part.id for part in other.recordings}
         same_place = bool(recordings) or own.boot == other.boot or self.site == better.site
-        return same_place and (bool(own.recordings) or _overlap_much(self._heard, better._heard))
+        return same_place and (bool(own.recordings) or _overlap_much(self._sound, better._sound))
 
-    def _explain(self, spans: list[TimeSpan]) -> None:
+    def _account_for_stop(self, spans: list[TimeSpan]) -> None:
         if _shared_s(self._stopped, spans):
-            self._explained += spans
+            self._accounted_for += spans
 
     def _share(self, labels: frozenset[str], lost: list[TimeSpan]) -> WindowShare | None:
         window = self.window
         classes = {label: scores for label, scores in window.classes.items() if label in labels}
         if not lost:
             return WindowShare(labels, window.listened_s, classes)
-        whole_s, kept_s = _length_s(self._heard), _length_s(_without(self._heard, lost))
+        whole_s, kept_s = _length_s(self._sound), _length_s(_subtract(self._sound, lost))
         if kept_s <= min(_ROUNDING_S, whole_s / 2):
             return None
         if whole_s - kept_s < _ROUNDING_S:
@@ -180,7 +180,7 @@ class TimedWindow:
         kept, detections = [], 0
         for place, (at_s, score) in enumerate(sorted(scores.segments, key=lambda segment: -segment[1])):
             span: list[TimeSpan] = [(self.start_s + at_s, self.start_s + at_s + SEGMENT_S)]
-            sound = _without(span, _without(span, self._heard))
+            sound = _subtract(span, _subtract(span, self._sound))
             if _shared_s(sound, lost) < _length_s(sound) / 2:
                 kept.append((at_s, score))
                 detections += place < scores.detections
@@ -188,7 +188,7 @@ class TimedWindow:
 
 
 def resolve_overlaps(windows: Iterable[TimedWindow]) -> Iterator[TimedWindow]:
-    """Takes and gives windows in order of their start. Each is given once it has met all that it overlaps."""
+    """Takes windows in order of their start, and yields each once it is compared with all it overlaps."""
     waiting: deque[TimedWindow] = deque()
     unfinished: list[TimedWindow] = []
     for one in windows:
@@ -202,7 +202,7 @@ def resolve_overlaps(windows: Iterable[TimedWindow]) -> Iterator[TimedWindow]:
     yield from waiting
 
 
-def _without(spans: list[TimeSpan], cuts: list[TimeSpan]) -> list[TimeSpan]:
+def _subtract(spans: list[TimeSpan], cuts: list[TimeSpan]) -> list[TimeSpan]:
     for cut_from_s, cut_to_s in cuts:
         pieces = (
             piece
@@ -218,7 +218,7 @@ def _length_s(spans: list[TimeSpan]) -> float:
 
 
 def _shared_s(spans: list[TimeSpan], others: list[TimeSpan]) -> float:
-    return _length_s(spans) - _length_s(_without(spans, others))
+    return _length_s(spans) - _length_s(_subtract(spans, others))
 
 
 def _overlap_much(spans: list[TimeSpan], others: list[TimeSpan]) -> bool:

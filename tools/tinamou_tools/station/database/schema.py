@@ -7,7 +7,7 @@ metadata = MetaData()
 
 # `body` is the `scores` message under zlib, whose checksum reveals damage.
 # `reuse` is 0, unless a restored sensor of the first release gave the same `seq` to several windows.
-# `reported_s` is the best start that the sensor has reported for it, or null while that is a guess.
+# `reported_s` is the best start that the sensor has reported for it, or null while its clock is not set.
 # The last three columns follow from that and the amendments. Dated queries use `owner` and `start_s`.
 windows = Table(
     "windows",
@@ -29,7 +29,7 @@ windows = Table(
     Index("windows_by_time", "owner", "start_s"),
 )
 
-# When each boot began. `known_at_s` is the uptime at which the sensor is last known to have believed that.
+# When each boot began. `known_at_s` is the uptime at which the sensor last reported that start.
 boots = Table(
     "boots",
     metadata,
@@ -166,7 +166,7 @@ set_aside = Table(
     Column("head", LargeBinary, nullable=False),
 )
 
-# `id` is this station's random number, and `connected_s` when its collector last had the broker.
+# `id` is this station's random number, and `connected_s` is when its collector was last connected.
 # Each kind of message that is set aside has its count here too.
 facts = Table(
     "facts",

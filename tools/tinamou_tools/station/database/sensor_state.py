@@ -1,10 +1,12 @@
-"""What the station knows of each sensor and each stream, and how a message changes that. No I/O."""
+"""What the station knows of each sensor and each stream, and how a message changes that."""
 
 from dataclasses import dataclass
 
 import msgspec
+from sqlalchemy import ColumnElement, Connection, select
 
 from tinamou.report.messages import HeldRange, Scores, Status, encode
+from tinamou_tools.station.database import schema
 from tinamou_tools.station.intake import check_message
 
 _LISTED_STREAMS = 20  # a status with fewer lists all that the sensor holds
@@ -12,15 +14,15 @@ _LISTED_STREAMS = 20  # a status with fewer lists all that the sensor holds
 
 @dataclass
 class StreamState:
-    """All numbers but `stored` are values of `seq`."""
+    """A row of the table `streams`. All numbers but `stored`, which is a count, are values of `seq`."""
 
     sensor: str
     stream: str
-    holder: str  # another name than `sensor` once the sensor was renamed
+    holder: str  # the sensor's present name, which differs from `sensor` after it was renamed
     first: int = 1  # the sensor no longer holds any below
-    settled: int = 0  # up to here, each is stored or beyond recall
-    sent: int = 0  # up to here, one that is not stored was lost on its way
-    made: int = 0
+    settled: int = 0  # up to here, each window is stored or can no longer be fetched
+    sent: int = 0  # up to here, a window that is not stored was lost on its way
+    made: int = 0  # the highest that the sensor is known to have made
     top: int = 0  # the highest stored
     stored: int = 0
 
@@ -31,7 +33,7 @@ class StreamState:
             self.settled = seq
 
     def note_held(self, held: HeldRange, holder: str, backlog: int) -> None:
-        """A backlog is on its way in any case. Asking for it would have it sent twice."""
+        """Apply a status's range. Its backlog will come anyway, so that part does not count as sent."""
         self.sent, self.made = max(self.sent, held.last - backlog), max(self.made, held.last)
         self.holder = holder
         self._hold_from(held.first)
@@ -49,8 +51,8 @@ class StreamState:
 @dataclass
 class SensorState:
     sensor: str
-    state: str | None = None  # None for one that is known only by its windows
-    status: str | None = None  # the newest that was more than a last will, as JSON
+    state: str | None = None  # None for a sensor that is known only by its windows
+    status: str | None = None  # the newest status that was not a last will, as JSON
     seen_s: int | None = None  # when that was sent
     skew_s: int = 0  # how far its clock was ahead of the station's
     newest_s: int = 0  # the start of the newest window that has a true time
@@ -59,7 +61,7 @@ class SensorState:
     replays: bool = False
 
     def last_status(self) -> Status | None:
-        """None also if the stored one is damaged. The next status replaces it."""
+        """None if there is no status, or the stored one is damaged. The next status replaces it."""
         try:
             status = msgspec.json.decode(self.status or "", type=Status)
             check_message(status)
@@ -68,7 +70,7 @@ class SensorState:
         return status
 
     def note_newest(self, window: Scores, start_s: int | None) -> None:
-        """For the last window of a stream. An earlier stream's can come late, such as on a card."""
+        """Apply the last window of a stream, unless a later one is known. A card can bring old streams."""
         if start_s is not None and start_s < self.newest_s:
             return
         self.setup, self.newest_s = window.setup, start_s or self.newest_s
@@ -76,7 +78,7 @@ class SensorState:
             self.deaf = window.missed_s.get("microphone", 0) > window.listened_s
 
     def note_status(self, status: Status, now_s: int, prompt: bool) -> bool:
-        """False for old news, which a broker hands out again whenever the collector connects."""
+        """Apply a status. Returns False for a last will, or an old status that the broker has retained."""
         known = self.last_status()
         if status.time is None and status.streams is None and status.state == "offline":  # the last will
             self.state = status.state
@@ -98,6 +100,15 @@ class SensorState:
         elif status.missed_for == "microphone":  # a rest by its schedule tells nothing
             self.deaf = True
         return True
+
+
+def read_sensors(db: Connection, *conditions: ColumnElement[bool]) -> dict[str, SensorState]:
+    rows = db.execute(select(schema.sensors).where(*conditions))
+    return {row.sensor: SensorState(**row._mapping) for row in rows}
+
+
+def read_streams(db: Connection, *conditions: ColumnElement[bool]) -> list[StreamState]:
+    return [StreamState(**row._mapping) for row in db.execute(select(schema.streams).where(*conditions))]
 
 
 def _is_older(status: Status, known: Status, prompt: bool) -> bool:

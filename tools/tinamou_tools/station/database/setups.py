@@ -11,7 +11,7 @@ from sqlalchemy import Connection, func, select
 
 from tinamou.report.messages import Setup, SetupClass, encode
 from tinamou_tools.station.database import schema
-from tinamou_tools.station.database.amendments import read_amendments, reassigned_setup
+from tinamou_tools.station.database.amendments import read_amendments, reassigned_id
 from tinamou_tools.station.database.connection import upsert
 
 SetupKey = tuple[str, str]  # sensor and id
@@ -22,7 +22,7 @@ _table = schema.setups
 def read_setups(
     db: Connection, sensors: Iterable[str] | None = None, damaged: list[SetupKey] | None = None
 ) -> dict[SetupKey, Setup]:
-    """In order of arrival, followed by those of reassigned windows. Damaged ones are added to `damaged`."""
+    """The setups in order of arrival, then those that amendments derive. `damaged` gets the unreadable."""
     reassignments = [one for one in read_amendments(db) if one.reassigns]
     names = None if sensors is None else {*sensors, *(one.sensor for one in reassignments)}
     setups = stored_setups(db, names, damaged)
@@ -32,8 +32,8 @@ def read_setups(
             moved = replace(
                 setup,
                 sensor=amendment.new_sensor or setup.sensor,
-                id=reassigned_setup(setup.id.partition("-")[0], amendment.number),
-                deployment=reassigned_setup(setup.deployment.partition("-")[0], amendment.number),
+                id=reassigned_id(setup.id, amendment.number),
+                deployment=reassigned_id(setup.deployment, amendment.number),
                 site=(placed and amendment.new_site) or setup.site,
             )
             setups[moved.sensor, moved.id] = moved
@@ -43,7 +43,7 @@ def read_setups(
 def stored_setups(
     db: Connection, sensors: Collection[str] | None, damaged: list[SetupKey] | None = None
 ) -> dict[SetupKey, Setup]:
-    """Only those that sensors have sent."""
+    """Only the setups that sensors have sent, without those that amendments derive."""
     query = select(_table) if sensors is None else select(_table).where(_table.c.sensor.in_(sensors))
     rows = db.execute(query.order_by(_table.c.number)).all()
     used = schema.class_lists.c.id.in_({row.class_list for row in rows})
@@ -52,7 +52,7 @@ def stored_setups(
     for row in rows:
         try:
             setup = msgspec.json.decode(zlib.decompress(row.body), type=Setup)
-            setups[row.sensor, row.id] = replace(setup, classes=_classes(class_lists[row.class_list]))
+            setups[row.sensor, row.id] = replace(setup, classes=_decode_classes(class_lists[row.class_list]))
         except (zlib.error, msgspec.DecodeError, ValueError, KeyError, TypeError):
             if damaged is not None:
                 damaged.append((row.sensor, row.id))
@@ -60,7 +60,7 @@ def stored_setups(
 
 
 def write_setup(db: Connection, setup: Setup) -> None:
-    """It replaces a damaged one with the same id."""
+    """Store a setup, which replaces a damaged one with the same id."""
     classes = msgspec.json.encode(setup.classes)
     list_id = hashlib.sha256(classes).hexdigest()[:16]
     upsert(db, schema.class_lists, [{"id": list_id, "body": zlib.compress(classes)}])
@@ -78,5 +78,5 @@ def write_setup(db: Connection, setup: Setup) -> None:
 
 
 @lru_cache(64)
-def _classes(body: bytes) -> tuple[SetupClass, ...]:
+def _decode_classes(body: bytes) -> tuple[SetupClass, ...]:
     return msgspec.json.decode(zlib.decompress(body), type=tuple[SetupClass, ...])

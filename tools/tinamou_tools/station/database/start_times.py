@@ -1,7 +1,7 @@
-"""The best known start of each boot and each replayed recording. All of their windows follow it.
+"""The best known start of each boot and each replayed recording. Their windows are dated from it.
 
-A sensor can correct its boot's start many times, and its messages arrive in any order. So each report is
-ranked by the uptime at which the sensor is known to have believed it, and the latest belief counts.
+A sensor can correct its boot's start many times, and its messages arrive in any order. So each report of a
+start is ranked by the uptime at which the sensor made it, and the latest report is used.
 """
 
 from collections import defaultdict
@@ -12,9 +12,14 @@ from sqlalchemy import ColumnElement, Connection, RowMapping, bindparam, select,
 
 from tinamou.report.messages import Scores, Setup, Status
 from tinamou_tools.station.database import schema
-from tinamou_tools.station.database.amendments import position_of, read_amendments
+from tinamou_tools.station.database.amendments import (
+    Amendment,
+    WindowColumns,
+    amended_position,
+    read_amendments,
+)
 from tinamou_tools.station.database.connection import upsert
-from tinamou_tools.station.database.stale import mark_stale
+from tinamou_tools.station.database.windows import mark_stale
 from tinamou_tools.station.intake import IncomingMessages
 
 BootKey = tuple[str, str]  # sensor and boot
@@ -26,6 +31,13 @@ _MOVE = update(_windows).where(
 )
 
 
+def derived_columns(row: WindowColumns, start_s: int | None, amendments: list[Amendment]) -> dict[str, Any]:
+    """The columns of `windows` that follow from the start that the sensor has reported."""
+    clock = "synced" if row["clock"] == "unsynced" and start_s is not None else row["clock"]
+    columns = {"reported_s": start_s, "clock": clock}
+    return columns | amended_position({**row, **columns}, amendments)._asdict()
+
+
 def reposition_windows(
     db: Connection,
     *conditions: ColumnElement[bool],
@@ -33,14 +45,9 @@ def reposition_windows(
 ) -> int:
     """Gives some windows new reported starts, and applies the amendments. Returns how many moved."""
     amendments, changes, starts = read_amendments(db), [], set()
-    for row in db.execute(
-        SELECT_WITHOUT_BODY.where(*conditions), execution_options={"yield_per": 5000}
-    ).mappings():
-        new: dict[str, Any] = {"reported_s": reported_s(row) if reported_s else row["reported_s"]}
-        new["clock"] = (
-            "synced" if row["clock"] == "unsynced" and new["reported_s"] is not None else row["clock"]
-        )
-        new |= position_of({**row, **new}, amendments)._asdict()
+    query = SELECT_WITHOUT_BODY.where(*conditions)
+    for row in db.execute(query, execution_options={"yield_per": 5000}).mappings():
+        new = derived_columns(row, reported_s(row) if reported_s else row["reported_s"], amendments)
         if any(row[name] != value for name, value in new.items()):
             changes.append(new | {f"key_{column.name}": row[column.name] for column in _windows.primary_key})
             starts |= {(row["owner"], row["start_s"]), (new["owner"], new["start_s"])}
@@ -68,15 +75,13 @@ def update_boot_starts(db: Connection, delivery: IncomingMessages) -> tuple[dict
     ]
     upsert(db, table, rows)
     corrected = {key for key in stored if stored[key][1] != best[key][1]}
-    moved = sum(
-        _follow_boot(db, key, best[key][1])
-        for key in corrected | _with_windows(db, best.keys() - stored.keys())
-    )
+    to_redate = corrected | _boots_with_windows(db, best.keys() - stored.keys())
+    moved = sum(_redate_boot(db, key, best[key][1]) for key in to_redate)
     return {key: utc_s for key, (_, utc_s) in best.items()}, moved
 
 
 def _boot_report(item: Scores | Status) -> tuple[float, int] | None:
-    """The uptime at which the sensor believed in a start of its boot, and that start."""
+    """The uptime at which the sensor reported a start of its boot, and that start."""
     time = item.start if isinstance(item, Scores) else item.time
     if item.clock != "synced" or time is None or item.uptime_s is None:
         return None
@@ -89,26 +94,24 @@ def _boot_report(item: Scores | Status) -> tuple[float, int] | None:
     return item.clock_set_s + 0.5, utc_s  # a status of the same second may be from before the correction
 
 
-def _with_windows(db: Connection, new_boots: set[BootKey]) -> set[BootKey]:
-    """Those that may have stored windows. These have no time yet, so the index finds them unless amended."""
+def _boots_with_windows(db: Connection, new_boots: set[BootKey]) -> set[BootKey]:
+    """The boots that may have stored windows. Unless amended, those windows have no start yet."""
     if not new_boots:
         return set()
     untimed = _windows.c.owner.in_({sensor for sensor, _ in new_boots}), _windows.c.start_s.is_(None)
-    found = {
-        tuple(row)
-        for row in db.execute(select(_windows.c.sensor, _windows.c.boot).where(*untimed).distinct())
-    }
+    query = select(_windows.c.sensor, _windows.c.boot).where(*untimed).distinct()
+    found = {tuple(row) for row in db.execute(query)}
     amended = {one.sensor for one in read_amendments(db)}
     return {key for key in new_boots if key in found or key[0] in amended}
 
 
-def _follow_boot(db: Connection, key: BootKey, utc_s: int) -> int:
+def _redate_boot(db: Connection, key: BootKey, utc_s: int) -> int:
     own = _windows.c.sensor == key[0], _windows.c.boot == key[1], _windows.c.clock != "file"
     return reposition_windows(db, *own, reported_s=lambda row: utc_s + row["uptime_s"])
 
 
 def update_recording_starts(db: Connection, windows: Sequence[Scores], now_s: float) -> int:
-    """For windows that were just stored. Moves all replays of a recording to the latest replay's time."""
+    """Move all replays of these windows' recordings to the latest replay's time. Returns how many moved."""
     table, recordings = schema.recording_parts, defaultdict(set)
     rows = {}
     for window in windows:
@@ -125,10 +128,10 @@ def update_recording_starts(db: Connection, windows: Sequence[Scores], now_s: fl
                 "offset_s": offset_s,
             }
     upsert(db, table, list(rows.values()))
-    return sum(_follow_recordings(db, sensor, ids) for sensor, ids in recordings.items())
+    return sum(_redate_recordings(db, sensor, ids) for sensor, ids in recordings.items())
 
 
-def _follow_recordings(db: Connection, sensor: str, ids: set[str]) -> int:
+def _redate_recordings(db: Connection, sensor: str, ids: set[str]) -> int:
     table = schema.recording_parts
     query = select(table).where(table.c.sensor == sensor, table.c.recording.in_(ids))
     parts = db.execute(query.order_by(table.c.replayed_s, *table.primary_key)).all()
@@ -139,11 +142,11 @@ def _follow_recordings(db: Connection, sensor: str, ids: set[str]) -> int:
     for part in sorted(parts, key=lambda part: latest[part.recording].replayed_s):
         if part.recording in disputed:
             starts[part.stream][part.seq] = round(latest[part.recording].began_s + part.offset_s)
-    return sum(_move_replay(db, sensor, stream, by_seq) for stream, by_seq in starts.items())
+    return sum(_redate_replay(db, sensor, stream, by_seq) for stream, by_seq in starts.items())
 
 
-def _move_replay(db: Connection, sensor: str, stream: str, starts_s: dict[int, int]) -> int:
-    """`starts_s` is by `seq`. A window with no sound names no recording, so it follows its time line."""
+def _redate_replay(db: Connection, sensor: str, stream: str, starts_s: dict[int, int]) -> int:
+    """`starts_s` is by `seq`. A window with no sound names no recording, so it moves with its boot."""
     own = _windows.c.sensor == sensor, _windows.c.stream == stream
     named = _windows.c.seq.in_(starts_s)
     rows = db.execute(SELECT_WITHOUT_BODY.where(*own, named))

@@ -1,7 +1,7 @@
-"""Reading stored windows: at their best time, as amended, and past any that are damaged."""
+"""Reading stored windows, with their best known time and their amendments. Damaged rows are skipped."""
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -11,12 +11,14 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, Row, bindparam, select
 
 from tinamou.model.names import name_key
-from tinamou.report.messages import Scores, Setup, encode
+from tinamou.report.messages import Scores, encode
 from tinamou_tools.station.database import schema
-from tinamou_tools.station.database.amendments import reassigned_setup
+from tinamou_tools.station.database.amendments import reassigned_id
+from tinamou_tools.station.database.connection import upsert
 from tinamou_tools.station.database.overlaps import ANY_CLASS, LONGEST_WINDOW_S, TimedWindow, resolve_overlaps
-from tinamou_tools.station.database.setups import SetupKey
+from tinamou_tools.station.database.setups import SetupKey, read_setups
 
+HOUR_S = 3600
 WindowRow = Row[*tuple[Any, ...]]
 
 _decode = msgspec.json.Decoder(Scores).decode
@@ -29,57 +31,56 @@ _IN_SPAN = SELECT_WINDOWS.where(
 ).order_by(_table.c.start_s, *_table.primary_key)
 
 
-class DamagedWindowError(Exception):
-    """A row of `windows` cannot be read."""
-
-
 def compress_window(window: Scores) -> bytes:
     return zlib.compress(encode(window))
 
 
-def window_as_sent(row: WindowRow) -> Scores:
-    """The message in a row of `SELECT_WINDOWS`. Raises `DamagedWindowError`."""
+def window_as_sent(row: WindowRow) -> Scores | None:
+    """The message in a row of `SELECT_WINDOWS`, or None if it is damaged."""
     try:
         return _decode(zlib.decompress(row.body))
-    except (zlib.error, msgspec.DecodeError, ValueError, TypeError) as fault:
-        raise DamagedWindowError from fault
+    except (zlib.error, msgspec.DecodeError, ValueError, TypeError):
+        return None
 
 
-def amended_window(row: WindowRow) -> Scores:
-    """The same, with the best time that is known, and as amended."""
+def amended_window(row: WindowRow) -> Scores | None:
+    """The window in a row, with its best known time and its amendments, or None if it is damaged."""
     window = window_as_sent(row)
-    if row.reassigned_by:
-        setup = reassigned_setup(window.setup, row.reassigned_by)
+    if window and row.reassigned_by:
+        setup = reassigned_id(window.setup, row.reassigned_by)
         window = replace(window, sensor=row.owner or row.sensor, setup=setup)
-    if row.start_s is None:
+    if window is None or row.start_s is None:
         return window
     try:
         start = datetime.fromtimestamp(row.start_s, UTC)
         end = start + (window.end - window.start)
-    except (ValueError, OverflowError, OSError, TypeError) as fault:
-        raise DamagedWindowError from fault
+    except (ValueError, OverflowError, OSError, TypeError):
+        return None
     return replace(window, start=start, end=end, clock="file" if window.clock == "file" else "synced")
 
 
-def readable_windows(
-    rows: Iterable[WindowRow], damaged: list[WindowRow]
-) -> Iterator[tuple[WindowRow, Scores]]:
-    """Each row with its window. Rows that cannot be read are added to `damaged`."""
-    for row in rows:
-        try:
-            window = amended_window(row)
-        except DamagedWindowError:
-            damaged.append(row)
-        else:
-            yield row, window
+def mark_stale(db: Connection, starts: Iterable[tuple[str | None, int | None]]) -> None:
+    """Have totals counted again, given the owner and start of each window that has changed.
+
+    The hours before and after are marked too, since a window can overlap their windows.
+    """
+    hours = {
+        (owner, start_s - start_s % HOUR_S + step_s)
+        for owner, start_s in starts
+        if owner and isinstance(start_s, int) and abs(start_s) < 2**40  # a damaged row can hold anything
+        for step_s in (-HOUR_S, 0, HOUR_S)
+    }
+    upsert(db, schema.stale_hours, [{"sensor": sensor, "hour_s": hour_s} for sensor, hour_s in hours])
 
 
 class WindowReader:
-    """For one transaction. `damaged` gathers the rows that it had to pass over."""
+    """Reads within one transaction, and keeps the damaged rows that it had to skip."""
 
-    def __init__(self, db: Connection, setups: Mapping[SetupKey, Setup]) -> None:
-        self._db, self._setups = db, setups
-        self.damaged: list[WindowRow] = []
+    def __init__(self, db: Connection, sensors: Iterable[str] | None = None) -> None:
+        self._db = db
+        self.damaged_windows: list[WindowRow] = []
+        self.damaged_setups: list[SetupKey] = []
+        self.setups = setups = read_setups(db, sensors, self.damaged_setups)
         self._lineups: dict[SetupKey, frozenset[str]] = {}
         self._sites = {key: name_key(setup.site or "") for key, setup in setups.items()}
         first_met: dict[tuple[str, str], int] = {}
@@ -89,28 +90,36 @@ class WindowReader:
             if setup.board
         }
 
+    def readable(self, rows: Iterable[WindowRow]) -> Iterator[tuple[WindowRow, Scores]]:
+        """Each row that is not damaged, with its window."""
+        for row in rows:
+            if window := amended_window(row):
+                yield row, window
+            else:
+                self.damaged_windows.append(row)
+
     def timed(self, sensor: str, from_s: int, to_s: int, streamed: bool = False) -> Iterator[TimedWindow]:
-        """The windows that start in a span, in order."""
+        """The windows that start in a span, in order, and with their overlaps resolved."""
         span = {"name": sensor, "from_s": from_s - LONGEST_WINDOW_S, "to_s": to_s + LONGEST_WINDOW_S}
         rows = self._db.execute(_IN_SPAN, span, execution_options={"yield_per": 1000} if streamed else {})
-        counted = resolve_overlaps(self._counted(*pair) for pair in readable_windows(rows, self.damaged))
-        return (one for one in counted if from_s <= one.start_s < to_s)
+        windows = resolve_overlaps(self._timed_window(*pair) for pair in self.readable(rows))
+        return (one for one in windows if from_s <= one.start_s < to_s)
 
     def labels(self, window: Scores) -> frozenset[str]:
         """`ANY_CLASS`, and the classes that the window is known to be scored for."""
         key = window.sensor, window.setup
-        if window.v == 1 or not window.listened_s or key not in self._setups:
-            return _lineup(tuple(window.classes))
+        if window.v == 1 or not window.listened_s or key not in self.setups:
+            return _shared_lineup(tuple(window.classes))
         if key not in self._lineups:
-            self._lineups[key] = _lineup(tuple(entry.name for entry in self._setups[key].targets))
+            self._lineups[key] = _shared_lineup(tuple(entry.name for entry in self.setups[key].targets))
         lineup = self._lineups[key]
         return lineup if lineup.issuperset(window.classes) else lineup.union(window.classes)
 
     def awaits_setup(self, window: Scores) -> bool:
-        """A sparse window names only the classes that it heard. Its setup tells which others are zeros."""
-        return window.v == 2 and bool(window.listened_s) and (window.sensor, window.setup) not in self._setups
+        """Whether the window is sparse and its setup, which lists the classes not heard, is missing."""
+        return window.v == 2 and bool(window.listened_s) and (window.sensor, window.setup) not in self.setups
 
-    def _counted(self, row: WindowRow, window: Scores) -> TimedWindow:
+    def _timed_window(self, row: WindowRow, window: Scores) -> TimedWindow:
         key = window.sensor, window.setup
         site, board_order = self._sites.get(key, ""), self._board_order.get(key, 0)
         return TimedWindow(
@@ -119,6 +128,6 @@ class WindowReader:
 
 
 @lru_cache(256)
-def _lineup(labels: tuple[str, ...]) -> frozenset[str]:
+def _shared_lineup(labels: tuple[str, ...]) -> frozenset[str]:
     """Cached, so that windows share one set and its hash is worked out once."""
     return frozenset((ANY_CLASS, *labels))

@@ -12,7 +12,7 @@ MOST_OCCASIONS = 2000
 
 
 def write_occupancy(
-    out: TextIO, selection: WindowSelection, wishes: ExportFilter, occasion_days: int
+    out: TextIO, selection: WindowSelection, wanted: ExportFilter, occasion_days: int
 ) -> None:
     """`y` is 1 for a detection, 0 for listening without one, and NA for not listening for that class."""
     sites: dict[ListeningSite, dict[date, DayTotals]] = defaultdict(lambda: defaultdict(DayTotals))
@@ -21,7 +21,7 @@ def write_occupancy(
         sites[record.site][record.day].add(record)
     if not (days := {day for own in sites.values() for day in own}):
         return
-    first, last = wishes.first or min(days), wishes.last or max(days)
+    first, last = wanted.first or min(days), wanted.last or max(days)
     if (count := (last - first).days // occasion_days + 1) > MOST_OCCASIONS:
         raise UsageError(
             f"{first} to {last} makes more than {MOST_OCCASIONS} occasions. "
@@ -29,9 +29,8 @@ def write_occupancy(
         )
     starts = [(first + timedelta(days=index * occasion_days)).isoformat() for index in range(count)]
     repeated = [f"{name}.{index + 1}" for name in ("y", "listened_h", "date") for index in range(count)]
-    table = SafeCsvWriter(
-        out, ["site", *repeated[:count], "label", "latitude", "longitude", *repeated[count:]], "NA"
-    )
+    titles = ["site", *repeated[:count], "label", "latitude", "longitude", *repeated[count:]]
+    table = SafeCsvWriter(out, titles, empty="NA")
     lineups = {lineup for own in sites.values() for totals in own.values() for lineup in totals.lineups_s}
     ordered = sorted(sites, key=lambda site: (site.key, site.latitude or 0, site.longitude or 0))
     for label in sorted(filter(selection.wants, frozenset().union(*lineups))):

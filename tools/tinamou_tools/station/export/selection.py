@@ -1,12 +1,13 @@
-"""The windows that an export is about, each with its site, and an account of those left out."""
+"""The windows that an export includes, each with its site, and counts of those that it leaves out."""
 
 import csv
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import UTC, date, datetime, time
+from dataclasses import dataclass, field
+from datetime import date
 from difflib import get_close_matches
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, TextIO
 
@@ -21,9 +22,8 @@ from tinamou_tools.fleet import Fleet
 from tinamou_tools.station.database import schema
 from tinamou_tools.station.database.amendments import read_amendments
 from tinamou_tools.station.database.overlaps import ANY_CLASS, TimedWindow, WindowShare
-from tinamou_tools.station.database.setups import SetupKey, read_setups
-from tinamou_tools.station.database.windows import SELECT_WINDOWS, WindowReader, readable_windows
-from tinamou_tools.station.sites import ListeningSite, SiteResolver
+from tinamou_tools.station.database.windows import SELECT_WINDOWS, WindowReader
+from tinamou_tools.station.sites import ListeningSite, SiteResolver, midnight_s
 
 _DAY_S = 86_400
 _AFTER_SEMICOLON = re.compile(r';(?=[\s"]*[-=+@])')  # a spreadsheet set to semicolons starts a cell there
@@ -31,7 +31,7 @@ _AFTER_SEMICOLON = re.compile(r';(?=[\s"]*[-=+@])')  # a spreadsheet set to semi
 
 @dataclass(frozen=True)
 class ExportFilter:
-    """Days are the site's own, and both are included. No sensors or labels means all."""
+    """The days are local to each site, and both are included. With no sensors or labels, all are taken."""
 
     first: date | None = None
     last: date | None = None
@@ -70,16 +70,15 @@ class DayTotals:
 class WindowSelection:
     """`counts` is complete once `timed` has been read to its end."""
 
-    def __init__(self, db: Connection, fleet: Fleet | None, wishes: ExportFilter) -> None:
-        self._db, self._wishes = db, wishes
-        self.damaged_setups: list[SetupKey] = []
+    def __init__(self, db: Connection, fleet: Fleet | None, wanted: ExportFilter) -> None:
+        self._db, self._filter = db, wanted
         self.damaged_amendments: list[str] = []
         self.amendments = read_amendments(db, self.damaged_amendments)
-        self.sites = SiteResolver(read_setups(db, None, self.damaged_setups), fleet)
-        self.reader = WindowReader(db, self.sites.setups)
+        self.reader = WindowReader(db)
+        self.sites = SiteResolver(self.reader.setups, fleet)
         sensors = set(db.scalars(select(schema.sensors.c.sensor)))
-        self.sensors = sorted({find_name("sensor", name, sensors) for name in wishes.sensors} or sensors)
-        self.labels = self._find_labels(wishes.labels)  # empty for all
+        self.sensors = sorted({find_name("sensor", name, sensors) for name in wanted.sensors} or sensors)
+        self.labels = self._find_labels(wanted.labels)  # empty for all
         self.counts = Counter[str]()
         self.cloned: set[str] = set()
         self.seen_sites: set[ListeningSite] = set()
@@ -91,8 +90,8 @@ class WindowSelection:
 
     def timed(self, second_boards: bool = False) -> Iterator[ExportedWindow]:
         """By sensor, then by time. With `second_boards`, a clone's windows come too, at their own site."""
-        first, last = self._wishes.first or date.min, self._wishes.last or date.max
-        from_s, to_s = _midnight_s(first) - _DAY_S, _midnight_s(last) + 2 * _DAY_S  # in any time zone
+        first, last = self._filter.first or date.min, self._filter.last or date.max
+        from_s, to_s = midnight_s(first) - _DAY_S, midnight_s(last) + 2 * _DAY_S  # in any time zone
         self.counts.clear()
         with progress("Exporting", self._count(schema.windows.c.start_s.between(from_s, to_s))) as advance:
             for sensor in self.sensors:
@@ -107,10 +106,10 @@ class WindowSelection:
         table = schema.windows
         query = SELECT_WINDOWS.where(self._own, table.c.start_s.is_(None)).order_by(*table.primary_key)
         rows = self._db.execute(query, execution_options={"yield_per": 1000})
-        for _, window in readable_windows(rows, self.reader.damaged):
+        for row, window in self.reader.readable(rows):
             share = WindowShare(self.reader.labels(window), window.listened_s, window.classes)
-            self.seen_sites.add(site := self.sites.of(window.sensor, window.setup))
-            yield self._counted(ExportedWindow(window, [share], window.missed_s, site, None))
+            self.seen_sites.add(site := self.sites.of_untimed(window.sensor, window.setup, row.received_s))
+            yield self._add_to_counts(ExportedWindow(window, [share], window.missed_s, site, None))
 
     def _timed_record(
         self, one: TimedWindow, site: ListeningSite, day: date, second_boards: bool
@@ -120,19 +119,15 @@ class WindowSelection:
             self.cloned.add(one.window.sensor)
             if not second_boards:
                 return None
-            name = f"{one.window.sensor}, second board"
-            site = replace(site, key=name_key(name), name=name, latitude=None, longitude=None)
+            site = site.unplaced(f"{one.window.sensor}, second board")
         else:
             self.seen_sites.add(site)
         if not any(ANY_CLASS in share.labels and not share.trimmed for share in one.shares):
             self.counts["overlapping replay" if one.window.clock == "file" else "overlapping live"] += 1
-        return (
-            self._counted(ExportedWindow(one.window, one.shares, one.missed_s, site, day))
-            if one.shares
-            else None
-        )
+        record = ExportedWindow(one.window, one.shares, one.missed_s, site, day)
+        return self._add_to_counts(record) if one.shares else None
 
-    def _counted(self, record: ExportedWindow) -> ExportedWindow:
+    def _add_to_counts(self, record: ExportedWindow) -> ExportedWindow:
         self.counts["written"] += 1
         self.counts["awaiting setup"] += self.reader.awaits_setup(record.window)
         return record
@@ -155,40 +150,29 @@ class SafeCsvWriter:
     def __init__(self, out: TextIO, titles: Iterable[str], empty: str = "") -> None:
         self._out, self._empty = out, empty
         self._writer = csv.writer(SimpleNamespace(write=str), lineterminator="\n")  # it returns each line
-        self._safe: dict[str | None, str] = {}
         self.add(titles)
 
     def add(self, cells: Iterable[object]) -> None:
         self._out.write(self.joined(cells) + "\n")
 
     def joined(self, cells: Iterable[object]) -> str:
-        """A row or a part of one, for cells that many rows share."""
-        safe = [self._text(cell) if isinstance(cell, str | None) else cell for cell in cells]
+        """The text of a row, or of some cells that many rows share."""
+        safe = [(_safe_text(cell) or self._empty) if isinstance(cell, str | None) else cell for cell in cells]
         return str(self._writer.writerow(safe)).removesuffix("\n")
 
-    def _text(self, cell: str | None) -> str:
-        if (text := self._safe.get(cell)) is None:
-            if len(self._safe) > 10_000:
-                self._safe.clear()
-            text = self._safe[cell] = (
-                _AFTER_SEMICOLON.sub(";'", without_formula(cell or "")).replace("\0", "?") or self._empty
-            )
-        return text
 
-
-def _midnight_s(day: date) -> int:
-    return int(datetime.combine(day, time(), UTC).timestamp())
+@lru_cache(10_000)
+def _safe_text(cell: str | None) -> str:
+    return _AFTER_SEMICOLON.sub(";'", without_formula(cell or "")).replace("\0", "?")
 
 
 def find_name(kind: str, typed: str, names: Iterable[str], alias: Callable[[str], str | None] = str) -> str:
     if typed in names:
         return typed
-    found = sorted(
-        name for name in names if name_key(typed) in (name_key(name), name_key(alias(name) or name))
-    )
+    key = name_key(typed)
+    found = sorted(name for name in names if key in (name_key(name), name_key(alias(name) or name)))
     if len(found) == 1:
         return found[0]
     near = found or get_close_matches(typed, list(names), n=1, cutoff=0)
-    raise UsageError(
-        f"The database has no one {kind} '{typed}'." + (f" Did you mean {near[0]!r}?" if near else "")
-    )
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    raise UsageError(f"The database has no one {kind} '{typed}'.{hint}")

@@ -1,4 +1,4 @@
-"""A row for each window and class.
+"""The CSV export, with a row for each window and class.
 
 A large model has hundreds of classes that are never heard. They get rows only if they are asked for by name.
 Every other class gets a row in each window that was scored for it, so that its effort can be added up. The

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from tinamou.errors import TinamouError, UsageError
 from tinamou_tools.fleet import Fleet
-from tinamou_tools.station.database import damage
 from tinamou_tools.station.database.connection import Database
-from tinamou_tools.station.database.set_aside import printable
+from tinamou_tools.station.database.set_aside import damaged_names, printable
 from tinamou_tools.station.export import darwin_core, occupancy, tidy_csv
 from tinamou_tools.station.export.selection import ExportFilter, WindowSelection
 from tinamou_tools.tables.terminal import abbreviated_list
@@ -26,16 +25,16 @@ class ExportLayout:
 
 
 def write_export(
-    database: Database, fleet: Fleet | None, wishes: ExportFilter, layout: ExportLayout, output: Path
+    database: Database, fleet: Fleet | None, wanted: ExportFilter, layout: ExportLayout, output: Path
 ) -> list[str]:
-    """Returns sentences on what went in and what did not."""
+    """Returns sentences that say what was written and what was left out."""
     _check_output(output, layout.format, database.file, fleet.path if fleet else None)
-    if wishes.first and wishes.last and wishes.first > wishes.last:
+    if wanted.first and wanted.last and wanted.first > wanted.last:
         raise UsageError("--from is after --to. Swap them.")
     special = output.is_symlink() or (output.exists() and not output.is_file())  # such as /dev/stdout
     with tempfile.TemporaryDirectory(prefix=".tinamou-", dir=None if special else output.parent) as folder:
         with database.reading() as db, (draft := Path(folder, "draft")).open("wb") as out:
-            selection = WindowSelection(db, fleet, wishes)
+            selection = WindowSelection(db, fleet, wanted)
             if layout.format == "dwca":
                 darwin_core.write_archive(out, selection, layout.exact)
             else:
@@ -43,7 +42,7 @@ def write_export(
                     if layout.format == "csv":
                         tidy_csv.write_tidy(text, selection, layout.untimed, layout.sparse)
                     else:
-                        occupancy.write_occupancy(text, selection, wishes, layout.occasion_days)
+                        occupancy.write_occupancy(text, selection, wanted, layout.occasion_days)
         if not draft.stat().st_size:  # histories have no columns without a day
             raise TinamouError(" ".join(_notes(selection, layout)))
         if special:
@@ -94,13 +93,10 @@ def _notes(selection: WindowSelection, layout: ExportLayout) -> list[str]:
         notes.append(
             f"Amendments in force: {abbreviated_list(numbers)}. 'tinamou-tools amend --list' shows them."
         )
-    notes += sorted({printable(text) for site in selection.seen_sites if (text := site.end_notice())})
-    unplaced = (site for site in selection.seen_sites if site.latitude is None and not site.ended_row)
+    notes += sorted({printable(text) for site in selection.seen_sites if (text := site.end_notice)})
+    unplaced = (site for site in selection.seen_sites if site.latitude is None and not site.end_notice)
     if names := sorted(printable(site.name) for site in unplaced):
         notes.append(f"No coordinates for: {abbreviated_list(names)}. Give each a row in the CSV of --fleet.")
-    damaged = {
-        *map(damage.window_name, selection.reader.damaged),
-        *map(damage.setup_name, selection.damaged_setups),
-    }
-    notes += [f"Left out {name}, which is damaged. 'collect' asks for it again." for name in sorted(damaged)]
+    damaged = damaged_names(selection.reader)
+    notes += [f"Left out {name}, which is damaged. 'collect' asks for it again." for name in damaged]
     return notes + selection.damaged_amendments
