@@ -87,62 +87,63 @@ def check_message(item: SensorMessage) -> None:
         _check_window(item)
     elif isinstance(item, Setup):
         _check_names(*(entry.name for entry in item.classes))
-        _need(len(item.classes) <= MAX_CLASSES, f"it has more than {MAX_CLASSES} classes")
+        _require(len(item.classes) <= MAX_CLASSES, f"it has more than {MAX_CLASSES} classes")
         _check_ids(item.sensor, item.id, item.deployment)
-        _need(len(item.site or "") <= _MAX_NAME, "the site's name is too long")
+        _require(len(item.site or "") <= _MAX_NAME, "the site's name is too long")
     else:
         _check_ids(item.sensor, item.boot or "0", *(item.streams or ()))
-        _need(item.time is None or _in_range(item.time), "its time is out of range")
-        _need(max(item.uptime_s or 0, item.next_s or 0) < _MAX_S, "uptime_s or next_s is out of range")
-        _need(len(item.streams or ()) <= _MAX_STREAMS, "it lists too many streams")
+        _require(item.time is None or _is_plausible(item.time), "its time is out of range")
+        _require(max(item.uptime_s or 0, item.next_s or 0) < _MAX_S, "uptime_s or next_s is out of range")
+        _require(len(item.streams or ()) <= _MAX_STREAMS, "it lists too many streams")
         for stream, held in (item.streams or {}).items():
-            _need(0 < len(stream) <= 32 and held.first <= held.last, "a stream makes no sense")
+            _require(0 < len(stream) <= 32 and held.first <= held.last, "a stream makes no sense")
 
 
 def _check_window(window: Scores) -> None:
     _check_ids(window.sensor, window.stream, window.setup, window.boot)
     latest_s = max(window.uptime_s, window.clock_set_s or 0, window.replayed_at or 0)
-    _need(_in_range(window.start) and _in_range(window.end) and latest_s < _MAX_S, "a time is out of range")
-    _need((length_s := (window.end - window.start).total_seconds()) >= 0, "it ends before it starts")
-    _need(window.listened_s <= length_s + _OVERRUN_S, "it has listened for longer than it lasts")
-    _need(sum(window.missed_s.values()) < _MAX_S, "missed_s is out of range")
-    _need(bool(window.listened_s) or not window.classes, "it has scores, and has not listened")
+    plausible = _is_plausible(window.start) and _is_plausible(window.end) and latest_s < _MAX_S
+    _require(plausible, "a time is out of range")
+    _require((length_s := (window.end - window.start).total_seconds()) >= 0, "it ends before it starts")
+    _require(window.listened_s <= length_s + _OVERRUN_S, "it has listened for longer than it lasts")
+    _require(sum(window.missed_s.values()) < _MAX_S, "missed_s is out of range")
+    _require(bool(window.listened_s) or not window.classes, "it has scores, and has not listened")
     _check_names(*window.classes)
     # Each file of a replay can end in a short segment. A replay is `unsynced` if its files have no time.
     shortest_s = _SHORTEST_SEGMENT_S if window.clock == "synced" else _SHORTEST_RECORDING_S
     most_segments = (window.listened_s + 0.1) / shortest_s if window.listened_s else 0
     interference = max(window.interference.values(), default=0)
-    _need(interference <= most_segments, "it has more interference than segments")
+    _require(interference <= most_segments, "it has more interference than segments")
     for scores in window.classes.values():
         _check_scores(scores, window, most_segments)
     for part in window.recordings:
         within = -_OVERRUN_S <= part.at_s <= part.at_s + part.length_s <= length_s + _OVERRUN_S
-        _need(within and part.from_s < _MAX_S, "a recording lies outside the window")
+        _require(within and part.from_s < _MAX_S, "a recording lies outside the window")
         _check_ids(window.sensor, part.id)
 
 
 def _check_scores(scores: ClassScores, window: Scores, most_segments: float) -> None:
     segments = sum(scores.bins) if window.v == 1 else len(scores.segments)
-    _need(segments <= most_segments, "it has more segments than fit in the time that it listened")
-    _need(max(scores.detections, len(scores.segments)) <= segments, "it has more detections than segments")
-    _need(scores.mean <= scores.max + 0.011, "a mean is above its maximum")  # both are rounded
+    _require(segments <= most_segments, "it has more segments than fit in the time that it listened")
+    _require(max(scores.detections, len(scores.segments)) <= segments, "it has more detections than segments")
+    _require(scores.mean <= scores.max + 0.011, "a mean is above its maximum")  # both are rounded
     if scores.segments:
-        _need(max(scores.segments)[0] <= window.length_s + _OVERRUN_S, "a segment lies outside the window")
+        _require(max(scores.segments)[0] <= window.length_s + _OVERRUN_S, "a segment lies outside the window")
 
 
 def _check_ids(sensor: str, *ids: str) -> None:
-    _need(sensor.isprintable() and "".join(ids).isalnum(), "an id is not plain")
+    _require(sensor.isprintable() and "".join(ids).isalnum(), "an id is not plain")
 
 
 def _check_names(*names: str) -> None:
     fit = all(names) and max(map(len, names), default=0) <= _MAX_NAME and "\0" not in "".join(names)
-    _need(fit, "a class's name is empty, too long or not text")
+    _require(fit, "a class's name is empty, too long or not text")
 
 
-def _in_range(time: datetime) -> bool:
+def _is_plausible(time: datetime) -> bool:
     return -86_400 <= time.timestamp() < _MAX_S
 
 
-def _need(holds: bool, fault: str) -> None:
+def _require(holds: bool, fault: str) -> None:
     if not holds:
         raise ValueError(f"{fault[0].upper()}{fault[1:]}.")

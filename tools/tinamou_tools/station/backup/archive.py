@@ -82,7 +82,7 @@ class BackupManifest(msgspec.Struct, frozen=True):
         return sum(table.rows.count for table in self.tables.values())
 
 
-class _Versioned(msgspec.Struct):
+class _ManifestVersion(msgspec.Struct):
     version: int
 
 
@@ -148,7 +148,7 @@ class Backup:
             raise BackupError(self.path, f"it has no {MANIFEST_MEMBER}")
         text = self._read_member(MANIFEST_MEMBER)
         with _as_backup_error(self.path):
-            if msgspec.json.decode(text, type=_Versioned).version > VERSION:
+            if msgspec.json.decode(text, type=_ManifestVersion).version > VERSION:
                 raise TinamouError(f"{self.path} was written by a newer release. Upgrade Tinamou.")
             return msgspec.json.decode(text, type=BackupManifest)
 

@@ -11,8 +11,8 @@ from tinamou_tools.station.backup.archive import BROKER_FOLDERS, BROKER_QUEUES, 
 _SETTINGS = "mosquitto/mosquitto.conf"
 _SECRETS = [f"mosquitto/{name}" for name in broker.MOSQUITTO_SECRETS]
 _REQUIRED = "ca.crt", "private/ca.key", logins.CARDS_FILE, _SETTINGS, *_SECRETS
-_OWN_FOLDER = re.compile(rb"^include_dir (.+)[/\\]mosquitto/conf\.d\r?$", re.MULTILINE)
-_USER = re.compile(rb"^user ([\w.@-]+)", re.MULTILINE)
+_FOLDER_LINE = re.compile(rb"^include_dir (.+)[/\\]mosquitto/conf\.d\r?$", re.MULTILINE)
+_USER_LINE = re.compile(rb"^user ([\w.@-]+)", re.MULTILINE)
 
 
 def list_files(folder: Path) -> tuple[list[str], list[Path]]:
@@ -36,7 +36,7 @@ def find_fault(files: Mapping[str, bytes]) -> str | None:
     """The reason why no sensor could log in to a broker with these files, or None if they are usable."""
     if absent := [name for name in _REQUIRED if name not in files]:
         return f"it has no {absent[0]}"
-    if not _OWN_FOLDER.search(files[_SETTINGS]) or not _USER.search(files[_SETTINGS]):
+    if not _FOLDER_LINE.search(files[_SETTINGS]) or not _USER_LINE.search(files[_SETTINGS]):
         return f"{_SETTINGS} is not as 'broker' writes it"
     try:
         authority = certificates.CertificateAndKey(files["ca.crt"].decode(), files["private/ca.key"].decode())
@@ -48,14 +48,14 @@ def find_fault(files: Mapping[str, bytes]) -> str | None:
 
 def saved_user(files: Mapping[str, bytes]) -> str:
     """The account that Mosquitto ran as."""
-    return bytes.decode(_USER.findall(files[_SETTINGS])[0])
+    return bytes.decode(_USER_LINE.findall(files[_SETTINGS])[0])
 
 
-def for_new_place(files: Mapping[str, bytes], folder: Path, user: str) -> dict[str, bytes]:
+def relocate(files: Mapping[str, bytes], folder: Path, user: str) -> dict[str, bytes]:
     """The same files, with another folder and account named in the settings."""
     old_folder = re.compile(
-        rb"(?<=[ '])" + re.escape(_OWN_FOLDER.findall(files[_SETTINGS])[0]) + rb"(?=[/\\])"
+        rb"(?<=[ '])" + re.escape(_FOLDER_LINE.findall(files[_SETTINGS])[0]) + rb"(?=[/\\])"
     )
     settings = (name for name in files if name.endswith((".conf", ".env")))
     changed = {**files, **{name: old_folder.sub(lambda _: bytes(folder), files[name]) for name in settings}}
-    return changed | {_SETTINGS: _USER.sub(f"user {user}".encode(), changed[_SETTINGS])}
+    return changed | {_SETTINGS: _USER_LINE.sub(f"user {user}".encode(), changed[_SETTINGS])}

@@ -47,13 +47,13 @@ def restore_backup(path: Path, to: RestoreDestinations) -> list[str]:
         drafts = {}
         if to.broker_folder:
             folder = to.broker_folder.absolute()
-            drafts[folder] = _new_draft(stack, folder)
+            drafts[folder] = _temporary_path(stack, folder)
             _restore_broker(backup, drafts[folder], folder, to.user)
         if to.fleet_file:
-            drafts[to.fleet_file] = _new_draft(stack, to.fleet_file)
+            drafts[to.fleet_file] = _temporary_path(stack, to.fleet_file)
             _restore_fleet(backup, drafts[to.fleet_file])
         if file:
-            drafts[file] = _new_draft(stack, file)
+            drafts[file] = _temporary_path(stack, file)
             _restore_database(backup, str(drafts[file]))
             if broker.is_root():  # the services have their own account, which could not open root's file
                 os.chown(drafts[file], file.parent.stat().st_uid, file.parent.stat().st_gid)
@@ -68,7 +68,7 @@ def restore_backup(path: Path, to: RestoreDestinations) -> list[str]:
 
 def check_backup(backup: Backup) -> None:
     """Raises `BackupError` unless the backup holds a station's tables and a usable broker set-up."""
-    tables.tables_in(backup)
+    tables.tables_of_backup(backup)
     if backup.broker_files and (fault := broker_files.find_fault(backup.broker_files)):
         raise BackupError(backup.path, fault)
 
@@ -116,7 +116,7 @@ def _check_nothing_there(database_file: Path | None, to: RestoreDestinations) ->
         )
 
 
-def _new_draft(stack: ExitStack, destination: Path) -> Path:
+def _temporary_path(stack: ExitStack, destination: Path) -> Path:
     """A path on the destination's disk, which is removed when the stack closes."""
     destination.parent.mkdir(parents=True, exist_ok=True)
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=".tinamou-", dir=destination.parent))
@@ -129,7 +129,7 @@ def _restore_broker(backup: Backup, draft: Path, folder: Path, user: str | None)
     user = user or broker_files.saved_user(files)
     broker.check_folder_and_user(folder, user)
     broker.make_folders(draft)
-    for name, content in broker_files.for_new_place(files, folder, user).items():
+    for name, content in broker_files.relocate(files, folder, user).items():
         broker.write_file(draft / name, content, backup.manifest.files[BROKER_PREFIX + name].mode)
     broker.give_to_mosquitto(draft, user)
 

@@ -31,7 +31,7 @@ def save_backup(address: str, broker_folder: Path | None, fleet_file: Path | Non
             made, files = datetime.now(UTC).replace(microsecond=0), _save_files(paths, members)
             if not (revision := revision_of(db) or "").isdigit():
                 raise TinamouError(f"{database.name} is not a station's database. Check --database.")
-            own = tables.tables_of(revision, database.name)
+            own = tables.tables_of_revision(revision, database.name)
             left_out += [f"the table {name!r}" for name in tables.other_tables(db, own)]
             entries = tables.save_tables(db, own, members)
             manifest = archive.BackupManifest(archive.VERSION, made, revision, entries, files)

@@ -21,7 +21,7 @@ _ROWS_PER_FETCH = 200
 _BYTES_PER_INSERT = 500_000
 
 
-def tables_of(revision: str, source: str) -> list[Table]:
+def tables_of_revision(revision: str, source: str) -> list[Table]:
     """The tables of a revision, in an order in which they can be filled. `source` is for errors."""
     if int(revision) > int(schema.REVISION):
         raise TinamouError(f"{source} was written by a newer release. Upgrade Tinamou.")
@@ -52,9 +52,9 @@ def save_tables(db: Connection, tables: list[Table], archive: zipfile.ZipFile) -
     return entries
 
 
-def tables_in(backup: Backup) -> list[Table]:
+def tables_of_backup(backup: Backup) -> list[Table]:
     """Raises unless the backup has just the tables and columns of its revision."""
-    tables = tables_of(backup.manifest.revision, str(backup.path))
+    tables = tables_of_revision(backup.manifest.revision, str(backup.path))
     saved = {name: sorted(entry.columns) for name, entry in backup.manifest.tables.items()}
     if saved != {table.name: sorted(table.c.keys()) for table in tables}:
         raise BackupError(backup.path, "its tables are not a station's")
@@ -63,7 +63,7 @@ def tables_in(backup: Backup) -> list[Table]:
 
 def load_tables(db: Connection, backup: Backup) -> None:
     """Makes the tables of the backup's revision, fills them, and reads them back to compare."""
-    tables = tables_in(backup)
+    tables = tables_of_backup(backup)
     migrate(db, backup.manifest.revision)
     for table in reversed(tables):  # the scripts put in some rows, such as a new station's id
         db.execute(table.delete())

@@ -8,8 +8,8 @@ from tinamou_tools.station.database.sensor_state import SensorState
 
 WORST_FIRST = ("offline", "deaf", "cloned", "never heard", "site ended", "behind", "wrong clock", "problem")
 _URGENT = WORST_FIRST[:3]
-_GRACE_S = 600
-_SKEW_S = 300
+_OVERDUE_S = 600
+_MOST_SKEW_S = 300
 _CLONE_GONE_S = 86_400
 _RECENT_S = 7 * 86_400
 _IN_FLIGHT = 2  # this many missing windows may simply be on their way
@@ -69,7 +69,7 @@ class SensorCondition:
         next_s = status.next_s if status and status.next_s else 300
         if sensor.state == "offline" and not self.replay:
             yield "offline", "It has stopped, or lost its power or its network."
-        elif silent_s > next_s + max(_GRACE_S, next_s / 4) and not self.replay:
+        elif silent_s > next_s + max(_OVERDUE_S, next_s / 4) and not self.replay:
             yield "offline", f"Its report is {duration_text(silent_s - next_s)} overdue."
         if sensor.deaf:
             yield "deaf", "Its microphone gives no sound."
@@ -84,7 +84,7 @@ class SensorCondition:
             yield "behind", f"{self.to_come:,} windows have not reached the station."
         elif factor is not None and factor < 1:
             yield "behind", "It scores more slowly than it hears, and drops sound."
-        if abs(sensor.skew_s) > _SKEW_S:
+        if abs(sensor.skew_s) > _MOST_SKEW_S:
             direction = "fast" if sensor.skew_s > 0 else "slow"
             yield "wrong clock", f"Its clock is {duration_text(abs(sensor.skew_s))} {direction}."
         elif not self.replay and (status.clock == "unsynced" if status else self.untimed):

@@ -13,8 +13,8 @@ from tinamou_tools.station.database.windows import SELECT_WINDOWS, WindowRow, wi
 from tinamou_tools.station.intake import IncomingMessages
 
 _ROWS_AT_ONCE = 200
-_REST_S = 3600
-_KEY = list(schema.windows.primary_key)
+_BETWEEN_PASSES_S = 3600
+_PRIMARY_KEY = list(schema.windows.primary_key)
 
 
 class DamageScan:
@@ -26,21 +26,21 @@ class DamageScan:
 
     def step(self, db: Connection, now_s: float) -> list[SetupKey]:
         """Checks the next few windows. Returns the setups that were damaged, and so are missing."""
-        if self._last_key is None and now_s - self._stepped_s < _REST_S:
+        if self._last_key is None and now_s - self._stepped_s < _BETWEEN_PASSES_S:
             return []
         # A step that fails, as on a page that the database cannot read, ends the pass. Trying it again at
         # once would keep the collector from its other work.
         after, self._last_key, self._stepped_s = self._last_key, None, now_s
-        query, setups = SELECT_WINDOWS.order_by(*_KEY).limit(_ROWS_AT_ONCE), list[SetupKey]()
+        query, setups = SELECT_WINDOWS.order_by(*_PRIMARY_KEY).limit(_ROWS_AT_ONCE), list[SetupKey]()
         if after:
-            query = query.where(tuple_(*_KEY) > after)
+            query = query.where(tuple_(*_PRIMARY_KEY) > after)
         else:
             stored_setups(db, None, setups)
             set_aside.discard_setups(db, setups)
             set_aside.discard_statuses(db)
         rows = db.execute(query).all()
         _check_windows(db, list(rows))
-        self._last_key = tuple(rows[-1][: len(_KEY)]) if len(rows) == _ROWS_AT_ONCE else None
+        self._last_key = tuple(rows[-1][: len(_PRIMARY_KEY)]) if len(rows) == _ROWS_AT_ONCE else None
         return setups
 
 

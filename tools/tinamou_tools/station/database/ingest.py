@@ -12,7 +12,7 @@ from tinamou_tools.station.database import schema, start_times
 from tinamou_tools.station.database.amendments import read_amendments
 from tinamou_tools.station.database.connection import upsert
 from tinamou_tools.station.database.sensor_state import SensorState, StreamState, read_sensors, read_streams
-from tinamou_tools.station.database.set_aside import discard_windows, set_aside
+from tinamou_tools.station.database.set_aside import discard_windows, record_refusals
 from tinamou_tools.station.database.setups import stored_setups, write_setup
 from tinamou_tools.station.database.windows import (
     SELECT_WINDOWS,
@@ -25,7 +25,7 @@ from tinamou_tools.station.intake import IncomingMessages, RefusedMessage
 
 _windows = schema.windows
 _OF_STREAM = _windows.c.sensor == bindparam("name"), _windows.c.stream == bindparam("of")
-_COPIES = SELECT_WINDOWS.where(*_OF_STREAM, _windows.c.seq.in_(bindparam("seqs", expanding=True)))
+_SELECT_COPIES = SELECT_WINDOWS.where(*_OF_STREAM, _windows.c.seq.in_(bindparam("seqs", expanding=True)))
 _COPIED_COLUMNS = "sensor", "stream", "seq", "setup", "boot", "uptime_s", "clock"
 
 _WindowKey = tuple[str, str, int]  # sensor, stream and seq
@@ -84,7 +84,7 @@ class _Ingestion:
         self._counts.redated += start_times.update_recording_starts(db, windows, self._now_s)
         upsert(db, schema.streams, [vars(one) for one in self._streams.values()])
         upsert(db, schema.sensors, [vars(one) for one in self._sensors.values()])
-        set_aside(db, self._counts.refusals, self._now_s)
+        record_refusals(db, self._counts.refusals, self._now_s)
         return self._counts
 
     def _read_copies(self) -> tuple[dict[_WindowKey, list[_StoredCopy]], list[WindowRow]]:
@@ -94,7 +94,7 @@ class _Ingestion:
             if isinstance(item, Scores) and item.seq <= self._stream(item.sensor, item.stream).top:
                 seqs[item.sensor, item.stream].append(item.seq)
         for (sensor, stream), own in seqs.items():
-            for row in self._db.execute(_COPIES, {"name": sensor, "of": stream, "seqs": own}).all():
+            for row in self._db.execute(_SELECT_COPIES, {"name": sensor, "of": stream, "seqs": own}).all():
                 if window := window_as_sent(row):
                     copies[sensor, stream, row.seq].append(_StoredCopy(window, row.reuse, row.received_s))
                 else:
@@ -129,7 +129,7 @@ class _Ingestion:
             return copies[-1]
         # A station of the first release dropped the fields that it did not know.
         first_release = None in (stored.window.floor, window.floor)
-        if _content(stored.window, first_release) != _content(window, first_release):
+        if _comparable_content(stored.window, first_release) != _comparable_content(window, first_release):
             reason = f"Window {window.seq} of stream {window.stream} is stored with other content."
             refusal = RefusedMessage("conflicting", f"{window.sensor}/scores", reason, encode(window))
             self._counts.refusals += (refusal,)
@@ -200,7 +200,7 @@ def _completeness(window: Scores) -> tuple[bool, bool, int]:
     return window.floor is not None, window.clock == "synced", window.clock_set_s or 0
 
 
-def _content(window: Scores, first_release: bool) -> object:
+def _comparable_content(window: Scores, first_release: bool) -> object:
     """What copies of one measurement have in common. With `first_release`, only that release's fields."""
     if first_release:
         classes = {label: replace(scores, segments=()) for label, scores in window.classes.items()}

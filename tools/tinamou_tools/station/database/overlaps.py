@@ -29,7 +29,7 @@ _SLACK_S = 9  # less than a segment: a drifting recorder's files overlap by that
 _ROUNDING_S = 1.0
 
 TimeSpan = tuple[float, float]  # in Unix seconds
-_ALWAYS = [(-math.inf, math.inf)]
+_ALL_TIME = [(-math.inf, math.inf)]
 
 
 @dataclass(frozen=True)
@@ -105,12 +105,12 @@ class TimedWindow:
         near = self.start_s - earlier.start_s < LONGEST_WINDOW_S
         if worse.window.clock == "file":
             if near and worse._repeats_sound_of(better):
-                worse._lost.append((better.labels, better._sound if worse.window.recordings else _ALWAYS))
+                worse._lost.append((better.labels, better._sound if worse.window.recordings else _ALL_TIME))
         elif worse.window.boot == better.window.boot:
             worse._account_for_stop([*better._stopped, *better._running])
             better._account_for_stop(worse._running)
             if near and _overlap_much(worse._running, better._running):
-                worse._lost.append((worse.labels, _ALWAYS))
+                worse._lost.append((worse.labels, _ALL_TIME))
         elif near and not self._shares_board_with(earlier):
             first, second = sorted((self, earlier), key=lambda one: one._board_rank)
             second._beside_other_board += first._running

@@ -22,7 +22,7 @@ _HEAD_BYTES = 4000
 _windows = schema.windows
 
 
-def set_aside(db: Connection, refusals: Sequence[RefusedMessage], now_s: float) -> None:
+def record_refusals(db: Connection, refusals: Sequence[RefusedMessage], now_s: float) -> None:
     if not refusals:
         return
     facts, table = read_facts(db), schema.set_aside
@@ -88,4 +88,4 @@ def _report_damage(db: Connection, topic: str, name: str, body: object) -> None:
     reason = f"The stored {name} is damaged. It is left out until the sensor sends it again."
     log.warning("%s Check the station's disk.", reason)
     payload = body if isinstance(body, bytes) else str(body).encode()
-    set_aside(db, [RefusedMessage("damaged", topic, reason, payload)], time.time())
+    record_refusals(db, [RefusedMessage("damaged", topic, reason, payload)], time.time())

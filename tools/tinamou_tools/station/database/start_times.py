@@ -26,7 +26,7 @@ BootKey = tuple[str, str]  # sensor and boot
 
 _windows = schema.windows
 SELECT_WITHOUT_BODY = select(*(column for column in _windows.c if column.name != "body"))
-_MOVE = update(_windows).where(
+_UPDATE_BY_KEY = update(_windows).where(
     *(column == bindparam(f"key_{column.name}") for column in _windows.primary_key)
 )
 
@@ -52,7 +52,7 @@ def reposition_windows(
             changes.append(new | {f"key_{column.name}": row[column.name] for column in _windows.primary_key})
             starts |= {(row["owner"], row["start_s"]), (new["owner"], new["start_s"])}
     if changes:
-        db.execute(_MOVE, changes)
+        db.execute(_UPDATE_BY_KEY, changes)
     mark_stale(db, starts)
     return len(changes)
 

@@ -24,7 +24,7 @@ WindowRow = Row[*tuple[Any, ...]]
 _decode = msgspec.json.Decoder(Scores).decode
 _table = schema.windows
 SELECT_WINDOWS = select(_table)
-_IN_SPAN = SELECT_WINDOWS.where(
+_SELECT_SPAN = SELECT_WINDOWS.where(
     _table.c.owner == bindparam("name"),
     _table.c.start_s >= bindparam("from_s"),
     _table.c.start_s < bindparam("to_s"),
@@ -101,7 +101,7 @@ class WindowReader:
     def timed(self, sensor: str, from_s: int, to_s: int, streamed: bool = False) -> Iterator[TimedWindow]:
         """The windows that start in a span, in order, and with their overlaps resolved."""
         span = {"name": sensor, "from_s": from_s - LONGEST_WINDOW_S, "to_s": to_s + LONGEST_WINDOW_S}
-        rows = self._db.execute(_IN_SPAN, span, execution_options={"yield_per": 1000} if streamed else {})
+        rows = self._db.execute(_SELECT_SPAN, span, execution_options={"yield_per": 1000} if streamed else {})
         windows = resolve_overlaps(self._timed_window(*pair) for pair in self.readable(rows))
         return (one for one in windows if from_s <= one.start_s < to_s)
 

@@ -51,7 +51,7 @@ def write_tidy(out: TextIO, selection: WindowSelection, untimed: bool, sparse: b
         for label in _labels(window, limits, selection, sparse):
             for share in shares:
                 if label in share.classes:
-                    scores = table.joined((label, limits.get(label), *_scores(share, label)))
+                    scores = table.joined((label, limits.get(label), *_score_cells(share, label)))
                 elif label in share.labels:
                     scores = unheard(label, limits.get(label), bool(window.listened_s))
                 else:
@@ -75,17 +75,17 @@ def _window_cells(
 ) -> tuple[object, ...]:
     """The columns before `label`."""
     window, site = record.window, record.site
-    times = _utc(window.start), _utc(window.end), window.start.astimezone(site.zone).isoformat()
+    times = _utc_text(window.start), _utc_text(window.end), window.start.astimezone(site.zone).isoformat()
     return (
         *(window.sensor, site.name, site.latitude, site.longitude),
         *(selection.sites.deployment(window.sensor, window.setup), window.stream, window.seq, window.setup),
         *(times if record.day else (None, None, None)),
         *(window.clock, share.listened_s, round(sum(record.missed_s.values()), 1)),
-        *(_pairs(record.missed_s.items()), _pairs(window.interference.items()), window.level_dbfs),
+        *(_pairs_text(record.missed_s.items()), _pairs_text(window.interference.items()), window.level_dbfs),
     )
 
 
-def _scores(share: WindowShare, label: str) -> tuple[object, ...]:
+def _score_cells(share: WindowShare, label: str) -> tuple[object, ...]:
     """The columns from `detections` to `bins`. Those that are not known are empty."""
     scores = share.classes[label]
     if share.trimmed:
@@ -93,9 +93,9 @@ def _scores(share: WindowShare, label: str) -> tuple[object, ...]:
     return scores.detections, scores.mean, scores.max, "|".join(map(str, scores.bins))
 
 
-def _utc(time: datetime) -> str:
+def _utc_text(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def _pairs(pairs: Iterable[tuple[str, float]]) -> str:
+def _pairs_text(pairs: Iterable[tuple[str, float]]) -> str:
     return "|".join(f"{name}:{amount}" for name, amount in pairs)
