@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tinamou.config import load_settings
 from tinamou.errors import TinamouError
-from tinamou.link.publisher import STATUS_S
+from tinamou.link.states import STATUS_S
 from tinamou.report.messages import Status
 from tinamou.status_file import DaySummary, read_snapshot
 from tinamou.status_reporter import MOST_LISTED_CLASSES

@@ -15,7 +15,8 @@ from tinamou.audio.recorder import Recorder
 from tinamou.audio.segments import SEGMENT_S, MissedReason
 from tinamou.clips.saver import ClipSaver
 from tinamou.config import LoadedConfig, Settings
-from tinamou.link.publisher import STATUS_S, Publisher
+from tinamou.link.publisher import Publisher
+from tinamou.link.states import STATUS_S
 from tinamou.report.messages import Scores, SensorHealth, State, Status
 from tinamou.report.windows import TimeOrigin
 from tinamou.status_file import LastDayWindows, StatusSnapshot, write_snapshot

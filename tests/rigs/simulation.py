@@ -13,7 +13,7 @@ import numpy as np
 from tinamou import daemon
 from tinamou.audio.segments import Missed, Segment
 from tinamou.config import LoadedConfig, load_settings
-from tinamou.link.connection import Answer, Broker
+from tinamou.link.connection import Broker, BrokerAnswer
 from tinamou.link.outbox import Outbox
 from tinamou.link.settings import BrokerUrl, MqttSettings
 from tinamou.model.classifier import load_ensemble
@@ -157,29 +157,29 @@ class Simulation:
 
 
 class PaperBroker:
-    """Takes what an `Outbox` gives, with no network. `refuse` maps a parcel to a reason code."""
+    """Takes what an `Outbox` gives, with no network. `refuse` maps a message to a reason code."""
 
-    def __init__(self, sensor, metered=False, most_bytes=None):
+    def __init__(self, sensor, metered=False, stated_bytes=None):
         self.outbox, self.clock = Outbox(sensor.store, MQTT, metered), sensor.clock
-        self.outbox.connected(20, most_bytes)
-        self.refuse, self._mid = lambda parcel: 0, 0
+        self.outbox.connected(20, stated_bytes)
+        self.refuse, self._mid = lambda message: 0, 0
 
     def send(self):
         """Fill the flight, and answer nothing."""
         sent = []
-        while parcel := self.outbox.next(self.clock.at_s):
+        while message := self.outbox.next_message(self.clock.at_s):
             self._mid += 1
-            sent.append(self.outbox.in_flight.setdefault(self._mid, parcel))
+            sent.append(self.outbox.in_flight.setdefault(self._mid, message))
         return sent
 
     def answer(self):
-        for mid, parcel in list(self.outbox.in_flight.items()):
-            self.outbox.answered(Answer(mid, self.refuse(parcel), "No"), self.clock.at_s)
+        for mid, message in list(self.outbox.in_flight.items()):
+            self.outbox.answered(BrokerAnswer(mid, self.refuse(message), "No"), self.clock.at_s)
 
     def exchange(self):
         """Everything that is sent until there is no more."""
         sent = []
-        while (more := self.send()) or self.outbox.in_flight or self.outbox.searching:
+        while (more := self.send()) or self.outbox.in_flight or self.outbox.has_unread:
             sent += more
             self.answer()
         return sent
@@ -187,11 +187,11 @@ class PaperBroker:
 
 def deliver(sensor):
     """Every waiting window, which a broker then has acknowledged."""
-    return [window for parcel in PaperBroker(sensor).exchange() for window in parcel.windows]
+    return [window for message in PaperBroker(sensor).exchange() for window in message.windows]
 
 
-def seqs(parcels):
-    return [window.seq for parcel in parcels for window in parcel.windows]
+def seqs(messages):
+    return [window.seq for message in messages for window in message.windows]
 
 
 def timeless(message):

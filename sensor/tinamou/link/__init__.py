@@ -1,1 +1,1 @@
-"""The way out: MQTT."""
+"""Sends the sensor's messages to an MQTT broker."""

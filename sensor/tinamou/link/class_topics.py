@@ -18,17 +18,15 @@ from tinamou.report.setups import slugs
 from tinamou.store.failover import FailoverStore
 
 _SAVED_AS = "class topics"
-_SUBSCRIBING_S = 2  # Home Assistant subscribes to the counts only after it has read an announcement
+_SUBSCRIBE_DELAY_S = 2  # Home Assistant subscribes to the counts only after it has read an announcement
 
 
 class ClassTopics:
-    """For one thread."""
-
     def __init__(self, store: FailoverStore, mqtt: MqttSettings) -> None:
         self._store, self._mqtt = store, mqtt
         # The classes, with their slugs, for which the broker may retain a count from a sparse window.
-        self._counted = store.recall(_SAVED_AS, dict[str, str], {})
-        self._silenced: set[str] = set()  # those of them that the last window did not list
+        self._retained_classes = store.recall(_SAVED_AS, dict[str, str], {})
+        self._silent_classes: set[str] = set()  # those of them that the last window did not list
         self._announced: set[tuple[str, str]] = set()  # on this connection, by setup and class
         self._counts: OutgoingMessage | None = None
         self._counts_due_s = 0.0
@@ -36,24 +34,27 @@ class ClassTopics:
     def connected(self) -> None:
         self._announced.clear()
 
-    def parcels(self, window: Scores, setup: Setup, delivered: bool, now_s: float) -> list[OutgoingMessage]:
-        """`delivered` says whether the broker has taken all the earlier ones."""
+    def messages(self, window: Scores, setup: Setup, delivered: bool, now_s: float) -> list[OutgoingMessage]:
+        """`delivered` says whether the broker has acknowledged the messages of all earlier windows."""
         slug_of = slugs(entry.name for entry in setup.classes)
         targets = {entry.name: slug_of[entry.name] for entry in setup.targets}
         listed = {name: slug for name, slug in targets.items() if window.v == 1 or name in window.classes}
         earlier = {
-            name: slug for name, slug in self._counted.items() if not (delivered and name in self._silenced)
+            name: slug
+            for name, slug in self._retained_classes.items()
+            if not (delivered and name in self._silent_classes)
         }
-        self._silenced = earlier.keys() - listed.keys()
-        counted = earlier | listed if window.v > 1 else {name: earlier[name] for name in self._silenced}
-        if counted != self._counted:
-            self._counted = counted
-            self._store.remember(_SAVED_AS, counted)
-        parcels = [
-            self._class_parcel(window, name, slug, scored=name in targets)
+        self._silent_classes = earlier.keys() - listed.keys()
+        retained = (
+            earlier | listed if window.v > 1 else {name: earlier[name] for name in self._silent_classes}
+        )
+        if retained != self._retained_classes:
+            self._retained_classes = retained
+            self._store.remember(_SAVED_AS, retained)
+        return self._announcements(window, setup, targets, now_s) + [
+            self._class_message(window, name, slug, scored=name in targets)
             for name, slug in (earlier | listed).items()
         ]
-        return self._announcements(window, setup, targets, now_s) + parcels
 
     def counts_due(self, now_s: float) -> list[OutgoingMessage]:
         """Home Assistant's message for the newest window, once it is time for it."""
@@ -62,7 +63,7 @@ class ClassTopics:
         due, self._counts = self._counts, None
         return [due]
 
-    def _class_parcel(self, window: Scores, name: str, slug: str, scored: bool) -> OutgoingMessage:
+    def _class_message(self, window: Scores, name: str, slug: str, scored: bool) -> OutgoingMessage:
         scores = window.classes.get(name)
         message = ClassWindow(
             sensor=window.sensor,
@@ -100,7 +101,7 @@ class ClassTopics:
         ]
         if new:
             self._announced |= {(setup.id, entry.name) for entry in new}
-            self._counts_due_s = now_s + _SUBSCRIBING_S
+            self._counts_due_s = now_s + _SUBSCRIBE_DELAY_S
         return [self._entity(setup, entry, targets[entry.name], classes_id) for entry in new]
 
     def _entity(self, setup: Setup, entry: SetupClass, slug: str, classes_id: str) -> OutgoingMessage:

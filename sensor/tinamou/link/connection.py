@@ -19,31 +19,31 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from tinamou.link.pacing import Pacer, Publication
+from tinamou.link.pacing import PendingPublish, RateLimiter
 from tinamou.link.settings import MqttSettings
 
 T = TypeVar("T")
 
-_ANSWER_S = 20
+_ANSWER_TIMEOUT_S = 20
 _KEEPALIVE_S = 60
 SESSION_S = 30 * 86_400
 _WRONG_VERSION, _NO_RETAINING = 132, 154
-_FINAL = 128, _WRONG_VERSION, 134, 135  # the reasons that speak of the version, the account or the rules
+_PERMANENT_REFUSALS = 128, _WRONG_VERSION, 134, 135  # these refuse the version, the login or its rights
 _NOT_YET_VALID, _EXPIRED = 9, 10  # OpenSSL's verification codes
 
 
 class LinkError(Exception):
-    """The connection failed or ended. The text is a problem in words."""
+    """The connection failed or ended. The text describes the problem to a user, with its remedy."""
 
 
 class RefusedError(LinkError):
     """Trying again will not help until someone changes a setting."""
 
 
-class Answer(NamedTuple):
-    """The broker's word on one message or subscription."""
+class BrokerAnswer(NamedTuple):
+    """The broker's answer to one message or subscription. `number` is what `publish` returned."""
 
-    mid: int
+    number: int
     code: int
     reason: str
 
@@ -52,8 +52,8 @@ class Answer(NamedTuple):
         return self.code >= 128
 
 
-class Keys(NamedTuple):
-    """What the user calls each setting, for the remedies."""
+class SettingNames(NamedTuple):
+    """What the user calls each setting, so that a remedy can name it."""
 
     url: str = "mqtt.url"
     ca_file: str = "mqtt.ca_file"
@@ -63,8 +63,8 @@ class Keys(NamedTuple):
 class Broker:
     """How to reach the broker as the sensor or program `name`. A bad file raises `SettingsError`."""
 
-    def __init__(self, settings: MqttSettings, name: str, keys: Keys | None = None) -> None:
-        self.settings, self.name, self.keys = settings, name, keys or Keys()
+    def __init__(self, settings: MqttSettings, name: str, names: SettingNames | None = None) -> None:
+        self.settings, self.name, self.names = settings, name, names or SettingNames()
         self.login, self.tls = settings.login(name), settings.tls_context()
 
 
@@ -72,7 +72,7 @@ class Connection:
     """Connected when the constructor returns. A `LinkError` from any method has closed it.
 
     `will` is a topic and its retained payload. `limits` are MQTT 5 properties, such as `ReceiveMaximum`.
-    What has come waits in `inbox` and `answers`, also just before a failure. A `session_s` of 0 ends any
+    Messages wait in `inbox` and answers in `answers`, even after a failure. A `session_s` of 0 ends any
     session that the broker has for `client_id`, and leaves none behind.
     """
 
@@ -87,17 +87,17 @@ class Connection:
     ) -> None:
         self._broker, self._url, self._v5 = broker, broker.settings.url, broker.settings.version != "3.1.1"
         self._client_id = client_id
-        self._verdict: Any = None  # on the connection
-        self._granted: Answer | None = None
+        self._connect_reason: Any = None
+        self._subscribe_answer: BrokerAnswer | None = None
         self.inbox: deque[paho.MQTTMessage] = deque()
-        self.answers: deque[Answer] = deque()
-        self.most_in_flight = 20  # paho would hold back any more
-        self.most_bytes: int | None = None
+        self.answers: deque[BrokerAnswer] = deque()
+        self.max_in_flight = 20  # paho's own limit
+        self.max_packet_bytes: int | None = None
         self.may_retain = True
         self.session_resumed = False
         self.session_s = session_s  # as granted. Under 3.1.1 a broker cannot say that it grants less.
-        self._pacer, self._numbers = Pacer(), itertools.count(1)
-        self._published: dict[int, Publication] = {}  # by paho's `mid`, until they are answered
+        self._limiter, self._numbers = RateLimiter(), itertools.count(1)
+        self._published: dict[int, PendingPublish] = {}  # by paho's `mid`, until they are answered
         self._client = client = paho.Client(
             CallbackAPIVersion.VERSION2,
             client_id=client_id,
@@ -106,7 +106,7 @@ class Connection:
             reconnect_on_failure=False,
             manual_ack=manual_ack,
         )
-        client.connect_timeout = _ANSWER_S
+        client.connect_timeout = _ANSWER_TIMEOUT_S
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
         client.on_publish, client.on_message = self._on_publish, self._on_message
         client.username_pw_set(*broker.login)
@@ -116,52 +116,54 @@ class Connection:
             client.will_set(*will, qos=1, retain=True)
         session = _properties(PacketTypes.CONNECT, SessionExpiryInterval=session_s, **limits)
         options: dict[str, Any] = {"clean_start": not session_s, "properties": session} if self._v5 else {}
-        with self._in_words():
+        with self._raising_link_errors():
             client.connect(self._url.host, self._url.port, _KEEPALIVE_S, **options)
-            if isinstance(tcp := client.socket(), socket.socket):  # or each flight waits for a delayed ACK
+            if isinstance(tcp := client.socket(), socket.socket):  # or messages wait for a delayed ACK
                 tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.wait_for(lambda: self._verdict is not None)
+        self.wait_for(lambda: self._connect_reason is not None)
 
-    def subscribe(self, topics: Sequence[str], retained: bool = True) -> Answer:
-        """The worst of the broker's answers. Under 3.1.1, retained messages come whatever is asked."""
+    def subscribe(self, topics: Sequence[str], retained: bool = True) -> BrokerAnswer:
+        """Returns the worst answer. Under 3.1.1, retained messages come whatever is asked."""
         sending = (
             SubscribeOptions.RETAIN_SEND_ON_SUBSCRIBE if retained else SubscribeOptions.RETAIN_DO_NOT_SEND
         )
         how: Any = SubscribeOptions(qos=1, retainHandling=sending) if self._v5 else 1
-        self._granted = None
-        with self._in_words():
+        self._subscribe_answer = None
+        with self._raising_link_errors():
             self._client.subscribe([(topic, how) for topic in topics])
-        return self.wait_for(lambda: self._granted)
+        return self.wait_for(lambda: self._subscribe_answer)
 
     def unsubscribe(self, topics: Sequence[str]) -> None:
-        with self._in_words():
+        with self._raising_link_errors():
             self._client.unsubscribe(list(topics))
 
     def publish(self, topic: str, payload: bytes, retain: bool = False, expiry_s: int | None = None) -> int:
-        """The `mid` that its answer will carry. A break meanwhile shows at the next `poll`."""
+        """Returns the number that its answer will carry. A lost connection shows at the next `poll`."""
         properties = _properties(PacketTypes.PUBLISH, MessageExpiryInterval=expiry_s) if expiry_s else None
         number = next(self._numbers)
-        self._pacer.add(Publication(number, (topic, payload, 1, retain, properties if self._v5 else None)))
-        with self._in_words():
+        self._limiter.add(
+            PendingPublish(number, (topic, payload, 1, retain, properties if self._v5 else None))
+        )
+        with self._raising_link_errors():
             self._send_due()
         return number
 
     def acknowledge(self, message: paho.MQTTMessage) -> None:
         """For `manual_ack`. The broker keeps a message until then."""
-        with self._in_words():
+        with self._raising_link_errors():
             self._client.ack(message.mid, message.qos)
 
     def poll(self, timeout_s: float) -> None:
         """Do the reading and writing that is due, waiting up to `timeout_s` for some."""
-        with self._in_words():
+        with self._raising_link_errors():
             self._send_due()
-            timeout_s = min(timeout_s, self._pacer.wait_s(time.monotonic()))
+            timeout_s = min(timeout_s, self._limiter.wait_s(time.monotonic()))
             if self._client.loop(timeout_s) or self._client.socket() is None:
                 raise self._why_closed()
 
     def wait_for(self, answer: Callable[[], T | None]) -> T:
         """Poll until `answer` gives something true."""
-        deadline_s = time.monotonic() + _ANSWER_S
+        deadline_s = time.monotonic() + _ANSWER_TIMEOUT_S
         while not (found := answer()):
             if time.monotonic() > deadline_s:
                 self.close(goodbye=False)
@@ -190,46 +192,46 @@ class Connection:
         self._client.on_publish = self._client.on_message = None
 
     def _send_due(self) -> None:
-        while publication := self._pacer.take(time.monotonic()):
-            self._published[self._client.publish(*publication.arguments).mid] = publication
+        while pending := self._limiter.take(time.monotonic()):
+            self._published[self._client.publish(*pending.arguments).mid] = pending
 
     def _on_connect(self, _client: Any, _data: Any, flags: Any, reason: Any, properties: Any) -> None:
-        self._verdict, self.session_resumed = reason, flags.session_present
+        self._connect_reason, self.session_resumed = reason, flags.session_present
         self.session_s = getattr(properties, "SessionExpiryInterval", self.session_s)
         self.may_retain = bool(getattr(properties, "RetainAvailable", True))
-        self.most_in_flight = min(self.most_in_flight, getattr(properties, "ReceiveMaximum", 20))
-        self.most_bytes = getattr(properties, "MaximumPacketSize", None)
+        self.max_in_flight = min(self.max_in_flight, getattr(properties, "ReceiveMaximum", 20))
+        self.max_packet_bytes = getattr(properties, "MaximumPacketSize", None)
 
     def _on_subscribe(self, _client: Any, _data: Any, mid: int, reasons: Any, _properties: Any) -> None:
-        self._granted = max(Answer(mid, reason.value, str(reason)) for reason in reasons)
+        self._subscribe_answer = max(BrokerAnswer(mid, reason.value, str(reason)) for reason in reasons)
 
     def _on_publish(self, _client: Any, _data: Any, mid: int, reason: Any, _properties: Any) -> None:
-        publication = self._published.pop(mid)
-        if not self._pacer.retries(publication, reason.value, time.monotonic()):
-            self.answers.append(Answer(publication.number, reason.value, str(reason)))
+        pending = self._published.pop(mid)
+        if not self._limiter.should_retry(pending, reason.value, time.monotonic()):
+            self.answers.append(BrokerAnswer(pending.number, reason.value, str(reason)))
 
     def _on_message(self, _client: Any, _data: Any, message: paho.MQTTMessage) -> None:
         self.inbox.append(message)
 
     def _why_closed(self) -> LinkError:
-        verdict, keys = self._verdict, self._broker.keys
-        if verdict is None:
+        reason, names = self._connect_reason, self._broker.names
+        if reason is None:
             return LinkError(
                 f"The broker {self._url} closes the connection without an answer. "
-                f"Check the port, mqtt:// against mqtts://, {keys.version}, and any client certificate."
+                f"Check the port, mqtt:// against mqtts://, {names.version}, and any client certificate."
             )
-        if not verdict.is_failure:
+        if not reason.is_failure:
             return LinkError(
                 f"The connection to the broker {self._url} was lost. "
                 f"If that repeats, check the network, and that nothing else connects as {self._broker.name}."
             )
-        remedies = {_WRONG_VERSION: f"Set {keys.version} to 3.1.1", _NO_RETAINING: "Let it retain messages"}
-        remedy = remedies.get(verdict.value, "Check the username, password and port")
-        kind = RefusedError if verdict.value in _FINAL else LinkError
-        return kind(f"The broker {self._url} refuses {self._broker.name} ({verdict}). {remedy}.")
+        remedies = {_WRONG_VERSION: f"Set {names.version} to 3.1.1", _NO_RETAINING: "Let it retain messages"}
+        remedy = remedies.get(reason.value, "Check the username, password and port")
+        kind = RefusedError if reason.value in _PERMANENT_REFUSALS else LinkError
+        return kind(f"The broker {self._url} refuses {self._broker.name} ({reason}). {remedy}.")
 
     @contextmanager
-    def _in_words(self) -> Iterator[None]:
+    def _raising_link_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as fault:  # paho raises whatever a malformed packet happens to cause
@@ -237,7 +239,7 @@ class Connection:
             raise self._explain(fault) from None
 
     def _explain(self, fault: Exception) -> LinkError:
-        url, keys = self._url, self._broker.keys
+        url, names = self._url, self._broker.names
         match fault:
             case LinkError():
                 return fault
@@ -253,17 +255,18 @@ class Connection:
             case ssl.SSLCertVerificationError():
                 return RefusedError(
                     f"The certificate of {url} is not trusted ({fault.verify_message.rstrip('.')}). "
-                    f"Check the host's name, and set {keys.ca_file} to its authority's certificate."
+                    f"Check the host's name, and set {names.ca_file} to its authority's certificate."
                 )
             case ssl.SSLError() | ConnectionResetError() if url.tls:  # how a plain listener answers TLS
                 return LinkError(
                     f"TLS with {url} fails ({getattr(fault, 'reason', None) or fault.strerror}). "
-                    f"Check the port and certificates. If the broker has no TLS, write mqtt:// in {keys.url}."
+                    "Check the port and certificates. "
+                    f"If the broker has no TLS, write mqtt:// in {names.url}."
                 )
             case OSError():
                 reason = fault.strerror or "no answer"
                 return LinkError(
-                    f"The broker {url} cannot be reached ({reason}). Check the network and {keys.url}."
+                    f"The broker {url} cannot be reached ({reason}). Check the network and {names.url}."
                 )
         return LinkError(
             f"The broker {url} sent something unexpected ({type(fault).__name__}). Check the port."

@@ -1,4 +1,4 @@
-"""Messages with their topics, ready to go."""
+"""Messages with their topics, encoded and ready to publish."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,17 +8,14 @@ from tinamou.report.batch import encode_batch
 from tinamou.report.messages import MAX_MESSAGE_BYTES, Alert, Scores, Setup, Status, encode
 from tinamou.report.setups import pack_setup
 
-ALERT_LIFE_S = 3600
-
 
 @dataclass(frozen=True)
 class OutgoingMessage:
-    """While it waits, a newer one with its `key` replaces it. The fields from `alert` on are its content."""
+    """The fields from `alert` on say what the payload holds. `setup` is an id."""
 
     topic: str
     payload: bytes
     retain: bool = False
-    urgent: bool = False
     expires_s: float | None = None
     alert: Alert | None = None
     status: Status | None = None
@@ -27,8 +24,8 @@ class OutgoingMessage:
     resent: bool = False
 
     @property
-    def key(self) -> object:
-        return self.payload if self.expires_s else self.topic
+    def seq_range(self) -> tuple[str, int, int]:
+        return self.windows[0].stream, self.windows[0].seq, self.windows[-1].seq
 
     @property
     def packet_bytes(self) -> int:
@@ -36,14 +33,11 @@ class OutgoingMessage:
 
 
 def status_message(mqtt: MqttSettings, status: Status) -> OutgoingMessage:
-    return OutgoingMessage(
-        mqtt.topic(status.sensor, "status"), encode(status), retain=True, urgent=True, status=status
-    )
+    return OutgoingMessage(mqtt.topic(status.sensor, "status"), encode(status), retain=True, status=status)
 
 
 def alert_message(mqtt: MqttSettings, alert: Alert, expires_s: float) -> OutgoingMessage:
-    topic = mqtt.topic(alert.sensor, "alert")
-    return OutgoingMessage(topic, encode(alert), urgent=True, expires_s=expires_s, alert=alert)
+    return OutgoingMessage(mqtt.topic(alert.sensor, "alert"), encode(alert), expires_s=expires_s, alert=alert)
 
 
 def setup_message(mqtt: MqttSettings, setup: Setup, metered: bool) -> OutgoingMessage:
@@ -63,12 +57,12 @@ def scores_message(mqtt: MqttSettings, window: Scores, resent: bool) -> Outgoing
 
 
 def batch_messages(
-    mqtt: MqttSettings, windows: Sequence[Scores], resent: bool, most_bytes: float
+    mqtt: MqttSettings, windows: Sequence[Scores], resent: bool, max_bytes: int
 ) -> list[OutgoingMessage]:
     """One sensor's windows, halved until each batch fits."""
     topic = mqtt.topic(windows[0].sensor, "batch")
-    parcel = OutgoingMessage(topic, encode_batch(windows), windows=tuple(windows), resent=resent)
-    if parcel.packet_bytes <= min(most_bytes, MAX_MESSAGE_BYTES) or len(windows) == 1:
-        return [parcel]
+    message = OutgoingMessage(topic, encode_batch(windows), windows=tuple(windows), resent=resent)
+    if message.packet_bytes <= min(max_bytes, MAX_MESSAGE_BYTES) or len(windows) == 1:
+        return [message]
     halves = windows[: len(windows) // 2], windows[len(windows) // 2 :]
-    return [parcel for half in halves for parcel in batch_messages(mqtt, half, resent, most_bytes)]
+    return [message for half in halves for message in batch_messages(mqtt, half, resent, max_bytes)]

@@ -13,40 +13,40 @@ from typing import Any
 QUOTA_EXCEEDED = 151
 MESSAGES_PER_S = 8  # EMQX Serverless allows 10, and a network bunches messages up
 _PAUSE_S = 1.0
-_MOST_TRIES = 4
+_MAX_TRIES = 4
 
 
 @dataclass
-class Publication:
+class PendingPublish:
     number: int
     arguments: tuple[Any, ...]  # of paho's `publish`
     tries: int = 0
 
 
-class Pacer:
+class RateLimiter:
     def __init__(self) -> None:
-        self._waiting: deque[Publication] = deque()
+        self._waiting: deque[PendingPublish] = deque()
         self._gap_s, self._next_s = 0.0, -math.inf
 
-    def add(self, publication: Publication) -> None:
-        self._waiting.append(publication)
+    def add(self, pending: PendingPublish) -> None:
+        self._waiting.append(pending)
 
     def wait_s(self, now_s: float) -> float:
         """How long it is until `take` gives a message."""
         return max(0.0, self._next_s - now_s) if self._waiting else math.inf
 
-    def take(self, now_s: float) -> Publication | None:
+    def take(self, now_s: float) -> PendingPublish | None:
         if self.wait_s(now_s):
             return None
         self._next_s = now_s + self._gap_s
-        publication = self._waiting.popleft()
-        publication.tries += 1
-        return publication
+        pending = self._waiting.popleft()
+        pending.tries += 1
+        return pending
 
-    def retries(self, publication: Publication, code: int, now_s: float) -> bool:
-        """Whether the broker's answer only means that the message has to go again later."""
-        if code != QUOTA_EXCEEDED or publication.tries >= _MOST_TRIES:
+    def should_retry(self, pending: PendingPublish, code: int, now_s: float) -> bool:
+        """Whether the answer only means that the message must go again later. If so, it is queued."""
+        if code != QUOTA_EXCEEDED or pending.tries >= _MAX_TRIES:
             return False
         self._gap_s, self._next_s = 1 / MESSAGES_PER_S, now_s + _PAUSE_S
-        self._waiting = deque(sorted([*self._waiting, publication], key=lambda waiting: waiting.number))
+        self._waiting = deque(sorted([*self._waiting, pending], key=lambda waiting: waiting.number))
         return True

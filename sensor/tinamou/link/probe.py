@@ -1,4 +1,4 @@
-"""Whether the broker would take this sensor's messages, asked beside a running daemon."""
+"""Tests whether the broker would accept this sensor's messages, without disturbing a running daemon."""
 
 from tinamou.link.connection import Broker, Connection, LinkError
 from tinamou.link.settings import MqttSettings
@@ -6,7 +6,7 @@ from tinamou.report.messages import Check, encode
 
 
 def probe_broker(settings: MqttSettings, sensor: str) -> str | None:
-    """The problem in words, or None. It logs in, and publishes one small message on the topic `check`."""
+    """Log in and publish one small message on the topic `check`. Returns the problem, or None."""
     topic = settings.topic(sensor, "check")
     try:
         # Some brokers give it the daemon's session despite its own client id. So it has no will, and

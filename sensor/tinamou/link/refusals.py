@@ -1,104 +1,74 @@
 """What the broker will not take, and when to try again. No I/O.
 
-    refused for its topic    the topic is held, then tried with one message, so a bad ACL costs little data
-    refused for itself       the message is passed over
-    too large                it is passed over. Some brokers state their limit; others only hang up, so
-                             after a loss messages go singly, and three hang-ups on one topic give the limit
+    refused for its topic    the topic is paused, then tried with one message, which costs little data
+    refused for itself       the message is skipped, and the others go on
+    over the size limit      the message is not sent, and the others go on
 
-Whatever is held or passed over stays where it was, and is tried again after a wait that doubles.
+Nothing is deleted. What was refused is tried again after a wait that doubles.
+
+Mosquitto with `max_queued_messages 0` hangs up after each refusal. So after a lost connection, messages go
+one at a time, which lets the refusal be read, and no retry is made until the other topics have had a turn.
 """
 
 import math
-from collections.abc import Sequence
 
 from tinamou.link.outgoing import OutgoingMessage
 
-_FOR_THE_TOPIC = {135, 144, 151}  # not authorised, topic name invalid, quota exceeded
-_STRIKES = 3
-_FIRST_WAIT_S = 1.0
-_MOST_TOPIC_WAIT_S = 60.0
-_MOST_MESSAGE_WAIT_S = 3600.0
-_GUESS_LIFE_S = 900.0
+_TOPIC_CODES = {135, 144, 151}  # not authorised, topic name invalid, quota exceeded
+_FIRST_WAIT_S, _MAX_TOPIC_WAIT_S, _MAX_MESSAGE_WAIT_S = 1.0, 60.0, 3600.0
+_HANG_UPS_TO_REPORT = 3  # fewer are usual on a weak network
 
 
 class BrokerRefusals:
     def __init__(self) -> None:
-        self.held: set[str] = set()
-        self.refusals: dict[str, str] = {}  # by topic, until one of its messages is taken
-        # By topic: why, and the last such window.
-        self._passed_over: dict[str, tuple[str, tuple[str, int]]] = {}
-        self.singly = False
-        self.suspecting = False  # the last loss may have been one message's doing
-        self._stated_bytes = self._guessed_bytes = math.inf
-        self._guess_ends_s = self._retry_s = math.inf
-        self._wait_s = _FIRST_WAIT_S
-        self._strikes: dict[str, int] = {}
+        self.paused_topics: set[str] = set()  # until the next retry
+        self.refused_topics: dict[str, str] = {}  # with the reason, until one of its messages is accepted
+        self.max_packet_bytes = 0
+        self.hang_ups = 0  # since the broker last answered a window, refused a message, or had answered all
+        self._skipped: dict[str, tuple[str, tuple[str, int]]] = {}  # by topic: the reason and the last window
+        self._retry_s, self._wait_s = math.inf, _FIRST_WAIT_S
         self._too_large = False
 
-    @property
-    def most_bytes(self) -> float:
-        return min(self._stated_bytes, self._guessed_bytes)
+    def connected(self, max_packet_bytes: int) -> None:
+        self.max_packet_bytes, self._too_large = max_packet_bytes, False
+        self._skipped.clear()
 
-    def connected(self, stated_bytes: int | None) -> None:
-        self._stated_bytes, self._too_large = stated_bytes or math.inf, False
-        self._passed_over.clear()
-        self.held.clear()
-
-    def admits(self, parcel: OutgoingMessage) -> bool:
-        fits = parcel.packet_bytes <= self.most_bytes
+    def may_send(self, message: OutgoingMessage) -> bool:
+        fits = message.packet_bytes <= self.max_packet_bytes
         self._too_large |= not fits
-        return fits and parcel.topic not in self.held
+        return fits and message.topic not in self.paused_topics
 
-    def taken(self, parcel: OutgoingMessage) -> None:
-        self._strikes.pop(parcel.topic, None)
-        self.refusals.pop(parcel.topic, None)
-        passed_over = self._passed_over.get(parcel.topic)
-        if passed_over and passed_over[1] in ((window.stream, window.seq) for window in parcel.windows):
-            del self._passed_over[parcel.topic]
-        if not (self.refusals or self._passed_over):
+    def accepted(self, message: OutgoingMessage) -> None:
+        self.refused_topics.pop(message.topic, None)
+        skipped = self._skipped.get(message.topic)
+        if skipped and skipped[1] in ((window.stream, window.seq) for window in message.windows):
+            del self._skipped[message.topic]
+        if not (self.refused_topics or self._skipped):
             self._wait_s = _FIRST_WAIT_S
-        if parcel.windows:
-            self.singly = False
+        if message.windows:
+            self.hang_ups = 0
 
-    def refused(self, parcel: OutgoingMessage, code: int, reason: str, now_s: float) -> None:
-        if whole_topic := code in _FOR_THE_TOPIC or not parcel.windows:
-            self.refusals[parcel.topic] = reason
-            self.held.add(parcel.topic)
+    def refused(self, message: OutgoingMessage, code: int, reason: str, now_s: float) -> None:
+        self.hang_ups = 0
+        if whole_topic := code in _TOPIC_CODES or not message.windows:
+            self.refused_topics[message.topic] = reason
+            self.paused_topics.add(message.topic)
         else:
-            self._passed_over[parcel.topic] = reason, (parcel.windows[-1].stream, parcel.windows[-1].seq)
-        wait_s = min(self._wait_s, _MOST_TOPIC_WAIT_S if whole_topic else _MOST_MESSAGE_WAIT_S)
+            self._skipped[message.topic] = reason, (message.windows[-1].stream, message.windows[-1].seq)
+        wait_s = min(self._wait_s, _MAX_TOPIC_WAIT_S if whole_topic else _MAX_MESSAGE_WAIT_S)
         self._retry_s = min(self._retry_s, now_s + wait_s)
-
-    def lost(self, in_flight: Sequence[OutgoingMessage], now_s: float) -> None:
-        """The connection broke with these unanswered."""
-        self.suspecting = len(in_flight) == 1
-        if not in_flight:  # perhaps a restart with other settings
-            self._guessed_bytes = self._guess_ends_s = math.inf
-            return
-        self.singly = True
-        if self.suspecting:
-            strikes = self._strikes[in_flight[0].topic] = self._strikes.get(in_flight[0].topic, 0) + 1
-            if strikes >= _STRIKES or self._guessed_bytes < math.inf:
-                self._guessed_bytes, self._guess_ends_s = in_flight[0].packet_bytes - 1, now_s + _GUESS_LIFE_S
-                self._strikes.clear()
 
     def retry_due(self, now_s: float) -> bool:
         """True once, when it is time to try everything again."""
-        if now_s >= self._guess_ends_s:
-            self._guessed_bytes = self._guess_ends_s = math.inf
-            self._too_large = False
-        elif now_s >= self._retry_s:
-            self._wait_s = min(2 * self._wait_s, _MOST_MESSAGE_WAIT_S)
-        else:
-            return False
-        self._retry_s = math.inf
-        self.held.clear()
-        return True
+        if due := now_s >= self._retry_s and not self.hang_ups:
+            self._retry_s, self._wait_s = math.inf, min(2 * self._wait_s, _MAX_MESSAGE_WAIT_S)
+            self.paused_topics.clear()
+        return due
 
     def problems(self) -> list[str]:
         problems = []
-        # Copies, because the worker's thread asks.
-        reasons = {topic: reason for topic, (reason, _) in self._passed_over.copy().items()} | self.refusals
+        # The worker's thread calls this, so it reads copies.
+        reasons = {topic: reason for topic, (reason, _) in self._skipped.copy().items()} | self.refused_topics
         if refusals := sorted(reasons.items()):
             topics = ", ".join(topic for topic, _ in refusals[:3]) + (" and more" if refusals[3:] else "")
             problems.append(
@@ -106,5 +76,13 @@ class BrokerRefusals:
                 "The messages are kept. Check its access rules."
             )
         if self._too_large:
-            problems.append("Some messages are too large for the broker, and are kept. Raise its size limit.")
+            problems.append(
+                f"Some messages are too large for the limit of {self.max_packet_bytes / 1000:g} kB, and are "
+                "kept. Raise the broker's size limit, and mqtt.max_message_kb to match."
+            )
+        if self.hang_ups >= _HANG_UPS_TO_REPORT:
+            problems.append(
+                "The connection keeps ending before the broker answers. The messages are kept. "
+                "If they may be too large for it, set mqtt.max_message_kb to its size limit."
+            )
         return problems

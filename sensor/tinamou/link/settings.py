@@ -2,8 +2,9 @@
 
 import re
 import ssl
+import sys
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 from urllib.parse import unquote, urlsplit
 
 import msgspec
@@ -11,6 +12,7 @@ import msgspec
 from tinamou.errors import SettingsError
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
+_SAFE_PACKET_BYTES = 128 * 1024  # AWS IoT's limit, which has room for a message of 128 kB with its topic
 
 
 class Secret:
@@ -66,6 +68,7 @@ class MqttSettings(msgspec.Struct, frozen=True, kw_only=True):
     key_file: Path | None = None
     prefix: Prefix = Prefix("tinamou")
     version: Literal["5", "5.0", "3.1.1"] = "5"
+    max_message_kb: Annotated[int, msgspec.Meta(ge=1)] | None = None
     class_topics: bool = False
     home_assistant: bool = False
 
@@ -83,6 +86,12 @@ class MqttSettings(msgspec.Struct, frozen=True, kw_only=True):
 
     def topic(self, sensor: str, kind: str) -> str:
         return f"{self.prefix}/{sensor}/{kind}"
+
+    def max_packet_bytes(self, stated_bytes: int | None) -> int:
+        """The setting can lower a stated limit too, since a broker can have a second one that it omits."""
+        if self.max_message_kb is None:
+            return stated_bytes or _SAFE_PACKET_BYTES
+        return min(self.max_message_kb * 1000, stated_bytes or sys.maxsize)
 
     def login(self, sensor: str) -> tuple[str | None, str | None]:
         """The username and password. A password alone goes with the sensor's name."""

@@ -280,7 +280,7 @@ class Episode(logging.Handler):
 
         replacements = {
             "secrets.token_hex": lambda count: ids.randbytes(count).hex(),
-            "tinamou.link.publisher.random": ids,
+            "tinamou.link.states.random": ids,
             "tinamou.link.publisher.threading": scheduler,
             "tinamou.link.connection.time": scheduler,
             "tinamou.link.connection.paho": SimpleNamespace(

@@ -34,8 +34,8 @@ def hear(sensor, *columns):
     sensor.hear(1)
 
 
-def setups(parcels):
-    return [parcel for parcel in parcels if parcel.setup]
+def setups(messages):
+    return [message for message in messages if message.setup]
 
 
 def send_window(sensor, broker, **connection):
@@ -47,10 +47,10 @@ def send_window(sensor, broker, **connection):
 def test_a_metered_link_sends_a_packed_setup_once_also_across_a_restart(tmp_path, large):
     with Simulation(tmp_path, large) as sensor:
         broker = PaperBroker(sensor, metered=True)
-        (parcel,) = setups(send_window(sensor, broker))
-        assert parcel.topic == f"tinamou/s1/packed-setup/{sensor.pipeline.worker.setup.id}"
-        assert (unpack_setup(parcel.payload), parcel.retain) == (sensor.pipeline.worker.setup, True)
-        assert not setups(send_window(sensor, broker, broker_forgot=True))
+        (message,) = setups(send_window(sensor, broker))
+        assert message.topic == f"tinamou/s1/packed-setup/{sensor.pipeline.worker.setup.id}"
+        assert (unpack_setup(message.payload), message.retain) == (sensor.pipeline.worker.setup, True)
+        assert not setups(send_window(sensor, broker, session_lost=True))
     with Simulation(tmp_path, large, clock=sensor.clock) as sensor:
         broker = PaperBroker(sensor, metered=True)
         assert not setups(send_window(sensor, broker))
@@ -61,10 +61,10 @@ def test_a_metered_link_sends_a_packed_setup_once_also_across_a_restart(tmp_path
 def test_a_small_models_setup_stays_json_and_goes_again_only_to_a_broker_that_has_forgotten(tmp_path):
     with Simulation(tmp_path, SHORT) as sensor:
         broker = PaperBroker(sensor, metered=True)
-        (parcel,) = setups(send_window(sensor, broker))
-        assert parcel.topic == f"tinamou/s1/setup/{json.loads(parcel.payload)['id']}"
+        (message,) = setups(send_window(sensor, broker))
+        assert message.topic == f"tinamou/s1/setup/{json.loads(message.payload)['id']}"
         assert not setups(send_window(sensor, broker))
-        assert setups(send_window(sensor, broker, broker_forgot=True)) == [parcel]
+        assert setups(send_window(sensor, broker, session_lost=True)) == [message]
 
 
 def test_requests_for_a_setup_are_met_once_a_connection_and_within_the_allowance(tmp_path):
@@ -74,7 +74,7 @@ def test_requests_for_a_setup_are_met_once_a_connection_and_within_the_allowance
         for _ in range(30):
             broker.outbox.connected(20, None)
             for _ in range(2):
-                broker.outbox.request(
+                broker.outbox.accept_request(
                     Resend(stream="k", ranges=(), setups=(sensor.pipeline.worker.setup.id,)), 0
                 )
                 sent.append(len(setups(broker.exchange())))
@@ -86,7 +86,7 @@ def test_no_batch_is_over_the_size_limit_though_the_broker_states_none(tmp_path,
     with Simulation(tmp_path, SHORT) as sensor:
         sensor.hear(50)
         batches = [
-            parcel.payload for parcel in PaperBroker(sensor, metered=True).exchange() if parcel.windows
+            message.payload for message in PaperBroker(sensor, metered=True).exchange() if message.windows
         ]
         assert sum(map(len, batches)) > 1000 >= max(map(len, batches))
         assert [window for batch in batches for window in decode_batch(batch)] == sensor.windows()
@@ -107,7 +107,8 @@ def test_only_heard_classes_get_a_message_and_a_silent_one_keeps_no_count_even_a
             assert news(2) == {"Genus species1": 1, "Genus species2": 1}
             hear(sensor, 2)
             assert news(2) == {"Genus species1": 0, "Genus species2": 1}
-            wait_until(lambda: not sensor.publisher._outbox.has_notices)
+            sensor.publisher.drain()
+            wait_until(lambda: sensor.publisher.drained)
             hear(sensor, 3)
             assert news(2) == {"Genus species2": 0, "Genus species3": 1}
         with Simulation(tmp_path, large, broker.url, "class_topics: yes", sensor.clock) as sensor:

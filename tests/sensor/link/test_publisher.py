@@ -149,6 +149,7 @@ def test_a_publish_denied_by_acl_loses_nothing_and_arrives_once_it_is_mended(tmp
         sensor.clock.at_s += 5
         (status, *_) = heard.wait_for("status", where=lambda status: "Not authorized" in str(status))
         assert status["health"]["backlog"] == 25
+        assert "large" not in sensor.problems()
         assert "Let its user write to tinamou/s1/#" in ask(tmp_path, broker.url, login)
         broker.set_acl("user s1\ntopic tinamou/s1/#")
         assert seqs(heard.wait_for("scores", 25)) == list(range(1, 26))
@@ -156,21 +157,56 @@ def test_a_publish_denied_by_acl_loses_nothing_and_arrives_once_it_is_mended(tmp
         wait_until(lambda: not sensor.problems())
 
 
+@pytest.mark.parametrize("queue_length", [0, 1000])  # with 0, Mosquitto hangs up after each refusal
+def test_a_refused_setup_holds_up_no_window(tmp_path, queue_length):
+    acl = "user s1\ntopic tinamou/s1/status\ntopic tinamou/s1/scores"
+    with (
+        Mosquitto(tmp_path, f"max_queued_messages {queue_length}", users={"s1": "pw"}, acl=acl) as broker,
+        Simulation(tmp_path, SHORT, broker.url, "password: pw") as sensor,
+    ):
+        sensor.hear(25)
+        wait_until(lambda: not sensor.store.backlog(), "the windows")
+        assert "refuses tinamou/s1/setup" in sensor.problems()
+
+
 @pytest.mark.parametrize(
-    ("limit", "version"),
-    [("max_packet_size", "5"), ("max_packet_size", "3.1.1"), ("message_size_limit", "5")],
+    ("limit", "mqtt"),
+    [
+        ("max_packet_size", "version: 5"),
+        ("max_packet_size", "version: 3.1.1, max_message_kb: 1"),
+        ("message_size_limit", "version: 5, max_message_kb: 1"),
+    ],
 )
-def test_an_oversized_message_is_kept_and_reported_and_blocks_nothing(tmp_path, limit, version):
+def test_an_oversized_message_is_kept_and_reported_and_blocks_nothing(tmp_path, limit, mqtt):
+    with Mosquitto(tmp_path, f"{limit} 1000") as broker, broker.subscribe() as heard:
+        with Simulation(tmp_path, SHORT, broker.url, mqtt) as sensor:
+            sensor.hear(3)
+            sensor.miss(10)  # the only window small enough
+            assert seqs(heard.wait_for("scores")) == [4]
+            wait_until(lambda: sensor.store.backlog() == 3)
+            assert "too large for the limit of 1 kB" in sensor.problems()
+            assert broker.log.count(" as tinamou/s1 ") == 1
+        broker.kill()
+        broker.configure()
+        broker.start()
+        with Simulation(tmp_path, SHORT, broker.url, clock=sensor.clock) as sensor:
+            wait_for_delivery(sensor)
+            assert not sensor.problems()
+
+
+@pytest.mark.parametrize(("limit", "version"), [("max_packet_size", "3.1.1"), ("message_size_limit", "5")])
+def test_a_broker_that_hangs_up_at_large_messages_gives_a_problem_that_names_the_setting(
+    tmp_path, limit, version
+):
     with (
         Mosquitto(tmp_path, f"{limit} 1000") as broker,
         broker.subscribe() as heard,
         Simulation(tmp_path, SHORT, broker.url, f"version: {version}") as sensor,
     ):
         sensor.hear(3)
-        sensor.miss(10)  # the only window small enough
-        assert seqs(heard.wait_for("scores")) == [4]
-        wait_until(lambda: sensor.store.backlog() == 3)
-        assert "too large" in sensor.problems().lower()
+        heard.wait_for("status", where=lambda status: "set mqtt.max_message_kb" in str(status))
+        assert "set mqtt.max_message_kb" in sensor.problems()
+        assert sensor.store.backlog() == 3
         assert broker.log.count(" as tinamou/s1 ") <= 10
         broker.kill()
         broker.configure()

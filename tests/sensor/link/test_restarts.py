@@ -6,8 +6,8 @@ import pytest
 
 from rigs.mosquitto import Mosquitto, wait_until
 from rigs.simulation import NEW_YEAR_S, FakeClock, Simulation, timeless
-from tinamou.link import publisher
-from tinamou.link.resends import Resends
+from tinamou.link import states
+from tinamou.link.resends import ResendQueue
 
 WATCHING = "window: 10s\nalerts: {watch: Turdus merula}"
 
@@ -43,7 +43,7 @@ def test_after_a_reboot_an_alert_is_sent_unless_it_is_over_an_hour_old(tmp_path,
 def test_a_request_that_waits_survives_a_kill(tmp_path, monkeypatch):
     with Mosquitto(tmp_path) as broker, broker.subscribe() as heard:
         with monkeypatch.context() as patch, Simulation(tmp_path, "window: 10s", broker.url) as sensor:
-            patch.setattr(Resends, "due", lambda *_: None)  # as when the day's allowance is spent
+            patch.setattr(ResendQueue, "next_range", lambda *_: None)  # as when the day's allowance is spent
             sensor.hear(4)
             originals = heard.wait_for("scores", 4)
             heard.publish("tinamou/s1/resend", {"v": 1, "stream": originals[0]["stream"], "ranges": [[2, 3]]})
@@ -51,7 +51,7 @@ def test_a_request_that_waits_survives_a_kill(tmp_path, monkeypatch):
                 sensor.hear(1)
                 wait_until(lambda: not sensor.store.backlog())
             sensor.store.commit()  # or the windows would go again as unacknowledged
-            monkeypatch.setattr(publisher, "_GOODBYE_S", 0.5)
+            monkeypatch.setattr(states, "GOODBYE_S", 0.5)
             sensor.kill()
         with Simulation(tmp_path, "window: 10s", broker.url, clock=sensor.clock):
             again = heard.wait_for("scores", 8, timeout_s=20)[6:]

@@ -7,7 +7,7 @@ import pytest
 from rigs.mosquitto import HostedBroker, Mosquitto, wait_until
 from rigs.simulation import NEW_YEAR_S, Simulation
 from rigs.station import collecting, rows, setup, status, stored, window
-from tinamou.link import publisher
+from tinamou.link import states
 from tinamou.report.batch import encode_batch
 from tinamou.report.messages import encode
 from tinamou_tools.station.database import schema
@@ -36,7 +36,7 @@ def connect_again(sensor, heard):
 def test_gaps_fill_on_short_sessions_though_the_sensor_stays_only_two_seconds(
     tmp_path, broker, database, monkeypatch
 ):
-    monkeypatch.setattr(publisher, "_LONG_LINGER_S", 2, raising=False)  # as long as the first release stays
+    monkeypatch.setattr(states, "LONG_QUIET_S", 2)  # as long as the first release stays
     with (
         HostedBroker(broker, session_s=3600) as hosted,
         broker.subscribe() as heard,

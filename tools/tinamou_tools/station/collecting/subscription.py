@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from tinamou.errors import SettingsError, UsageError
-from tinamou.link.connection import Broker, Connection, Keys, LinkError, RefusedError
+from tinamou.link.connection import Broker, Connection, LinkError, RefusedError, SettingNames
 from tinamou.link.settings import BrokerUrl, MqttSettings
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ _FETCH_S = 1.0
 
 def broker_from_options(url: str, **settings: Any) -> Broker:
     """From the options of `collect`, which its faults name. `settings` are those of `MqttSettings`."""
-    keys = Keys(url="--broker", ca_file="--ca-file", version="--mqtt-version")
+    keys = SettingNames(url="--broker", ca_file="--ca-file", version="--mqtt-version")
     try:
         return Broker(MqttSettings(url=BrokerUrl(url), **settings), "collector", keys)
     except ValueError as fault:
@@ -89,7 +89,7 @@ class Subscription(Connection):
 
     def send(self, topic: str, payload: bytes, retain: bool = False) -> None:
         """paho ignores a broker's Receive Maximum, and a broker may hang up on whoever exceeds it."""
-        self.flush(self.most_in_flight - 1)
+        self.flush(self.max_in_flight - 1)
         self.publish(topic, payload, retain)
         self._unanswered += 1
 
