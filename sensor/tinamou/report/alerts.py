@@ -1,4 +1,4 @@
-"""The watch list: which segments are worth a message of their own. No I/O."""
+"""Finds the detections of watched classes that get an alert. No I/O."""
 
 from collections.abc import Collection
 
@@ -14,7 +14,7 @@ class WatchList:
         self._last_s: dict[str, float] = {}
 
     def alerts(self, segment: ScoredSegment, setup: Setup, origin: TimeOrigin) -> list[Alert]:
-        # Recordings are apart by their own times. A live clock can step, so there only uptime counts.
+        # In a replay the cooldown follows the recordings' times. A live clock can step, so use uptime.
         at_s = segment.start_s + (origin.utc_s if origin.clock == "file" else 0)
         alerts = []
         scores = segment.scores

@@ -1,4 +1,4 @@
-"""Many windows in few bytes, for metered links: a version byte, then bzip2 around MessagePack.
+"""Packs many windows into few bytes, for metered links: a version byte, then MessagePack under bzip2.
 
 Windows are laid out by column, because one class changes less from window to window than one window does from
 class to class. A batch needs no setup to be read. Its version is the highest of its windows, so a reader that
@@ -27,7 +27,7 @@ class BatchError(TinamouError):
     """A payload is not a batch that this release can read."""
 
 
-class _Class(Struct, array_like=True):
+class _ClassColumns(Struct, array_like=True):
     """The first lists have a value for each window that has the class.
 
     `bins` has such a list per bin, less the lowest. `listed` counts the listed segments, and the last
@@ -46,7 +46,7 @@ class _Class(Struct, array_like=True):
     window_steps: list[Count] = []  # in version 2, which windows have the class
 
 
-class _Run(Struct, array_like=True):
+class _WindowRun(Struct, array_like=True):
     """Windows that share the fields that are not lists. Each list but `classes` has a value per window."""
 
     sensor: str
@@ -63,7 +63,7 @@ class _Run(Struct, array_like=True):
     level_dbfs: list[int | None]
     interference: list[dict[str, int]]
     segments: list[int]
-    classes: list[_Class]
+    classes: list[_ClassColumns]
     v: Literal[1, 2] = 1
     floor: float | None = None
     clock_set_s: int | None = None
@@ -72,14 +72,14 @@ class _Run(Struct, array_like=True):
 
 
 def encode_batch(windows: Sequence[Scores]) -> bytes:
-    runs = [_run(list(run)) for _, run in groupby(windows, _shared)]
+    runs = [_encode_run(list(run)) for _, run in groupby(windows, _run_key)]
     version = max((run.v for run in runs), default=1)
     # bzip2 packs columns of small numbers tighter than zlib. Its level only sets the size of a block.
     return bytes([version]) + bz2.compress(msgspec.msgpack.encode(runs), 1)
 
 
 def decode_batch(payload: bytes) -> list[Scores]:
-    """Exactly the `scores` messages that went in, as strictly checked as their JSON. Raises `BatchError`."""
+    """Return the `scores` messages that went in, checked as strictly as JSON ones. Raises `BatchError`."""
     if payload[:1] not in (b"\1", b"\2"):
         raise BatchError("This is not a batch of version 1 or 2. Upgrade Tinamou if the sensor is newer.")
     try:
@@ -87,10 +87,10 @@ def decode_batch(payload: bytes) -> list[Scores]:
         body = unpacker.decompress(payload[1:], MAX_UNPACKED_BYTES)
         if not unpacker.eof:
             raise ValueError(f"it is cut short, or unpacks to more than {MAX_UNPACKED_BYTES} bytes")
-        runs = msgspec.msgpack.decode(body, type=list[_Run])
+        runs = msgspec.msgpack.decode(body, type=list[_WindowRun])
         if sum(len(run.seq_steps) for run in runs) > MAX_WINDOWS:
             raise ValueError(f"it holds more than {MAX_WINDOWS} windows")
-        windows = [window for run in runs for window in _windows(run)]
+        windows = [window for run in runs for window in _decode_run(run)]
         msgspec.json.decode(msgspec.json.encode(windows), type=list[Scores])
     except (msgspec.DecodeError, ValueError, IndexError, OverflowError, OSError, RecursionError) as fault:
         raise BatchError(f"This batch is damaged: {fault}.") from None
@@ -101,7 +101,7 @@ def _boot_utc_s(window: Scores) -> int:
     return round(window.start.timestamp()) - window.uptime_s
 
 
-def _shared(window: Scores) -> tuple[object, ...]:
+def _run_key(window: Scores) -> tuple[object, ...]:
     identity = window.sensor, window.stream, window.setup, window.boot
     timing = window.clock, _boot_utc_s(window), window.clock_set_s, window.replayed_at
     return *identity, *timing, window.v, window.floor
@@ -111,14 +111,14 @@ def _steps(values: list[int]) -> list[int]:
     return [after - before for before, after in pairwise([0, *values])]
 
 
-def _run(windows: list[Scores]) -> _Run:
+def _encode_run(windows: list[Scores]) -> _WindowRun:
     first = windows[0]
     columns: dict[str, dict[int, ClassScores]] = {}
     for row, window in enumerate(windows):
         for name, cell in window.classes.items():
             columns.setdefault(name, {})[row] = cell
     names = sorted(columns) if first.v == 2 else list(columns)
-    return _Run(
+    return _WindowRun(
         *(first.sensor, first.stream, first.setup, first.boot, first.clock, _boot_utc_s(first)),
         _steps([window.seq for window in windows]),
         _steps([window.uptime_s for window in windows]),
@@ -131,17 +131,17 @@ def _run(windows: list[Scores]) -> _Run:
         [window.level_dbfs for window in windows],
         [window.interference for window in windows],
         [next((sum(cell.bins) for cell in window.classes.values()), 0) for window in windows],
-        [_column(name, columns[name], sparse=first.v == 2) for name in names],
+        [_encode_class(name, columns[name], sparse=first.v == 2) for name in names],
         *(first.v, first.floor, first.clock_set_s),
         [window.recordings for window in windows] if any(window.recordings for window in windows) else [],
         first.replayed_at,
     )
 
 
-def _column(name: str, by_row: dict[int, ClassScores], sparse: bool) -> _Class:
+def _encode_class(name: str, by_row: dict[int, ClassScores], sparse: bool) -> _ClassColumns:
     cells = by_row.values()
     thousandths = [round(score * 1000) for cell in cells for _, score in cell.segments]
-    return _Class(
+    return _ClassColumns(
         name,
         [round(cell.mean * 100) for cell in cells],
         [round(cell.max * 100) for cell in cells],
@@ -155,12 +155,12 @@ def _column(name: str, by_row: dict[int, ClassScores], sparse: bool) -> _Class:
     )
 
 
-def _windows(run: _Run) -> list[Scores]:
+def _decode_run(run: _WindowRun) -> list[Scores]:
     classes: list[dict[str, ClassScores]] = [{} for _ in run.seq_steps]
     listened = [row for row, count in enumerate(run.segments) if count]
     for entry in run.classes:
         places = accumulate(entry.window_steps) if run.v == 2 else listened
-        for row, cell in zip(places, _cells(entry), strict=True):
+        for row, cell in zip(places, _decode_class(entry), strict=True):
             if run.v == 1:
                 cell = replace(cell, bins=(run.segments[row] - sum(cell.bins), *cell.bins))
             classes[row][entry.name] = cell
@@ -187,28 +187,28 @@ def _windows(run: _Run) -> list[Scores]:
             missed_s={reason: round_to_tenths(part_s) for reason, part_s in missed_s.items()},
             level_dbfs=level_dbfs,
             interference=interference,
-            classes=own,
+            classes=scores,
             floor=run.floor,
             clock_set_s=run.clock_set_s,
             recordings=parts,
             replayed_at=run.replayed_at,
         )
-        for seq, uptime_s, length_s, listened_s, missed_s, level_dbfs, interference, own, parts in rows
+        for seq, uptime_s, length_s, listened_s, missed_s, level_dbfs, interference, scores, parts in rows
     ]
 
 
-def _cells(entry: _Class) -> Iterator[ClassScores]:
-    """With no lowest bin, which is what the other bins leave of the window's segments."""
+def _decode_class(entry: _ClassColumns) -> Iterator[ClassScores]:
+    """The caller adds the lowest bin, which holds the segments that are in no other bin."""
     listed = entry.listed or [0] * len(entry.detections)
     if not sum(listed) == len(entry.start_steps_s) == len(entry.hundredths) == len(entry.last_digits):
         raise ValueError("a class's lists of segments differ in length")
     steps_s = iter(entry.start_steps_s)
     scores = ((10 * high + low) / 1000 for high, low in zip(entry.hundredths, entry.last_digits, strict=True))
     columns = listed, entry.mean_percent, entry.max_percent, entry.detections, *entry.bins
-    for count, mean, most, detections, *upper in zip(*columns, strict=True):
+    for count, mean, highest, detections, *upper in zip(*columns, strict=True):
         while upper and not upper[-1]:
             upper.pop()
         segments = tuple(zip(accumulate(islice(steps_s, count)), islice(scores, count), strict=True))
         yield ClassScores(
-            mean=mean / 100, max=most / 100, detections=detections, bins=tuple(upper), segments=segments
+            mean=mean / 100, max=highest / 100, detections=detections, bins=tuple(upper), segments=segments
         )

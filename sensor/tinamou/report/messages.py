@@ -1,4 +1,4 @@
-"""Every message that a sensor sends or takes. `docs/mqtt.md` explains them; their schema comes from here.
+"""Every message that a sensor sends or receives. `docs/mqtt.md` explains them, and the schema is made here.
 
 Readers ignore unknown fields and reasons. `v` changes only when a meaning does.
 """

@@ -15,7 +15,7 @@ from tinamou.model.names import find_class
 from tinamou.report.messages import MAX_DENSE_CLASSES, MAX_MESSAGE_BYTES, Setup, SetupClass, encode
 
 _MAX_UNPACKED_BYTES = 1_000_000
-_MICROPHONE_BYTES = 1000  # room for what joins a setup later
+_MICROPHONE_BYTES = 1000  # room for the microphone, which is added once it has opened
 
 
 def with_id(setup: Setup) -> Setup:

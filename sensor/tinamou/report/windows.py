@@ -1,4 +1,4 @@
-"""A time line in, windows out. No I/O.
+"""Divides a time line of scored segments and missed time into windows. No I/O.
 
 Times are seconds since boot, so no step of the clock can double or drop a window. A window's edges are whole
 seconds, each begins where the one before it ended, and each ends on a multiple of its length in UTC as far as
@@ -26,7 +26,7 @@ from tinamou.report.messages import (
 )
 
 SCORE_SCALE = 10_000  # scores are kept as whole ten-thousandths, so a rebuilt window equals the live one
-_SLACK_S = 0.001
+_TOLERANCE_S = 0.001
 # The most bytes of JSON for a window's own fields, a class beside its name, a listed segment and a recording.
 _WINDOW_BYTES, _CLASS_BYTES, _SEGMENT_BYTES, _RECORDING_BYTES = 2000, 100, 13, 100
 
@@ -49,7 +49,7 @@ class TimeOrigin(Struct, frozen=True, array_like=True):
         return datetime.fromtimestamp(self.utc_s + round(uptime_s), UTC)
 
     def improves_on(self, known: "TimeOrigin") -> bool:
-        """The newest word counts, but a guess never replaces a sync."""
+        """Use the latest boot time, unless it is unsynced and the known one is synced."""
         if self.clock != known.clock:
             return self.clock == "synced"
         return self.utc_s != known.utc_s
@@ -86,7 +86,7 @@ class ScoredSegment(Struct, frozen=True, array_like=True):
         return scores
 
     def kept_for(self, setup: Setup) -> "ScoredSegment":
-        """Without the scores that a sparse setup does not keep."""
+        """Return this segment without the scores that a sparse setup does not keep."""
         if setup.v == 1:
             return self
         scores = self.scores
@@ -134,7 +134,7 @@ def _limits(classes: tuple[SetupClass, ...], floor: float) -> ClassLimits:
 
 
 class _MessageSize:
-    """An upper bound on the JSON of an open window, kept up segment by segment."""
+    """An upper bound on the JSON of an open window, updated with each segment."""
 
     def __init__(self, setup: Setup) -> None:
         self._limits = class_limits(setup)
@@ -149,7 +149,7 @@ class _MessageSize:
 
 
 class OpenWindow(Struct, frozen=True):
-    """A window that has no number yet. While it is open, `end_s` is where it would end."""
+    """A window that has no `seq` yet. While it is open, `end_s` is where it would end."""
 
     setup: Setup
     origin: TimeOrigin
@@ -158,61 +158,63 @@ class OpenWindow(Struct, frozen=True):
     entries: tuple[TimelineEntry, ...] = ()
 
     @property
-    def heard(self) -> list[ScoredSegment]:
+    def segments(self) -> list[ScoredSegment]:
         return [entry for entry in self.entries if isinstance(entry, ScoredSegment)]
 
     def cut_short(self) -> list["OpenWindow"]:
-        """This window ended at its last entry, unless it holds only a sliver of missed time."""
-        if not self.heard and sum(entry.end_s - entry.start_s for entry in self.entries) < 0.5:
+        """Return this window ended at its last entry, or nothing if it is under 0.5 s of missed time."""
+        if not self.segments and sum(entry.end_s - entry.start_s for entry in self.entries) < 0.5:
             return []
         return [replace(self, end_s=max(self.start_s + 1, round(self.entries[-1].end_s)))]
 
 
 class WindowBuilder:
-    """Takes entries in order, gapless within a boot. `edge` is a boot and where its last window ended."""
+    """Takes entries in order, with no gaps in a boot. `edge` is a boot and the end of its last window."""
 
     def __init__(self, edge: tuple[str, int] | None = None) -> None:
         self.open: OpenWindow | None = None
-        self._edge = edge
+        self._last_end = edge
         self._size: _MessageSize | None = None  # of the open window, once it has a scored segment
 
     def add(self, entry: TimelineEntry, setup: Setup, origin: TimeOrigin) -> list[OpenWindow]:
-        """The windows that this entry completes."""
-        done = []
+        """Returns the windows that this entry completes."""
+        closed = []
         if self.open and (self.open.origin.boot != origin.boot or self.open.setup.id != setup.id):
-            if self.open.heard or self.open.origin.boot != origin.boot:
-                done = self.close()
+            if self.open.segments or self.open.origin.boot != origin.boot:
+                closed = self.close()
             else:  # missed time is the same under any setup, such as before the microphone first opens
                 self.open = replace(self.open, setup=setup)
         if isinstance(entry, ScoredSegment):
             if self._size and self._size.add(entry) > MAX_MESSAGE_BYTES:
-                done += self.close()
+                closed += self.close()
             if not self._size:
                 self._size = _MessageSize(setup)
                 self._size.add(entry)
         while True:
-            draft = self.open or self._begin(entry, setup, origin)
+            window = self.open or self._begin(entry, setup, origin)
             rest = None
-            if isinstance(entry, Missed) and entry.end_s > draft.end_s + _SLACK_S:
-                rest = Missed(draft.end_s, entry.end_s, entry.reason)
-                entry = Missed(entry.start_s, draft.end_s, entry.reason)
-            self.open = replace(draft, origin=origin, entries=(*draft.entries, entry))
-            if entry.end_s >= draft.end_s - _SLACK_S:
-                done.append(self.open)
-                self.open, self._size, self._edge = None, None, (origin.boot, draft.end_s)
+            if isinstance(entry, Missed) and entry.end_s > window.end_s + _TOLERANCE_S:
+                rest = Missed(window.end_s, entry.end_s, entry.reason)
+                entry = Missed(entry.start_s, window.end_s, entry.reason)
+            self.open = replace(window, origin=origin, entries=(*window.entries, entry))
+            if entry.end_s >= window.end_s - _TOLERANCE_S:
+                closed.append(self.open)
+                self.open, self._size, self._last_end = None, None, (origin.boot, window.end_s)
             if rest is None:
-                return done
+                return closed
             entry = rest
 
     def close(self) -> list[OpenWindow]:
-        done = self.open.cut_short() if self.open else []
+        closed = self.open.cut_short() if self.open else []
         self.open = self._size = None
-        if done:
-            self._edge = done[0].origin.boot, done[0].end_s
-        return done
+        if closed:
+            self._last_end = closed[0].origin.boot, closed[0].end_s
+        return closed
 
     def _begin(self, entry: TimelineEntry, setup: Setup, origin: TimeOrigin) -> OpenWindow:
-        start_s = self._edge[1] if self._edge and self._edge[0] == origin.boot else round(entry.start_s)
+        start_s = (
+            self._last_end[1] if self._last_end and self._last_end[0] == origin.boot else round(entry.start_s)
+        )
         phase_s = origin.utc_s if origin.aligned else 0
 
         def edge_at_or_before(moment_s: float) -> int:

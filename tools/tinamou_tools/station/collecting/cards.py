@@ -1,4 +1,4 @@
-"""The import of a card that was carried back."""
+"""Imports the results from a sensor's card."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,15 +15,15 @@ from tinamou_tools.station.intake import IncomingMessages, RefusedMessage, Senso
 
 
 @dataclass
-class Imported:
-    """In windows. `untimed` counts all that the database has of these sensors without a true time."""
+class CardImport:
+    """The counts are of windows. `untimed` counts all stored ones of these sensors with no true time."""
 
     sensors: set[str] = field(default_factory=set)
     new: int = 0
     repeated: int = 0
     untimed: int = 0
     faults: list[str] = field(default_factory=list)
-    unmarked: str | None = None  # why the card could not be told
+    marking_error: str | None = None  # why the files could not be marked as collected
 
     def sentences(self) -> list[str]:
         names = ", ".join(sorted(self.sensors)) or "No sensor"
@@ -32,60 +32,56 @@ class Imported:
             lines.append(
                 f"{self.untimed} have no true time, because the sensor's clock was not set in their boot."
             )
-        if self.unmarked:
+        if self.marking_error:
             lines.append(
-                f"The card is not marked as collected ({self.unmarked}), so it will not reuse the space."
+                f"The card is not marked as collected ({self.marking_error}), so it will not reuse the space."
             )
         return lines
 
 
 def find_boot_folder(folder: Path) -> Path:
     """The boot folder, also if someone names its `results` folder or the one between."""
-    for boot in (folder, *folder.absolute().parents[: len(Path(FOLDER).parts)]):
-        if (
-            folder.is_dir()
-            and (boot / FOLDER).absolute().is_relative_to(folder.absolute())
-            and result_files(boot)
-        ):
+    for boot in (folder, *folder.absolute().parents[: len(FOLDER.parts)]):
+        if (boot / FOLDER).absolute().is_relative_to(folder.absolute()) and result_files(boot):
             return boot
     raise UsageError(f"{folder} has no results in {FOLDER}. Name the card's boot partition, or a copy of it.")
 
 
-def import_card(database: Database, boot: Path) -> Imported:
-    """A file at a time, so that a running collector gets its turns. Safe to repeat."""
-    imported, whole = Imported(), []
+def import_card(database: Database, boot: Path) -> CardImport:
+    """Each file is a transaction, so that a running collector is not held up. It is safe to repeat."""
+    imported, complete_files = CardImport(), []
     with progress(f"Importing {boot}", len(result_files(boot))) as advance:
         for results in read_results(boot):
             with database.writing() as db:
-                receipt = ingest.store_messages(db, delivery := _delivery(results), time())
+                stored = ingest.store_messages(db, incoming := _checked_messages(results), time())
                 totals.refresh(db)
-            imported.sensors |= {item.sensor for item in delivery.items}
-            imported.new, imported.repeated = imported.new + receipt.new, imported.repeated + receipt.repeated
+            imported.sensors |= {item.sensor for item in incoming.items}
+            imported.new, imported.repeated = imported.new + stored.new, imported.repeated + stored.repeated
             if results.fault:
                 imported.faults.append(f"{results.path}: {results.fault}")
-            elif refusals := receipt.refusals:
+            elif refusals := stored.refusals:
                 imported.faults.append(f"{results.path}: {len(refusals)} set aside. {refusals[0].reason}")
             else:
-                whole.append(results.path)
+                complete_files.append(results.path)
             advance(1)
     totals.refresh_all(database)
     with database.reading() as db:
         untimed = schema.windows.c.sensor.in_(imported.sensors), schema.windows.c.start_s.is_(None)
         imported.untimed = db.scalar(select(func.count()).where(*untimed)) or 0
     try:
-        mark_collected(boot, whole)
+        mark_collected(boot, complete_files)
     except OSError as fault:
-        imported.unmarked = fault.strerror
+        imported.marking_error = fault.strerror
     return imported
 
 
-def _delivery(results: ResultsFile) -> IncomingMessages:
-    delivery = IncomingMessages(by_card=True)
+def _checked_messages(results: ResultsFile) -> IncomingMessages:
+    incoming = IncomingMessages(by_card=True)
     items: list[SensorMessage] = [*results.setups, *results.windows]
     for item in items:
         try:
             check_message(item)
-            delivery.items.append(item)
+            incoming.items.append(item)
         except (ValueError, OverflowError) as fault:
-            delivery.refusals.append(RefusedMessage("malformed", results.path.name, str(fault), b""))
-    return delivery
+            incoming.refusals.append(RefusedMessage("malformed", results.path.name, str(fault), b""))
+    return incoming

@@ -12,17 +12,17 @@ from tinamou.link.settings import BrokerUrl, MqttSettings
 
 log = logging.getLogger(__name__)
 
-UNACKNOWLEDGED = 500  # how far the broker may run ahead, and so how many messages can share a commit
-_KINDS = "setup/+", "packed-setup/+", "scores", "batch", "status"
+MAX_UNACKNOWLEDGED = 500  # also the number of messages that can share a commit
+_TOPIC_FILTERS = "setup/+", "packed-setup/+", "scores", "batch", "status"
 _FETCHED_AT_ONCE = 5  # EMQX Serverless allows a client 10 subscriptions, and AWS IoT 8 in one request
 _FETCH_S = 1.0
 
 
 def broker_from_options(url: str, **settings: Any) -> Broker:
-    """From the options of `collect`, which its faults name. `settings` are those of `MqttSettings`."""
-    keys = SettingNames(url="--broker", ca_file="--ca-file", version="--mqtt-version")
+    """`settings` are fields of `MqttSettings`. An error names the option of `collect` that is wrong."""
+    names = SettingNames(url="--broker", ca_file="--ca-file", version="--mqtt-version")
     try:
-        return Broker(MqttSettings(url=BrokerUrl(url), **settings), "collector", keys)
+        return Broker(MqttSettings(url=BrokerUrl(url), **settings), "collector", names)
     except ValueError as fault:
         raise UsageError(f"--broker: {fault}") from None
     except SettingsError as fault:
@@ -33,13 +33,13 @@ class Subscription(Connection):
     """Subscribed when the constructor returns. The broker keeps each message until it is acknowledged."""
 
     def __init__(self, broker: Broker, client_id: str) -> None:
-        super().__init__(broker, client_id, manual_ack=True, ReceiveMaximum=UNACKNOWLEDGED)
-        self._mqtt, self._unanswered, self._complained = broker.settings, 0, False
-        self._seen: set[str] = set()  # the topics that have come, or were wanted
+        super().__init__(broker, client_id, manual_ack=True, ReceiveMaximum=MAX_UNACKNOWLEDGED)
+        self._mqtt, self._unanswered, self._refusal_logged = broker.settings, 0, False
+        self._known_topics: set[str] = set()  # the topics that have come, or were wanted
         self._wanted: list[str] = []
         self._fetching: list[str] = []
         self._fetch_ends_s = 0.0
-        self.renew()
+        self.resubscribe()
 
     @property
     def fetching(self) -> bool:
@@ -47,8 +47,8 @@ class Subscription(Connection):
 
     def want_retained(self, topics: Iterable[str]) -> None:
         """Have `fetch_retained` try each of these once, unless it has come on this connection."""
-        unseen = sorted(set(topics) - self._seen)
-        self._seen.update(unseen)
+        unseen = sorted(set(topics) - self._known_topics)
+        self._known_topics.update(unseen)
         self._wanted += unseen
 
     def fetch_retained(self, now_s: float) -> None:
@@ -61,16 +61,16 @@ class Subscription(Connection):
             self._fetch_ends_s = now_s + _FETCH_S
             self.subscribe(self._fetching)  # a refusal costs nothing, as the sensor is asked next
 
-    def leave(self) -> None:
+    def disconnect(self) -> None:
         """Close, with no subscription of `fetch_retained` left in the session."""
         if self._fetching:
             with suppress(LinkError):
                 self.unsubscribe(self._fetching)
         self.close()
 
-    def renew(self) -> None:
-        """Each time, the broker hands out the retained setups and statuses."""
-        answer = self.subscribe([self._mqtt.topic("+", kind) for kind in _KINDS])
+    def resubscribe(self) -> None:
+        """At each subscription, the broker sends the retained setups and statuses."""
+        answer = self.subscribe([self._mqtt.topic("+", kind) for kind in _TOPIC_FILTERS])
         if answer.refused:
             self.close()
             raise RefusedError(
@@ -82,13 +82,13 @@ class Subscription(Connection):
         """Wait for a message, and move all that has come to the inbox."""
         self.poll(0 if self.inbox else timeout_s)
         count = 0
-        while count < len(self.inbox) < UNACKNOWLEDGED:
+        while count < len(self.inbox) < MAX_UNACKNOWLEDGED:
             count = len(self.inbox)
             self.poll(0.002)
-        self._seen.update(message.topic for message in self.inbox if message.payload)
+        self._known_topics.update(message.topic for message in self.inbox if message.payload)
 
     def send(self, topic: str, payload: bytes, retain: bool = False) -> None:
-        """paho ignores a broker's Receive Maximum, and a broker may hang up on whoever exceeds it."""
+        """paho ignores a broker's Receive Maximum, and a broker may hang up if it is exceeded."""
         self.flush(self.max_in_flight - 1)
         self.publish(topic, payload, retain)
         self._unanswered += 1
@@ -98,8 +98,8 @@ class Subscription(Connection):
         while self._unanswered > left:
             answer = self.wait_for(lambda: self.answers).popleft()
             self._unanswered -= 1
-            if answer.refused and not self._complained:
-                self._complained = True
+            if answer.refused and not self._refusal_logged:
+                self._refusal_logged = True
                 log.warning(
                     "The broker refuses a request to resend or a republished window (%s). "
                     "Log in as 'collector', or let this account publish them.",
