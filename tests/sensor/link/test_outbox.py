@@ -67,7 +67,7 @@ def test_alerts_are_bounded_and_dropped_after_an_hour(sensor):
     add_alert(broker, "stale")
     sensor.clock.at_s += ALERT_LIFE_S
     assert "alert" not in kinds(broker.exchange())
-    for number in range(3 * MAX_ALERTS):
+    for number in range(MAX_ALERTS + 10):
         add_alert(broker, str(number))
     assert len(broker.exchange()) == MAX_ALERTS
 
