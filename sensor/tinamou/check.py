@@ -1,4 +1,4 @@
-"""`tinamou check`: pass or fail for all that a sensor needs, before anyone walks away. It changes nothing."""
+"""`tinamou check`: tests everything that a sensor needs before it is left alone. It changes nothing."""
 
 import logging
 import os
@@ -27,7 +27,7 @@ from tinamou.system.health import disk_free_mb, read_health
 from tinamou.system.lock import is_in_use
 
 _LISTEN_S = 3
-_DAEMON_PATIENCE_S = 80  # it writes its report at least once a minute while anything changes
+_DAEMON_TIMEOUT_S = 80  # it writes its report at least once a minute while anything changes
 _SLOWEST_FACTOR = 1.5  # a hot or under-powered Pi slows down
 
 
@@ -49,12 +49,12 @@ def run_checks(config_path: Path, for_terminal: bool = False) -> list[CheckResul
     except SettingsError as fault:
         return [CheckResult("settings", False, str(fault))]
     clock = Clock()
-    checks = _settings_and_model(config_path, settings, for_terminal)
-    checks.insert(1, _attempt("microphone", lambda: _microphone(config_path, settings, clock)))
+    checks = _check_settings_and_model(config_path, settings, for_terminal)
+    checks.insert(1, _run_check("microphone", lambda: _check_microphone(config_path, settings, clock)))
     checks += [
-        _attempt("disk", lambda: _disk(settings)),
-        _attempt("clock", lambda: _clock(settings, clock)),
-        _attempt("broker", lambda: _broker(settings)),
+        _run_check("disk", lambda: _check_disk(settings)),
+        _run_check("clock", lambda: _check_clock(settings, clock)),
+        _run_check("broker", lambda: _check_broker(settings)),
     ]
     health = read_health(settings.state_dir)
     if health.under_voltage is not None:  # a Raspberry Pi
@@ -80,41 +80,42 @@ def checks_as_json(checks: Sequence[CheckResult]) -> str:
     return msgspec.json.format(msgspec.json.encode(report)).decode()
 
 
-def _attempt(name: str, look: Callable[[], str]) -> CheckResult:
-    """`look` returns what it found, or raises what is wrong."""
+def _run_check(name: str, check: Callable[[], str]) -> CheckResult:
+    """`check` returns what it found, or raises what is wrong."""
     try:
-        return CheckResult(name, True, look())
+        return CheckResult(name, True, check())
     except TinamouError as fault:
         return CheckResult(name, False, str(fault))
     except OSError as fault:
         return CheckResult(name, False, f"{fault.filename}: {fault.strerror}. Run this with: sudo -u tinamou")
 
 
-def _settings_and_model(config_path: Path, settings: Settings, for_terminal: bool) -> list[CheckResult]:
-    valid = _attempt("settings", lambda: _settings(config_path, settings))
+def _check_settings_and_model(config_path: Path, settings: Settings, for_terminal: bool) -> list[CheckResult]:
+    valid = _run_check("settings", lambda: _check_settings(config_path, settings))
     try:
         loaded = load_config(config_path)
     except BundleError as fault:
         return [valid, CheckResult("model", False, str(fault))]
     except SettingsError as fault:
         return [CheckResult("settings", False, fault.for_terminal() if for_terminal else str(fault))]
-    return [valid, _attempt("model", lambda: _model(loaded)), _attempt("speed", lambda: _speed(loaded))]
+    model = _run_check("model", lambda: _check_model(loaded))
+    return [valid, model, _run_check("speed", lambda: _check_speed(loaded))]
 
 
-def _settings(config_path: Path, settings: Settings) -> str:
+def _check_settings(config_path: Path, settings: Settings) -> str:
     if settings.clips.enabled:
         SpeechDetector()  # the daemon would not start without it
     return f"{config_path}: sensor {settings.sensor}, schedule {', '.join(map(str, settings.schedule))}"
 
 
-def _model(loaded: LoadedConfig) -> str:
+def _check_model(loaded: LoadedConfig) -> str:
     if problem := loaded.settings.site.region_problem(loaded.manifests):
         raise TinamouError(problem)
     names = ", ".join(manifest.name for manifest in loaded.manifests)
     return f"{names}, {len(loaded.classes)} classes, self-test passed"
 
 
-def _speed(loaded: LoadedConfig) -> str:
+def _check_speed(loaded: LoadedConfig) -> str:
     factor = time_stages(loaded.ensemble, noise_segment(), repeats=2).processing_factor
     if factor < _SLOWEST_FACTOR:
         raise TinamouError(
@@ -124,9 +125,9 @@ def _speed(loaded: LoadedConfig) -> str:
     return f"{factor:.1f} times real time"
 
 
-def _microphone(config_path: Path, settings: Settings, clock: Clock) -> str:
-    """A daemon that is awake holds the microphone, so it is asked, and never disturbed."""
-    timetable, deadline_s = settings.timetable(), clock.uptime_s() + _DAEMON_PATIENCE_S
+def _check_microphone(config_path: Path, settings: Settings, clock: Clock) -> str:
+    """A listening daemon holds the microphone, so its status is used. Otherwise this records briefly."""
+    timetable, deadline_s = settings.timetable(), clock.uptime_s() + _DAEMON_TIMEOUT_S
     while is_in_use(settings.state_dir) and timetable.listens(clock.read()):
         if verdict := microphone_by_daemon(read_report(config_path, clock).status):
             if not verdict.passed:
@@ -135,7 +136,7 @@ def _microphone(config_path: Path, settings: Settings, clock: Clock) -> str:
         if clock.uptime_s() > deadline_s:
             raise TinamouError("The running daemon does not say that it is listening. Restart it.")
         time.sleep(1)
-    return _listen(settings)
+    return _record_briefly(settings)
 
 
 def microphone_by_daemon(status: Status) -> CheckResult | None:
@@ -148,8 +149,9 @@ def microphone_by_daemon(status: Status) -> CheckResult | None:
     return None
 
 
-def _listen(settings: Settings) -> str:
-    logging.getLogger(Recorder.__module__).addHandler(logging.NullHandler())  # the verdict says the same
+def _record_briefly(settings: Settings) -> str:
+    # The result says the same as the recorder's warnings, so they are not shown.
+    logging.getLogger(Recorder.__module__).addHandler(logging.NullHandler())
     items: list[TimelineItem] = []
     recorder = Recorder(settings.microphone, Timetable(), Clock(), items.append)
     recorder.start()
@@ -168,7 +170,7 @@ def _listen(settings: Settings) -> str:
     return f"{recorder.format}, {heard[-1].level_dbfs:.0f} dBFS"
 
 
-def _disk(settings: Settings) -> str:
+def _check_disk(settings: Settings) -> str:
     folder = settings.state_dir
     nearest = next(place for place in (folder, *folder.parents) if place.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
@@ -185,7 +187,7 @@ def _disk(settings: Settings) -> str:
     return f"{free_mb} MB free at {folder}"
 
 
-def _clock(settings: Settings, clock: Clock) -> str:
+def _check_clock(settings: Settings, clock: Clock) -> str:
     reading = clock.read()
     now = f"{datetime.fromtimestamp(reading.utc_s, settings.zone or UTC):%Y-%m-%d %H:%M %Z}"
     if not reading.synced:
@@ -201,7 +203,7 @@ def _clock(settings: Settings, clock: Clock) -> str:
     return f"{now}, synced"
 
 
-def _broker(settings: Settings) -> str:
+def _check_broker(settings: Settings) -> str:
     if settings.mqtt is None:
         return "none is set, so scores stay in the store"
     if problem := probe_broker(settings.mqtt, str(settings.sensor)):

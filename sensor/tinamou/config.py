@@ -5,7 +5,6 @@ import zoneinfo
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -15,10 +14,11 @@ from tinamou import yamlfile
 from tinamou.audio.microphone import MicrophoneSettings
 from tinamou.audio.schedule import ALWAYS, Schedule, Timetable
 from tinamou.audio.segments import SEGMENT_S
+from tinamou.board_settings import BoardSettings
 from tinamou.clips.saver import ClipSettings
 from tinamou.errors import NoModelError, SettingsError
 from tinamou.link.connection import Broker
-from tinamou.link.settings import MqttSettings, Secret
+from tinamou.link.settings import MqttSettings
 from tinamou.model.bundle import Latitude, Longitude, Manifest, Region, load_bundle
 from tinamou.model.classifier import Ensemble, load_ensemble
 from tinamou.model.names import find_class
@@ -29,7 +29,7 @@ from tinamou.system.times import named_zone, parse_duration_s
 
 
 class Duration(int):
-    """Whole seconds."""
+    """Whole seconds, from text such as `5min`."""
 
     def __new__(cls, text: str) -> "Duration":
         return super().__new__(cls, parse_duration_s(text))
@@ -69,7 +69,7 @@ class SiteSettings(Struct, frozen=True, kw_only=True):
         )
 
     def region_problem(self, manifests: Iterable[Manifest]) -> str | None:
-        """Names a model whose region the site lies outside. It is sent, so it quotes no coordinate."""
+        """A problem if the site is outside a model's region. It is published, so it has no coordinates."""
         for manifest in manifests:
             if manifest.region and self.lies_outside(manifest.region):
                 return (
@@ -80,39 +80,17 @@ class SiteSettings(Struct, frozen=True, kw_only=True):
         return None
 
 
-class CountryCode(str):
-    def __new__(cls, text: str) -> "CountryCode":
-        table = resources.files("tzdata").joinpath("zoneinfo/iso3166.tab").read_text("utf-8")
-        if (code := text.strip().upper()) not in re.findall(r"(?m)^(\w\w)\t", table):
-            raise ValueError("use the country's two-letter ISO code, such as BR, FR or GB.")
-        return super().__new__(cls, code)
-
-
-class WifiSettings(Struct, frozen=True, kw_only=True):
-    name: str
-    country: CountryCode
-    password: Secret | None = None
-    hidden: bool = False
-
-    def __post_init__(self) -> None:
-        if not 1 <= len(self.name.encode(errors="replace")) <= 32:
-            raise ValueError("the network's name has from 1 to 32 characters.")
-        password = self.password.reveal() if self.password else ""
-        if not (re.fullmatch("|.{8,63}|[0-9a-fA-F]{64}", password) and password.isprintable()):
-            raise ValueError("a password has from 8 to 63 characters. Put it in single quotes.")
-
-
 class AlertSettings(Struct, frozen=True, kw_only=True):
     watch: tuple[str, ...] = ()
     cooldown: Duration = Duration("15min")
 
 
-class Settings(Struct, frozen=True, kw_only=True):
+class Settings(BoardSettings, frozen=True, kw_only=True):
     sensor: SensorName = field(default_factory=lambda: SensorName(f"sensor-{board_serial()[-8:]}"))
     site: SiteSettings = SiteSettings()
     models: tuple[str, ...] = ()  # `status` works without one, and `load_config` insists on one
     floor: Annotated[float, Meta(gt=0, le=1)] = 0.1
-    thresholds: dict[str, Annotated[float, Meta(gt=0, le=1)]] = {}
+    thresholds: dict[str, Annotated[float, Meta(gt=0, le=1)]] = field(default_factory=dict)
     alerts: AlertSettings = AlertSettings()
     microphone: MicrophoneSettings = MicrophoneSettings()
     schedule: Schedule = ALWAYS
@@ -123,10 +101,6 @@ class Settings(Struct, frozen=True, kw_only=True):
     mqtt: MqttSettings | None = None
     link: Literal["unmetered", "metered"] = "unmetered"
     connect_every: Duration = Duration("6h")
-    # For the installer, and not the daemon.
-    wifi: WifiSettings | None = None
-    rtc: Literal["none", "ds3231", "pi5"] = "none"
-    results_mb: Annotated[int, Meta(ge=1, le=300)] = 100
 
     @property
     def zone(self) -> zoneinfo.ZoneInfo | None:
@@ -157,17 +131,17 @@ class LoadedConfig:
 
 
 def load_settings(path: Path) -> Settings:
-    """Raises `SettingsError`. It opens no other file."""
+    """Read and check the settings, without opening the files that they name. Raises `SettingsError`."""
     settings = yamlfile.load(path, Settings)
-    with _key(path, "schedule"):
+    with _errors_name_key(path, "schedule"):
         settings.timetable()
-    with _key(path, "window"):
+    with _errors_name_key(path, "window"):
         if not SEGMENT_S <= settings.window <= 3600:
             raise ValueError(f"must be from {SEGMENT_S}s to 1h.")
-    with _key(path, "connect_every"):
+    with _errors_name_key(path, "connect_every"):
         if not SEGMENT_S <= settings.connect_every <= 7 * 86_400:
             raise ValueError(f"must be from {SEGMENT_S}s to 7 days.")
-    with _key(path, "link"):
+    with _errors_name_key(path, "link"):
         mqtt = settings.mqtt
         if settings.metered_s and mqtt and (mqtt.class_topics or mqtt.home_assistant):
             raise ValueError(
@@ -182,7 +156,7 @@ def require_models(path: Path, settings: Settings) -> None:
 
 
 def require_site_in_regions(path: Path) -> None:
-    """For a replay, where someone can read a refusal. A live sensor goes on, and reports the problem."""
+    """A replay refuses a site outside a model's region. A live sensor only reports it as a problem."""
     settings = load_settings(path)
     manifests = (load_bundle(name, path.absolute().parent).manifest for name in settings.models)
     if settings.site.latitude is not None and (problem := settings.site.region_problem(manifests)):
@@ -190,26 +164,26 @@ def require_site_in_regions(path: Path) -> None:
 
 
 def load_config(path: Path) -> LoadedConfig:
-    """All that a run needs but the microphone, the store and the network. Raises `SettingsError`."""
+    """Read the settings, and load the models and certificates that they name. Raises `SettingsError`."""
     settings = load_settings(path)
     require_models(path, settings)
     ensemble = load_ensemble(settings.models, path.absolute().parent)
-    with _key(path, "models"):
+    with _errors_name_key(path, "models"):
         if len(ensemble.classes) > MAX_CLASSES:
             raise ValueError(
                 f"they have {len(ensemble.classes)} classes, and a sensor reports at most {MAX_CLASSES}. "
                 "Use a model of the local species, as 'tinamou-tools import-birdnet' makes from coordinates."
             )
-    with _key(path, "thresholds"):
+    with _errors_name_key(path, "thresholds"):
         classes = setup_classes(ensemble.classes, settings.thresholds)
-    with _key(path, "alerts.watch"):
+    with _errors_name_key(path, "alerts.watch"):
         watched = tuple(find_class(typed, ensemble.classes) for typed in settings.alerts.watch)
     broker = Broker(settings.mqtt, str(settings.sensor)) if settings.mqtt else None
     return LoadedConfig(settings, ensemble, classes, watched, broker)
 
 
 @contextmanager
-def _key(path: Path, key: str) -> Iterator[None]:
+def _errors_name_key(path: Path, key: str) -> Iterator[None]:
     try:
         yield
     except ValueError as fault:

@@ -1,4 +1,4 @@
-"""Faults that a user can mend. The commands print them without a traceback."""
+"""Errors that a user can fix. The commands print them without a traceback."""
 
 import importlib.util
 from pathlib import Path

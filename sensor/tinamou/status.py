@@ -16,7 +16,7 @@ from tinamou.system.clock import Clock
 from tinamou.system.lock import is_in_use
 
 _TABLE_ROWS = 25
-_STALE = (
+_STALE_PROBLEM = (
     "The daemon runs, but its report is not up to date. It is starting, or cannot write to its state folder. "
     "The log says which."
 )
@@ -42,7 +42,7 @@ def read_report(config_path: Path, clock: Clock) -> StatusReport:
         status = replace(status, state="offline", listening=False, missed_for=None)
     elif not fresh:
         status = replace(status, state="online", listening=None, missed_for=None)
-        status = replace(status, problems=(_STALE,), problem_codes=("stale",))
+        status = replace(status, problems=(_STALE_PROBLEM,), problem_codes=("stale",))
     link = snapshot.link if snapshot and running and fresh else None
     return StatusReport(
         running=running, status=status, link=link, last_day=snapshot.last_day if snapshot else None
@@ -64,11 +64,11 @@ def status_as_text(report: StatusReport) -> str:
     if status.time and health:
         figures = {
             "As of": f"{status.time:%Y-%m-%d %H:%M:%S} UTC, clock {status.clock}",
-            "Level": _figure(health.level_dbfs, "dBFS"),
-            "Speed": _figure(health.processing_factor, "times real time"),
-            "Backlog": _figure(health.backlog, "windows not yet delivered"),
-            "Disk": _figure(health.disk_free_mb, "MB free"),
-            "Board": _figure(health.temperature_c, "°C"),
+            "Level": _with_unit(health.level_dbfs, "dBFS"),
+            "Speed": _with_unit(health.processing_factor, "times real time"),
+            "Backlog": _with_unit(health.backlog, "windows not yet delivered"),
+            "Disk": _with_unit(health.disk_free_mb, "MB free"),
+            "Board": _with_unit(health.temperature_c, "°C"),
             "Given up": ", ".join(f"{kind} {count}" for kind, count in health.given_up.items()),
         }
         lines += [f"  {name:<9}{figure}" for name, figure in figures.items() if figure]
@@ -77,17 +77,19 @@ def status_as_text(report: StatusReport) -> str:
     if status.problems:
         lines += ["", "Problems:", *(f"  {problem}" for problem in status.problems)]
     if report.last_day and report.last_day.windows:
-        lines += ["", *_heard(report.last_day)]
+        lines += ["", *_day_summary_lines(report.last_day)]
     return "\n".join(lines)
 
 
-def _figure(value: float | None, unit: str) -> str:
+def _with_unit(value: float | None, unit: str) -> str:
     return "" if value is None else f"{value} {unit}"
 
 
-def _heard(day: DaySummary) -> list[str]:
-    missed = "".join(f", missed {_span(length_s)} ({reason})" for reason, length_s in day.missed_s.items())
-    lines = [f"In the newest {day.windows} window(s): listened {_span(day.listened_s)}{missed}."]
+def _day_summary_lines(day: DaySummary) -> list[str]:
+    missed = "".join(
+        f", missed {_duration(length_s)} ({reason})" for reason, length_s in day.missed_s.items()
+    )
+    lines = [f"In the newest {day.windows} window(s): listened {_duration(day.listened_s)}{missed}."]
     if not day.classes:
         return [*lines, "  Nothing was detected."] if day.listened_s else lines
     shown = list(day.classes)[:_TABLE_ROWS]  # the most detected come first
@@ -104,7 +106,7 @@ def _heard(day: DaySummary) -> list[str]:
     return lines
 
 
-def _span(length_s: float) -> str:
+def _duration(length_s: float) -> str:
     if length_s < 120:
         return f"{length_s:.0f} s"
     return f"{length_s / 60:.0f} min" if length_s < 7200 else f"{length_s / 3600:.1f} h"

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,8 +14,9 @@ from rigs.commands import TINAMOU, tinamou
 from rigs.mosquitto import Mosquitto, free_port, wait_until
 from rigs.pulse import VirtualMicrophone
 from tinamou import check, yamlfile
+from tinamou.audio.segments import MicrophoneFormat, Segment
 from tinamou.model.bundle import MANIFEST_FILE, Region, load_bundle
-from tinamou.model.timing import ScoringTimes
+from tinamou.model.timing import ScoringTimes, noise_segment
 from tinamou.system.clock import Clock
 
 
@@ -26,10 +28,18 @@ def settings(folder, text=""):
     return folder / "tinamou.yaml"
 
 
+class GoodRecorder:
+    format, problem = MicrophoneFormat("USB", 48_000, 1, 1), None
+
+    def __init__(self, _settings, _timetable, _clock, emit):
+        self.start, self.stop = lambda: emit(Segment(0, noise_segment())), lambda: None
+
+
 @pytest.fixture
 def failures(tmp_path, monkeypatch):
     """What fails under these settings, on a machine with a good microphone and a synced clock."""
-    monkeypatch.setattr(check, "_listen", lambda _: "heard")
+    monkeypatch.setattr(check, "Recorder", GoodRecorder)
+    monkeypatch.setattr(check, "time", SimpleNamespace(sleep=lambda _: None))
     monkeypatch.setattr(check, "Clock", lambda: Clock(tmp_path, lambda: True))
 
     def failures(text=""):

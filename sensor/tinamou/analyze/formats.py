@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 from tinamou.analyze.regions import DetectedRegion, band_hz
-from tinamou.analyze.scoring import AnalyzedRecording, ScoringJob, thresholds
+from tinamou.analyze.scoring import AnalyzedRecording, AnalyzeOptions, class_thresholds
 from tinamou.analyze.tables import RavenTable, without_formula, write_audacity
 from tinamou.model.classifier import Ensemble
 
@@ -23,69 +23,51 @@ AnalyzedRecordings = Iterable[tuple[Path, AnalyzedRecording]]
 
 @dataclass(frozen=True)
 class TableWriter:
-    """With `job.everything`, each format has a row for every class of every segment."""
+    """With `options.all_scores`, each format has a row for every class of every segment."""
 
     ensemble: Ensemble
-    job: ScoringJob
+    options: AnalyzeOptions
 
     def csv(self, out: TextIO, recordings: AnalyzedRecordings) -> None:
         writer = csv.writer(out, lineterminator="\n")
         writer.writerow(CSV_COLUMNS)
-        classes, override = self.ensemble.classes, self.job.threshold
-        labels, least = (
-            [without_formula(entry.name) for entry in classes],
-            thresholds(classes, override).tolist(),
-        )
-        about = [
-            (
-                without_formula(entry.common_name or ""),
-                without_formula(member.bundle.manifest.name),
-                override or entry.threshold,
-            )
-            for member in self.ensemble.members
-            for entry in member.classes
+        classes, override = self.ensemble.classes, self.options.threshold
+        thresholds = class_thresholds(classes, override).tolist()
+        labels = [without_formula(entry.name) for entry in classes]
+        models = [member.bundle.manifest.name for member in self.ensemble.members for _ in member.classes]
+        last_columns = [
+            (without_formula(entry.common_name or ""), without_formula(model), override or entry.threshold)
+            for entry, model in zip(classes, models, strict=True)
         ]
         for path, scored in recordings:
             name = _file_cell(path)
             for one in scored.segments:
-                segment = (
-                    name,
-                    f"{one.start_s:.3f}",
-                    f"{one.end_s:.3f}",
-                    _time_cell(scored.start, one.start_s),
-                )
-                writer.writerows(
-                    (
-                        *segment,
-                        labels[at],
-                        f"{score:.4f}",
-                        "true" if score >= least[at] else "false",
-                        *about[at],
-                    )
-                    for at, score in one.cells.tolist()
-                )
+                times = f"{one.start_s:.3f}", f"{one.end_s:.3f}", _time_cell(scored.start, one.start_s)
+                for at, score in one.class_scores.tolist():
+                    detected = "true" if score >= thresholds[at] else "false"
+                    writer.writerow((name, *times, labels[at], f"{score:.4f}", detected, *last_columns[at]))
 
     def raven(self, out: TextIO, recordings: AnalyzedRecordings) -> None:
         """Raven lays the files that a table names end to end, and counts time along them all."""
         table, before_s = RavenTable(out, ["Begin Path", "File Offset (s)"]), 0.0
         for path, scored in recordings:
-            named = False
+            has_rows = False
             for region in self._regions(scored):
                 moved = replace(region, start_s=before_s + region.start_s, end_s=before_s + region.end_s)
-                table.add(moved, self.job.channel, [str(path.absolute()), f"{region.start_s:.3f}"])
-                named = True
-            before_s += scored.played_s if named else 0
+                table.add(moved, self.options.channel, [str(path.absolute()), f"{region.start_s:.3f}"])
+                has_rows = True
+            before_s += scored.played_s if has_rows else 0
 
     def audacity(self, out: TextIO, recordings: AnalyzedRecordings) -> None:
-        """An empty track is how a person says that a recording holds no call, so none is left empty."""
+        """No track is left empty, because an empty one means that a person listened and heard no call."""
         for _, scored in recordings:
             write_audacity(
                 out, list(self._regions(scored)) or [DetectedRegion(0, 0, "nocall", 0)], scores=True
             )
 
     def _regions(self, scored: AnalyzedRecording) -> Iterator[DetectedRegion]:
-        """Kept within the sound and the frequencies that the recording has."""
-        for region in self._whole_segments(scored) if self.job.everything else scored.regions:
+        """The regions, cut to the recording's length and its range of frequencies."""
+        for region in self._whole_segments(scored) if self.options.all_scores else scored.regions:
             high_hz = min(region.high_hz, scored.rate_hz / 2)
             end_s = min(region.end_s, scored.played_s)
             yield replace(region, end_s=end_s, low_hz=min(region.low_hz, high_hz), high_hz=high_hz)
@@ -95,7 +77,7 @@ class TableWriter:
         bands = [band_hz(m.bundle.manifest.front_end) for m in self.ensemble.members for _ in m.classes]
         for one in scored.segments:
             end_s = one.played_s + one.end_s - one.start_s
-            for at, score in one.cells.tolist():
+            for at, score in one.class_scores.tolist():
                 yield DetectedRegion(one.played_s, end_s, classes[at].name, score, *bands[at])
 
 

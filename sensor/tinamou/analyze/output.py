@@ -1,4 +1,4 @@
-"""Where a table goes. It appears whole or not at all, and replaces only an untouched table of our own.
+"""Opens the output files. A table appears whole or not at all, and replaces only an unedited one of ours.
 
 No header can show that nobody has corrected a table, so each table's hash is kept in the user's cache.
 """
@@ -14,23 +14,23 @@ from tinamou.errors import UsageError
 from tinamou.model.bundle import file_sha256
 from tinamou.recordings.files import RECORDING_SUFFIXES
 
-NOT_LISTENED_FILE = "not-listened.csv"
+NOT_LISTENED_FILE = "not-listened.csv"  # a file of its own, because every row of the table has a score
 
 
 class OutputFiles:
     def __init__(self) -> None:
         cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
-        self._ledger = Path(cache) / "tinamou" / "tables-v1.txt"
-        self._ours: set[str] = set()
+        self._hash_list = Path(cache) / "tinamou" / "tables-v1.txt"
+        self._our_hashes: set[str] = set()
         with suppress(OSError):
-            self._ours = set(self._ledger.read_text(errors="replace").split())
+            self._our_hashes = set(self._hash_list.read_text(errors="replace").split())
 
     def check(self, path: Path) -> None:
         if path.suffix.lower() in RECORDING_SUFFIXES:
             raise UsageError(f"{path} is named like a recording. Give --output a name such as scores.csv.")
         if path.is_dir():
             raise UsageError(f"{path} is a folder. Give --output the name of a file.")
-        if path.is_file() and path.stat().st_size and file_sha256(path) not in self._ours:
+        if path.is_file() and path.stat().st_size and file_sha256(path) not in self._our_hashes:
             raise UsageError(
                 f"{path} exists, and was made or changed by something other than this command. "
                 "Name another --output, or move that file away."
@@ -38,7 +38,7 @@ class OutputFiles:
 
     @contextmanager
     def open(self, path: Path | None) -> Iterator[TextIO]:
-        """Standard output for no path."""
+        """With no path, this opens standard output."""
         if path is None or is_stream(path):
             target = path or sys.stdout.fileno()
             with open(target, "w", encoding="utf-8", errors="surrogateescape", closefd=bool(path)) as out:
@@ -60,11 +60,11 @@ class OutputFiles:
 
     def _remember(self, digest: str) -> None:
         """Without a cache to write in, the table is simply never replaced."""
-        if digest not in self._ours:
-            self._ours.add(digest)
+        if digest not in self._our_hashes:
+            self._our_hashes.add(digest)
             with suppress(OSError):
-                self._ledger.parent.mkdir(parents=True, exist_ok=True)
-                with self._ledger.open("a") as file:
+                self._hash_list.parent.mkdir(parents=True, exist_ok=True)
+                with self._hash_list.open("a") as file:
                     file.write(digest + "\n")
 
 
@@ -73,12 +73,12 @@ def is_stream(path: Path) -> bool:
     return path.exists() and not path.is_file() and not path.is_dir()
 
 
-def not_listened_path(output: Path | None, is_folder: bool) -> Path | None:
-    """Where to list what was not listened to. The table cannot hold that, as its rows all have a score."""
+def companion_path(output: Path | None, is_folder: bool, name: str) -> Path | None:
+    """The path of a file that belongs to the output: inside an output folder, or beside an output file."""
     if output is None or is_stream(output):
         return None
     output = output.resolve()
-    return output / NOT_LISTENED_FILE if is_folder else output.with_name(f"{output.name}.{NOT_LISTENED_FILE}")
+    return output / name if is_folder else output.with_name(f"{output.name}.{name.lstrip('.')}")
 
 
 def track_paths(paths: Sequence[Path], recordings: Sequence[Path], folder: Path | None) -> dict[Path, Path]:

@@ -55,9 +55,9 @@ def merge_regions(regions: Iterable[DetectedRegion], gap_s: float = TOUCHING_S) 
             newest[region.label] = len(merged)
             merged.append(region)
         else:
-            held = merged[at]
+            earlier = merged[at]
             merged[at] = replace(
-                held, end_s=max(held.end_s, region.end_s), score=max(held.score, region.score)
+                earlier, end_s=max(earlier.end_s, region.end_s), score=max(earlier.score, region.score)
             )
     return merged
 

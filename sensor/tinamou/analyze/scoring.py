@@ -1,4 +1,4 @@
-"""One recording to its scores. This is the unit of work, on this machine or another."""
+"""Scores one recording. This is the unit of work that goes to another process or machine."""
 
 import hashlib
 import threading
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from importlib.metadata import version
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -21,21 +22,27 @@ from tinamou.recordings.decoder import RecordingHeader, read_header
 from tinamou.recordings.start_time import TimeSource, read_start
 from tinamou.recordings.true_time import merge_gaps, read_timeline
 
-_loaded = threading.local()  # a Dask worker has several threads, and an interpreter serves one
+_per_thread = threading.local()  # a Dask worker has several threads, and an interpreter serves one
 
 
-@dataclass(frozen=True)
-class ScoringJob:
-    """Everything but the recording that a result depends on."""
+@dataclass(frozen=True, kw_only=True)
+class AnalyzeOptions:
+    """The options of `tinamou analyze`. `all_scores` is `--all`."""
 
-    models: tuple[str, ...]
-    fingerprint: str
-    channel: int
-    zone: tzinfo | None
-    find_regions: bool
-    everything: bool = False
+    models: Sequence[str]
+    format: Literal["csv", "raven", "audacity"] = "csv"
+    all_scores: bool = False
+    output: Path | None = None
+    channel: int = 1
+    zone: tzinfo | None = None
     threshold: float | None = None
     time_from: TimeSource | None = None
+    jobs: int | None = None
+    scheduler: str | None = None
+
+    @property
+    def needs_regions(self) -> bool:
+        return self.format != "csv" and not self.all_scores
 
 
 CLASS_SCORE = np.dtype(
@@ -55,7 +62,7 @@ class AnalyzedSegment(msgspec.Struct, frozen=True, array_like=True):
     packed: bytes
 
     @property
-    def cells(self) -> NDArray[np.void]:
+    def class_scores(self) -> NDArray[np.void]:
         return np.frombuffer(self.packed, CLASS_SCORE)
 
 
@@ -71,37 +78,41 @@ class AnalyzedRecording(msgspec.Struct, frozen=True):
     warnings: list[str]
 
 
-def thresholds(classes: Sequence[ModelClass], override: float | None = None) -> Floats:
+def class_thresholds(classes: Sequence[ModelClass], override: float | None = None) -> Floats:
     return np.array([override or entry.threshold for entry in classes], np.float32)
 
 
-def fingerprint(ensemble: Ensemble) -> str:
+def model_fingerprint(ensemble: Ensemble) -> str:
     """A manifest holds its network's hash, so this changes with anything that could change a score."""
     manifests = [member.bundle.manifest for member in ensemble.members]
     return hashlib.sha256(msgspec.json.encode([version("tinamou"), manifests])).hexdigest()
 
 
 def score_recording(
-    ensemble: Ensemble, job: ScoringJob, path: Path, advance: Callable[[float], None] = lambda _: None
+    ensemble: Ensemble, options: AnalyzeOptions, path: Path, advance: Callable[[float], None] = lambda _: None
 ) -> AnalyzedRecording:
     """`advance` is given the share of the recording just done."""
-    header, start = read_header(path), read_start(path, job.zone, job.time_from)
-    by_member = [thresholds(member.classes, job.threshold) for member in ensemble.members]
-    listed_from = 0 if job.everything else np.concatenate(by_member)
+    header, start = read_header(path), read_start(path, options.zone, options.time_from)
+    thresholds_by_member = [
+        class_thresholds(member.classes, options.threshold) for member in ensemble.members
+    ]
+    listed_from = 0 if options.all_scores else np.concatenate(thresholds_by_member)
     segments, regions, gaps, unstored_s, played_s = [], [], [], 0.0, 0.0
-    for item in read_timeline(path, job.channel):
+    for item in read_timeline(path, options.channel):
         if isinstance(item, Gap):
             gaps.append(item)
             unstored_s += item.unstored_s
         else:
             at_s, scores = item.start_s - unstored_s, []
-            for member, least in zip(ensemble.members, by_member, strict=True):
+            for member, thresholds in zip(ensemble.members, thresholds_by_member, strict=True):
                 steps = member.steps(item.samples)
                 scores.append(pooled := member.score_steps(steps))
-                if job.find_regions:
+                if options.needs_regions:
                     # Only within detections: thresholds are set for segments, and lone steps pass them often.
-                    regions += find_regions(member, steps, at_s, np.where(pooled >= least, least, np.inf))
-            packed = _pack(np.concatenate(scores), listed_from)
+                    regions += find_regions(
+                        member, steps, at_s, np.where(pooled >= thresholds, thresholds, np.inf)
+                    )
+            packed = _pack_scores(np.concatenate(scores), listed_from)
             segments.append(AnalyzedSegment(item.start_s, item.end_s, at_s, packed))
         if not isinstance(item, Gap) or item.reason != "cut":
             before_s, played_s = played_s, item.end_s - unstored_s
@@ -119,11 +130,11 @@ def score_recording(
     )
 
 
-def _pack(scores: Floats, listed_from: Floats | int) -> bytes:
+def _pack_scores(scores: Floats, listed_from: Floats | int) -> bytes:
     (indices,) = np.nonzero(scores >= listed_from)
-    cells = np.empty(len(indices), CLASS_SCORE)
-    cells["index"], cells["score"] = indices, scores[indices]
-    return cells.tobytes()
+    class_scores = np.empty(len(indices), CLASS_SCORE)
+    class_scores["index"], class_scores["score"] = indices, scores[indices]
+    return class_scores.tobytes()
 
 
 def _warnings(path: Path, header: RecordingHeader, conflict: str | None) -> list[str]:
@@ -135,13 +146,13 @@ def _warnings(path: Path, header: RecordingHeader, conflict: str | None) -> list
     return warnings
 
 
-def score_in_worker(job: ScoringJob, path: Path) -> AnalyzedRecording:
-    if getattr(_loaded, "fingerprint", None) != job.fingerprint:
-        ensemble = load_ensemble(job.models)
-        if fingerprint(ensemble) != job.fingerprint:
+def score_in_worker(options: AnalyzeOptions, expected_fingerprint: str, path: Path) -> AnalyzedRecording:
+    if getattr(_per_thread, "fingerprint", None) != expected_fingerprint:
+        ensemble = load_ensemble(options.models)
+        if model_fingerprint(ensemble) != expected_fingerprint:
             raise TinamouError(
-                f"A worker has another version of Tinamou or of {', '.join(job.models)}. "
+                f"A worker has another version of Tinamou or of {', '.join(options.models)}. "
                 "Install the same on every machine."
             )
-        _loaded.ensemble, _loaded.fingerprint = ensemble, job.fingerprint
-    return score_recording(_loaded.ensemble, job, path)
+        _per_thread.ensemble, _per_thread.fingerprint = ensemble, expected_fingerprint
+    return score_recording(_per_thread.ensemble, options, path)

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from tinamou.analyze.scoring import CLASS_SCORE, AnalyzedRecording, thresholds
+from tinamou.analyze.scoring import CLASS_SCORE, AnalyzedRecording, class_thresholds
 from tinamou.model.bundle import Manifest, ModelClass
 
 MOST_CLASSES_SHOWN = 100
@@ -24,7 +24,7 @@ class AnalysisSummary:
         self.skipped = skipped
         self.scored = self.damaged = self.with_gaps = 0
         self.listened_s = self.not_listened_s = 0.0
-        self._classes, self._least = classes, thresholds(classes, threshold)
+        self._classes, self._thresholds = classes, class_thresholds(classes, threshold)
         self._detections = np.zeros(len(classes), int)
         self._recordings = np.zeros(len(classes), int)
         self._best = np.zeros(len(classes), np.float32)
@@ -39,22 +39,22 @@ class AnalysisSummary:
         self.damaged += any(gap.reason == "damaged" for gap in scored.gaps)
         self.listened_s += sum(segment.end_s - segment.start_s for segment in scored.segments)
         self.not_listened_s += sum(gap.length_s for gap in scored.gaps)
-        cells = np.frombuffer(b"".join(segment.packed for segment in scored.segments), CLASS_SCORE)
-        detected = cells[cells["score"] >= self._least[cells["index"]]]
+        listed = np.frombuffer(b"".join(segment.packed for segment in scored.segments), CLASS_SCORE)
+        detected = listed[listed["score"] >= self._thresholds[listed["index"]]]
         counts = np.bincount(detected["index"], minlength=len(self._classes))
         self._detections += counts
         self._recordings += counts > 0
         np.maximum.at(self._best, detected["index"], detected["score"])
 
-    def lines(self, everything: bool) -> list[str]:
+    def lines(self, all_scores: bool) -> list[str]:
         recordings = f"{self.scored} of {self.scored + self.skipped} recording(s)"
         if not self.listened_s:
             return [f"Read {recordings}, but there was no sound to score, so nothing was listened to."]
-        lines = [f"Scored {recordings}, {_clock(self.listened_s)} of sound: {self.detections} detection(s)."]
-        if not self.detections and not everything:
+        lines = [f"Scored {recordings}, {_as_hms(self.listened_s)} of sound: {self.detections} detection(s)."]
+        if not self.detections and not all_scores:
             lines[0] += " --all lists the scores under the thresholds."
         if self.with_gaps:
-            lines.append(f"Not listened to: {_clock(self.not_listened_s)} in {self.with_gaps} recording(s).")
+            lines.append(f"Not listened to: {_as_hms(self.not_listened_s)} in {self.with_gaps} recording(s).")
         return lines + self._table("interference", "interference") + self._table("target", "species")
 
     def _table(self, kind: str, title: str) -> list[str]:
@@ -63,7 +63,7 @@ class AnalysisSummary:
         found = [at for at in order if self._detections[at] and self._classes[at].kind == kind]
         if not found:
             return []
-        names = {at: _name(self._classes[at]) for at in found[:MOST_CLASSES_SHOWN]}
+        names = {at: _display_name(self._classes[at]) for at in found[:MOST_CLASSES_SHOWN]}
         lines = ["", f"detections  recordings  best score  {title}"]
         for at, name in names.items():
             lines.append(
@@ -74,9 +74,9 @@ class AnalysisSummary:
         return lines
 
 
-def _name(entry: ModelClass) -> str:
+def _display_name(entry: ModelClass) -> str:
     return entry.name if entry.common_name in (None, entry.name) else f"{entry.name} ({entry.common_name})"
 
 
-def _clock(seconds: float) -> str:
+def _as_hms(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 1 else str(timedelta(seconds=round(seconds)))

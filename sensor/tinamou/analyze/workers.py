@@ -13,13 +13,13 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
-from tinamou.analyze.scoring import AnalyzedRecording, ScoringJob, score_in_worker
+from tinamou.analyze.scoring import AnalyzedRecording
 from tinamou.errors import TinamouError, UsageError, require_extra
 from tinamou.recordings.files import RecordingError
 
 MAX_JOBS = 61  # Windows can wait on no more processes
 CLUSTER_WAIT_S = 30
-_IN_FLIGHT = 1024
+_MAX_SUBMITTED = 1024
 
 RecordingOrError = AnalyzedRecording | RecordingError
 
@@ -32,7 +32,7 @@ def core_count() -> int:
 @contextmanager
 def process_pool(count: int) -> Iterator[Executor]:
     """Workers that end with this block, or with this process however it dies."""
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent)
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _exit_with_parent)
     others = set(multiprocessing.active_children())
     try:
         yield pool
@@ -44,7 +44,7 @@ def process_pool(count: int) -> Iterator[Executor]:
         pool.shutdown(cancel_futures=True)
 
 
-def _follow_parent() -> None:
+def _exit_with_parent() -> None:
     def wait_and_exit() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
@@ -84,18 +84,21 @@ def dask_cluster(address: str) -> Iterator[Executor]:
 
 
 def score_with(
-    executor: Executor, job: ScoringJob, paths: Iterable[Path], advance: Callable[[float], None]
+    executor: Executor,
+    score: Callable[[Path], AnalyzedRecording],
+    paths: Iterable[Path],
+    advance: Callable[[float], None],
 ) -> Iterator[tuple[Path, RecordingOrError]]:
     """Outcomes in the order in which they finish. `advance` is given 1 for each, and 0 while none does."""
     waiting = iter(paths)
     running: dict[Future[AnalyzedRecording], Path] = {}
     finished: queue.SimpleQueue[Future[AnalyzedRecording]] = queue.SimpleQueue()
     while True:
-        for path in islice(waiting, _IN_FLIGHT - len(running)):
+        for path in islice(waiting, _MAX_SUBMITTED - len(running)):
             try:
-                future = executor.submit(score_in_worker, job, path.absolute())
+                future = executor.submit(score, path.absolute())
             except RuntimeError as fault:
-                raise _lost(path, fault) from None
+                raise _worker_failed(path, fault) from None
             running[future] = path
             future.add_done_callback(finished.put)
         if not running:
@@ -118,10 +121,10 @@ def _outcome(future: Future[AnalyzedRecording], path: Path) -> RecordingOrError:
     except TinamouError:
         raise
     except Exception as fault:
-        raise _lost(path, fault) from None
+        raise _worker_failed(path, fault) from None
 
 
-def _lost(path: Path, fault: Exception) -> TinamouError:
+def _worker_failed(path: Path, fault: Exception) -> TinamouError:
     return TinamouError(
         f"A worker failed before {path} was scored ({_first_line(fault)}).\n"
         "Check that each worker has Tinamou and enough memory, then run the same command again."

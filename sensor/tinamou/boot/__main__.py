@@ -1,17 +1,16 @@
-"""The steps that `deploy/install.sh` and the units call. A refusal is the last line on standard error.
-
-After a refused update, a newer installer calls an older release's steps, so their names must not change.
-"""
+"""The steps that `deploy/install.sh` and the units call. An error is the last line on standard error."""
 
 import importlib
 import os
 import re
 import shutil
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from tinamou.boot import board, card
+from tinamou.boot.show_status import show_status
 from tinamou.clips.speech import SpeechDetector
 from tinamou.config import load_config, load_settings
 from tinamou.errors import SettingsError, TinamouError
@@ -23,13 +22,13 @@ from tinamou.status_reporter import BOOT_NOTES_FOLDER
 from tinamou.system.files import write_atomically
 
 BOOT, HOME, CONFIG = Path("/boot/firmware"), Path("/opt/tinamou"), Path("/etc/tinamou/tinamou.yaml")
-TYPED, GOOD, COPY = BOOT / card.SETTINGS_FILE, HOME / "good", HOME / "typed.yaml"
+CARD_SETTINGS, LAST_GOOD, SETTINGS_BACKUP = BOOT / card.SETTINGS_FILE, HOME / "good", HOME / "typed.yaml"
 RELEASE = Path(sys.prefix).resolve()
 
 
-def prove(config: str | None = None) -> None:
+def self_test(config: str | None = None) -> None:
     """Load all that the daemon needs, and run inference: each bundle checks its own self-test."""
-    for module in ("tinamou.cli", "tinamou.boot.attend", "tinamou.daemon", "systemd.journal", "sounddevice"):
+    for module in ("tinamou.cli", "tinamou.daemon", "systemd.journal", "sounddevice"):
         importlib.import_module(module)
     if config is None:
         for name in shipped_names():
@@ -38,73 +37,80 @@ def prove(config: str | None = None) -> None:
         SpeechDetector()
 
 
-def stage() -> None:
-    """Print the folder of this release with the card's settings, after making it."""
-    if COPY.exists() and not (TYPED.exists() and TYPED.read_bytes().strip(b"\0")):
-        write_atomically(TYPED, COPY.read_bytes())  # a power cut tore it
-    intake, folder = _from_card()
-    if folder != GOOD.resolve():
+def prepare_installation() -> None:
+    """Make the folder that joins this release to the card's settings, and print its path."""
+    if SETTINGS_BACKUP.exists() and not (CARD_SETTINGS.exists() and CARD_SETTINGS.read_bytes().strip(b"\0")):
+        write_atomically(CARD_SETTINGS, SETTINGS_BACKUP.read_bytes())  # a power cut emptied it
+    package, folder = _read_card()
+    if folder != LAST_GOOD.resolve():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(0o750)
         shutil.chown(folder, group="tinamou")
-        intake.write(folder)
+        package.write(folder)
         (folder / "release").symlink_to(RELEASE)
     print(folder)
 
 
-def settle() -> None:
-    """Apply what runs to the board. If it is what the card asks for, the card's secrets can go."""
+def apply_board_settings() -> None:
+    """Apply the running settings to the board. If they match the card's, remove the card's secrets."""
     notes = board.configure(load_settings(CONFIG), BOOT)
     with suppress(SettingsError):
-        if _from_card()[1] == GOOD.resolve():
-            if not COPY.exists() or COPY.read_bytes() != TYPED.read_bytes():
-                write_atomically(COPY, TYPED.read_bytes(), 0o600)
-            card.remove_secrets(TYPED)
-    if (BOOT / f"{card.SETTINGS_FILE}.txt").exists():
-        notes.append(f"{TYPED.name}.txt is not read. Save it as {TYPED.name}, or delete it.")
-    _note("board", notes)
+        if _read_card()[1] == LAST_GOOD.resolve():
+            if not SETTINGS_BACKUP.exists() or SETTINGS_BACKUP.read_bytes() != CARD_SETTINGS.read_bytes():
+                write_atomically(SETTINGS_BACKUP, CARD_SETTINGS.read_bytes(), 0o600)
+            card.remove_secrets(CARD_SETTINGS)
+    if (misnamed := BOOT / f"{card.SETTINGS_FILE}.txt").exists():
+        notes.append(f"{misnamed.name} is not read. Save it as {card.SETTINGS_FILE}, or delete it.")
+    _write_note("board", notes)
 
 
-def attend() -> None:
-    from tinamou.boot import attend
-
+def finish_boot() -> None:
     try:
-        settle()
+        apply_board_settings()
     except OSError as fault:
-        _note("board", [f"{fault.filename}: {fault.strerror}. The card may be failing."])
-    attend.attend(CONFIG, BOOT)
+        _write_note("board", [f"{fault.filename}: {fault.strerror}. The card may be failing."])
+    show_status(CONFIG, BOOT)
 
 
-def carry() -> None:
+def copy_results() -> None:
     settings = load_settings(CONFIG)
     try:
         results.copy_results(settings.state_dir / SPOOL_FOLDER, BOOT, settings.results_mb * 10**6)
-        _note("results", [])
+        _write_note("results", [])
     except TinamouError as fault:
-        _note("results", [str(fault)])
+        _write_note("results", [str(fault)])
     except OSError as fault:
-        _note("results", [f"Results cannot be written to the boot partition ({fault.strerror}), and wait."])
+        note = f"Results cannot be written to the boot partition ({fault.strerror}), and wait."
+        _write_note("results", [note])
 
 
-def _from_card() -> tuple[card.SettingsPackage, Path]:
-    intake = card.with_secrets(card.package_settings(TYPED), GOOD)
-    return intake, HOME / "installations" / intake.digest(RELEASE.name)
+def _read_card() -> tuple[card.SettingsPackage, Path]:
+    package = card.with_secrets(card.package_settings(CARD_SETTINGS), LAST_GOOD)
+    return package, HOME / "installations" / package.digest(RELEASE.name)
 
 
-def _note(name: str, lines: list[str]) -> None:
+def _write_note(name: str, lines: list[str]) -> None:
     write_atomically(BOOT_NOTES_FOLDER / f"{name}.txt", "\n".join(lines).encode())
 
 
-def _for_people(fault: Exception) -> str:
-    """With paths as a laptop shows them. It goes into `status`, so it must quote no coordinate."""
+def _error_text(fault: Exception) -> str:
+    """Paths are shortened to what a laptop shows. Coordinates are removed, since the text is published."""
     text = re.sub(rf"({BOOT}|{HOME}/installations/\w+)/", "", " ".join(str(fault).split()))
     return re.sub(r"(latitude|longitude): '.*'(?= is not)", r"\1: it", text)
 
 
+# After a refused update, a newer installer calls an older release's steps, so these keys must never change.
+STEPS: dict[str, Callable[..., None]] = {
+    "prove": self_test,
+    "stage": prepare_installation,
+    "settle": apply_board_settings,
+    "attend": finish_boot,
+    "carry": copy_results,
+}
+
 if __name__ == "__main__":
     os.umask(0o022)
-    steps = {step.__name__: step for step in (prove, stage, settle, attend, carry)}
     try:
-        steps[sys.argv[1]](*sys.argv[2:])
+        STEPS[sys.argv[1]](*sys.argv[2:])
     except (TinamouError, OSError) as fault:
-        sys.exit(_for_people(fault))
+        sys.exit(_error_text(fault))

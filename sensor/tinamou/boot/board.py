@@ -7,12 +7,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tinamou.config import Settings, WifiSettings
+from tinamou.board_settings import WifiSettings
+from tinamou.config import Settings
 from tinamou.system.clock import rtc_agrees, rtc_times_s
 from tinamou.system.files import write_atomically
 
-_WIFI = "etc/NetworkManager/system-connections/tinamou.nmconnection"
-_NO_DOWNLOADS = "etc/apt/apt.conf.d/99tinamou-metered"
+_WIFI_PROFILE = "etc/NetworkManager/system-connections/tinamou.nmconnection"
+_APT_CONFIG = "etc/apt/apt.conf.d/99tinamou-metered"
 _BEGIN, _END = b"# tinamou: from 'rtc' in tinamou.yaml\n", b"# tinamou: end\n"
 # The Pi 5's own clock is on unless it is turned off, and would come first.
 _DS3231 = b"[pi5]\ndtparam=rtc=off\n[all]\ndtparam=i2c_arm=on\ndtoverlay=i2c-rtc,ds3231\n"
@@ -20,7 +21,7 @@ _RTC_SET_TIME = 0x4024700A  # from <linux/rtc.h>
 
 
 def with_rtc(config: bytes, rtc: str) -> bytes:
-    """`config.txt`, for this clock."""
+    """The Pi's `config.txt`, with the lines for this real-time clock added or removed."""
     block = re.compile(f"{_BEGIN.decode()}.*?{_END.decode()}".replace("\n", r"\r?\n").encode(), re.DOTALL)
     if rtc != "ds3231":
         return block.sub(b"", config)
@@ -31,7 +32,7 @@ def with_rtc(config: bytes, rtc: str) -> bytes:
 
 
 def wifi_profile(wifi: WifiSettings) -> bytes:
-    """For NetworkManager. The name goes as numbers and the password escaped, so that both stay text."""
+    """A NetworkManager profile. The name is written as bytes and the password is escaped, to be safe."""
     name = "".join(f"{byte};" for byte in wifi.name.encode())
     text = (
         "[connection]\nid=tinamou\ntype=wifi\nautoconnect-retries=0\n"
@@ -44,13 +45,13 @@ def wifi_profile(wifi: WifiSettings) -> bytes:
 
 
 def configure(settings: Settings, boot: Path, root: Path = Path("/")) -> list[str]:
-    """Returns what someone should know."""
+    """Apply the settings, and return notes for the person who looks after the sensor."""
     notes = []
-    _keep(root / _NO_DOWNLOADS, b'APT::Periodic::Enable "0";\n' if settings.link == "metered" else None)
+    _update_file(root / _APT_CONFIG, b'APT::Periodic::Enable "0";\n' if settings.link == "metered" else None)
     config = boot / "config.txt"
-    if config.exists() and _keep(config, with_rtc(config.read_bytes(), settings.rtc)):
+    if config.exists() and _update_file(config, with_rtc(config.read_bytes(), settings.rtc)):
         notes.append("The change of rtc needs one more boot. Switch the sensor off and on.")
-    if _keep(root / _WIFI, wifi_profile(settings.wifi) if settings.wifi else None, 0o600):
+    if _update_file(root / _WIFI_PROFILE, wifi_profile(settings.wifi) if settings.wifi else None, 0o600):
         _succeeds("nmcli", "connection", "reload")
     if settings.wifi:
         _succeeds("iw", "reg", "set", settings.wifi.country)  # fails on a board with no radio
@@ -60,7 +61,7 @@ def configure(settings: Settings, boot: Path, root: Path = Path("/")) -> list[st
 
 
 def sync_rtc(synced: bool) -> None:
-    """A true time goes to the real-time clock, and without one the system takes that clock's."""
+    """Set the real-time clock from a synced system clock, or an unsynced system clock from it."""
     import fcntl
 
     if not synced:
@@ -74,7 +75,7 @@ def sync_rtc(synced: bool) -> None:
                 fcntl.ioctl(rtc, _RTC_SET_TIME, struct.pack("9i", *fields, 0, 0, 0))
 
 
-def _keep(path: Path, data: bytes | None, mode: int = 0o644) -> bool:
+def _update_file(path: Path, data: bytes | None, mode: int = 0o644) -> bool:
     """Make the file hold this, or be absent. Returns whether that was a change."""
     if data == (path.read_bytes() if path.exists() else None):
         return False

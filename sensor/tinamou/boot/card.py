@@ -1,6 +1,6 @@
-"""The card's settings, taken in: checked, copied to the root with all that they name, and rid of secrets.
+"""Checks the card's settings, copies them to the root partition with their files, and removes their secrets.
 
-The laptop's `card` command reads a card with this too.
+`tinamou-tools card` reads a card with this too.
 """
 
 import hashlib
@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tinamou.boot import typed
-from tinamou.boot.typed import PLACEHOLDER
+from tinamou.boot import settings_text
+from tinamou.boot.settings_text import PLACEHOLDER
 from tinamou.config import Settings, load_settings, require_models
 from tinamou.errors import SettingsError
 from tinamou.model.bundle import MANIFEST_FILE, NETWORK_FILE, load_bundle
-from tinamou.system.files import write_atomically
+from tinamou.system.files import read_text, write_atomically
 
 SETTINGS_FILE = "tinamou.yaml"
 STATUS_FILE = "tinamou-status.txt"
@@ -28,35 +28,39 @@ _MAX_CERTIFICATE_BYTES = 1_000_000
 
 @dataclass(frozen=True)
 class SettingsPackage:
-    """Settings that need nothing outside `files`. Their paths are names in `files`."""
+    """Settings together with the models and certificates that they name. Their paths are keys of `files`."""
 
     values: dict[str, Any]
     files: dict[str, bytes]
 
     def digest(self, release: str) -> str:
         files = {name: hashlib.sha256(data).hexdigest() for name, data in self.files.items()}
-        return hashlib.sha256(typed.dump([release, self.values, files]).encode()).hexdigest()[:12]
+        return hashlib.sha256(settings_text.dump([release, self.values, files]).encode()).hexdigest()[:12]
 
-    def placed(self, folder: str) -> dict[str, Any]:
-        """The values, for files that lie in `folder`."""
+    def values_for_folder(self, folder: str) -> dict[str, Any]:
+        """The values, with their paths pointing into `folder`."""
         values = self.values | {"models": [f"{folder}/{name}" for name in self.values["models"]]}
         if mqtt := self.values.get("mqtt"):
             values["mqtt"] = mqtt | {key: f"{folder}/{mqtt[key]}" for key in CERTIFICATE_KEYS if key in mqtt}
         return values
 
     def write(self, folder: Path) -> Path:
-        """Returns the settings file."""
-        settings = typed.dump(self.placed(folder.as_posix())).encode()
+        """Write everything into `folder`, and return the path of the settings file."""
+        settings = settings_text.dump(self.values_for_folder(folder.as_posix())).encode()
         for name, data in (self.files | {SETTINGS_FILE: settings}).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
         return folder / SETTINGS_FILE
 
 
+def accepted_checks(boot: Path) -> list[str]:
+    return (read_text(boot / ACCEPTED_FILE) or "").split()
+
+
 def package_settings(path: Path) -> SettingsPackage:
-    """Placeholders stay as they are. Raises `SettingsError`."""
+    """Read the settings and their files, leaving any placeholders unfilled. Raises `SettingsError`."""
     settings = load_settings(path)
-    values = typed.values(path.read_bytes())
+    values = settings_text.read_values(path.read_bytes())
     require_models(path, settings)
     if values.pop("state_dir", _STATE_DIR).rstrip("/") != _STATE_DIR:
         raise SettingsError(f"{path}, state_dir: on a card it is always {_STATE_DIR}. Remove the line.")
@@ -79,28 +83,30 @@ def package_settings(path: Path) -> SettingsPackage:
         for key in CERTIFICATE_KEYS:
             if source := getattr(settings.mqtt, key):
                 mqtt[key] = f"{key.removesuffix('_file')}.pem"
-                files[mqtt[key]] = _certificate(source, key)
+                files[mqtt[key]] = _read_certificate(source, key)
     return SettingsPackage(values, files)
 
 
-def placeholders(intake: SettingsPackage) -> list[str]:
+def placeholders(package: SettingsPackage) -> list[str]:
     """The sections whose password, and the files whose content, is a placeholder."""
     sections = [
-        name for name in ("mqtt", "wifi") if _is_placeholder(intake.values.get(name, {}).get("password"))
+        name for name in ("mqtt", "wifi") if _is_placeholder(package.values.get(name, {}).get("password"))
     ]
-    return sections + [name for name, data in intake.files.items() if data.strip() == PLACEHOLDER.encode()]
+    return sections + [name for name, data in package.files.items() if data.strip() == PLACEHOLDER.encode()]
 
 
-def with_secrets(intake: SettingsPackage, good: Path) -> SettingsPackage:
-    """Each placeholder filled from the installation `good`."""
-    values, files = dict(intake.values), dict(intake.files)
-    for name in placeholders(intake):
+def with_secrets(package: SettingsPackage, last_good: Path) -> SettingsPackage:
+    """Fill each placeholder with the secret that the installation `last_good` holds."""
+    values, files = dict(package.values), dict(package.files)
+    for name in placeholders(package):
         try:
             if name in files:
-                files[name] = (good / name).read_bytes()
+                files[name] = (last_good / name).read_bytes()
             else:
-                password = typed.values((good / SETTINGS_FILE).read_bytes())[name]["password"]
-                values[name] = values[name] | {"password": password}
+                password = settings_text.value_node(
+                    (last_good / SETTINGS_FILE).read_bytes(), name, "password"
+                )
+                values[name] = values[name] | {"password": password.value}
         except (FileNotFoundError, KeyError):
             what = name if name in files else f"{name}.password"
             raise SettingsError(
@@ -112,12 +118,12 @@ def with_secrets(intake: SettingsPackage, good: Path) -> SettingsPackage:
 def remove_secrets(path: Path) -> None:
     """Leave placeholders in the settings, and in the secret files beside them."""
     settings, data = load_settings(path), path.read_bytes()
-    for section, fields in typed.values(data).items():
+    for section, fields in settings_text.read_values(data).items():
         if section in ("mqtt", "wifi") and fields.get("password") and not _is_placeholder(fields["password"]):
-            data = typed.with_value(data, section, "password", PLACEHOLDER)
+            data = settings_text.with_value(data, section, "password", PLACEHOLDER)
     if settings.mqtt and (url := settings.mqtt.url).password:
         login = f"://{quote(url.username or '', safe='')}:{PLACEHOLDER}@"
-        data = typed.with_value(data, "mqtt", "url", str(url).replace("://", login))
+        data = settings_text.with_value(data, "mqtt", "url", str(url).replace("://", login))
     _replace_and_blank(path, data)
     for secret in secret_files(settings):
         if secret.resolve().is_relative_to(path.resolve().parent):
@@ -135,7 +141,7 @@ def secret_files(settings: Settings) -> list[Path]:
     return [*keys, mqtt.password_file] if mqtt.password_file and mqtt.login("")[1] else keys
 
 
-def _certificate(path: Path, key: str) -> bytes:
+def _read_certificate(path: Path, key: str) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_CERTIFICATE_BYTES + 1)

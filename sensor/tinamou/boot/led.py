@@ -1,4 +1,4 @@
-"""What the Pi's green LED says. The kernel does the blinking, and each pattern also reads upside down."""
+"""The patterns of the Pi's green LED. The kernel blinks it, and they stay distinct on an inverted LED."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -11,16 +11,16 @@ from tinamou.status import StatusReport
 from tinamou.status_reporter import microphone_problems
 from tinamou.system.files import read_text
 
-LED = Path("/sys/class/leds/ACT")
+LED_FOLDER = Path("/sys/class/leds/ACT")
 
 
 class LedPattern(Enum):
-    """The words for the card, and the LED's files."""
+    """Each value is the headline of the card's status file, and the values for the LED's sysfs files."""
 
     CONNECTED = "Listening and connected.", ("timer", 1000, 1000)
     STORING = "Listening and storing.", ("heartbeat",)
     ATTENTION = "Listening, but something below needs attention.", ("timer", 100, 2900)
-    DEAF = "NOT LISTENING.", ("timer", 100, 100)
+    NOT_LISTENING = "NOT LISTENING.", ("timer", 100, 100)
 
 
 def choose_pattern(
@@ -28,11 +28,11 @@ def choose_pattern(
 ) -> LedPattern:
     """`failed` names the checks that failed, and `accepted` those that someone has chosen to let fail."""
     status = report.status
-    # At rest by its schedule, the daemon leaves the microphone to the check.
+    # Outside its schedule the daemon has closed the microphone, so only the check knows whether it works.
     resting = report.running and status.listening is False and "microphone" not in failed
     if not (status.listening or (resting and not microphone_problems(status))):
-        return LedPattern.DEAF
-    # Being offline is no fault, and nor is a clock that waits for the network.
+        return LedPattern.NOT_LISTENING
+    # Being offline is not a fault, and nor is a clock that waits for the network.
     excused = {
         "broker": report.link != "connected",
         "clock": settings.rtc == "none" and (settings.mqtt is not None or "clock" in accepted),
@@ -40,21 +40,21 @@ def choose_pattern(
     }
     if not all(excused.get(name) for name in failed):
         return LedPattern.ATTENTION
-    visited = settings.mqtt and settings.link == "metered" and "broker" not in failed
-    return LedPattern.CONNECTED if report.link == "connected" or visited else LedPattern.STORING
+    connects_on_schedule = settings.mqtt and settings.link == "metered" and "broker" not in failed
+    return LedPattern.CONNECTED if report.link == "connected" or connects_on_schedule else LedPattern.STORING
 
 
-def show(signal: LedPattern) -> None:
+def show(pattern: LedPattern) -> None:
     with suppress(OSError):  # not every board has the LED
-        for name, value in zip(("trigger", "delay_on", "delay_off"), signal.value[1], strict=False):
-            (LED / name).write_text(f"{value}\n")
+        for name, value in zip(("trigger", "delay_on", "delay_off"), pattern.value[1], strict=False):
+            (LED_FOLDER / name).write_text(f"{value}\n")
 
 
 @contextmanager
 def restored_afterwards() -> Iterator[None]:
-    before = re.search(r"\[(.+)]", read_text(LED / "trigger") or "")
+    before = re.search(r"\[(.+)]", read_text(LED_FOLDER / "trigger") or "")
     try:
         yield
     finally:
         if before:
-            (LED / "trigger").write_text(f"{before[1]}\n")
+            (LED_FOLDER / "trigger").write_text(f"{before[1]}\n")

@@ -37,7 +37,7 @@ def analyze(
         typer.Argument(metavar="PATH", help="Recordings, such as WAV, FLAC, MP3 or M4A, or folders of them."),
     ],
     model: Annotated[list[str] | None, model_option("At least one is required.")] = None,
-    everything: Annotated[
+    all_scores: Annotated[
         bool, typer.Option("--all", help="Every class of every segment, not only detections.")
     ] = False,
     threshold: Annotated[
@@ -75,6 +75,7 @@ def analyze(
       tinamou analyze card/ --model birdnet --format raven --output card.selections.txt
     """
     from tinamou.analyze import run
+    from tinamou.analyze.scoring import AnalyzeOptions
 
     if not model:
         raise missing_model_option()
@@ -82,10 +83,10 @@ def analyze(
         raise UsageError(f"--threshold must be over 0 and at most 1, such as 0.5. It is {threshold:g}.")
     if jobs and scheduler:
         raise UsageError("A cluster's workers decide how many recordings run at a time. Leave out --jobs.")
-    options = run.AnalyzeOptions(
+    options = AnalyzeOptions(
         models=model,
         format=table.value,
-        everything=everything,
+        all_scores=all_scores,
         output=output,
         channel=channel,
         zone=None if zone is None else parse_zone(zone),
@@ -95,5 +96,5 @@ def analyze(
         scheduler=scheduler,
     )
     summary = run.analyze(paths, options)
-    print(*summary.lines(everything), sep="\n", file=sys.stderr)
+    print(*summary.lines(all_scores), sep="\n", file=sys.stderr)
     raise typer.Exit(1 if summary.skipped or summary.damaged else 0)

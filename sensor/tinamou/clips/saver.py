@@ -3,13 +3,13 @@
     <folder>/v1/<model>/<class>/best/<rank>_<score>_<start>_<boot>.flac
     <folder>/v1/<model>/<class>/from-0.35/...
 
-Each such shelf keeps its highest ranks. On `best` the rank is the score. On a bin's shelf it is a random
-number, which leaves every segment the same chance. So the files are the whole state: nothing is lost in a
-restart, and any of them may be deleted. A clip on several shelves is one file with several links. Other files
-are left alone.
+Each such folder keeps the clips with the highest ranks. In `best` the rank is the score. In a bin's folder it
+is a random number, which gives every segment the same chance. So the files are the whole state: a restart
+loses nothing, and any of them may be deleted. A clip in several folders is one file with several links.
+Other files are left alone.
 
-A model of over 50 classes has far more shelves than a quota can fill. Its classes share one random sample,
-`all-classes/random`, in place of a lowest bin each. Their other bins below the threshold draw from one
+A model of over 50 classes has far more folders than a quota can fill. Its classes share one random sample,
+`all-classes/random`, in slot of a lowest bin each. Their other bins below the threshold draw from one
 segment in 30, or nearly every segment would be written. When the quota is full, a new clip displaces lesser
 ones, so that a species that arrives late in the season still gets its evidence.
 """
@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 _TOP_RANK = 999_999_999
 _THINNING = 30  # a large model's bins below the threshold draw from one segment in so many
-_PART = "writing.part"
+_PARTIAL_FILE = "writing.part"
 
 
 class ClipSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -65,10 +65,12 @@ class ClipSaver:
         hears_speech: Callable[[Floats], bool] | None = None,
     ) -> None:
         self._settings, self._folder, self._reserve_mb = settings, folder, reserve_mb
-        self._model_folders = [folder / "v1" / _safe(f"{one.name}-{one.sha256[:8]}") for one in manifests]
+        self._model_folders = [
+            folder / "v1" / _safe_folder_name(f"{one.name}-{one.sha256[:8]}") for one in manifests
+        ]
         models = zip(self._model_folders, manifests, strict=True)
         classes = [(model, entry) for model, manifest in models for entry in manifest.classes]
-        self._class_folders = [model / _safe(entry.name) for model, entry in classes]
+        self._class_folders = [model / _safe_folder_name(entry.name) for model, entry in classes]
         is_target = np.array([entry.kind == "target" for _, entry in classes])
         self._thresholds, self._sparse = thresholds, is_target.sum() > MAX_DENSE_CLASSES
         least_score = BIN_EDGES[1] if self._sparse else 0
@@ -80,91 +82,93 @@ class ClipSaver:
         self.problem: str | None = None
 
     def offer(self, segment: Segment, scores: Floats, origin: TimeOrigin) -> bool:
-        """Whether it was kept."""
+        """Save the segment as a clip if it ranks high enough, and return whether it was saved."""
         if self._hears_speech is None:
             return False
         try:
-            places = self._places(segment, scores, origin)
-            return bool(places) and self._keep(segment, places, self._hears_speech)
+            slots = self._find_slots(segment, scores, origin)
+            return bool(slots) and self._save(segment, slots, self._hears_speech)
         except OSError as fault:
-            self._report(f"Clips cannot be written to {self._folder}: {fault.strerror}.")
+            self._set_problem(f"Clips cannot be written to {self._folder}: {fault.strerror}.")
         except Exception as fault:  # whatever the detector or the encoder raises, the scores go on
-            self._report(f"No clips are kept, because checking or encoding them fails ({fault}).")
+            self._set_problem(f"No clips are kept, because checking or encoding them fails ({fault}).")
         return False
 
-    def _places(self, segment: Segment, scores: Floats, origin: TimeOrigin) -> list[ClipSlot]:
+    def _find_slots(self, segment: Segment, scores: Floats, origin: TimeOrigin) -> list[ClipSlot]:
         guess = "-unsynced" if origin.clock == "unsynced" else ""
         when = f"{origin.time(segment.start_s):%Y%m%dT%H%M%SZ}{guess}_{origin.boot}"
         # One draw for all classes, so that their samples of the lowest bin are mostly the same few files.
         draw = random.Random(when).randrange(_TOP_RANK)
         samples_low_bins = not self._sparse or draw % _THINNING == 0
-        per_bin, shelves = self._settings.per_bin, []
+        per_bin, candidates = self._settings.per_bin, []
         for column in np.flatnonzero(scores >= self._least_scores).tolist():
             folder, score = self._class_folders[column], float(scores[column])
             above = bisect.bisect_right(BIN_EDGES, score)
             if samples_low_bins or (*BIN_EDGES, 2)[above] > self._thresholds[column]:
-                shelves.append((folder / f"from-{BIN_EDGES[above - 1]:.2f}", draw, score, per_bin))
+                candidates.append((folder / f"from-{BIN_EDGES[above - 1]:.2f}", draw, score, per_bin))
             if score >= self._thresholds[column]:
-                shelves.append((folder / BEST_FOLDER, round(score * _TOP_RANK), score, self._settings.best))
+                candidates.append(
+                    (folder / BEST_FOLDER, round(score * _TOP_RANK), score, self._settings.best)
+                )
         if self._sparse:
             shared = self._model_folders[0] / "all-classes" / "random"
-            shelves.append((shared, draw, float(scores.max()), per_bin))
-        places = (
-            find_slot(shelf / f"{rank:09}_{score:.2f}_{when}.flac", room)
-            for shelf, rank, score, room in shelves
+            candidates.append((shared, draw, float(scores.max()), per_bin))
+        slots = (
+            find_slot(folder / f"{rank:09}_{score:.2f}_{when}.flac", capacity)
+            for folder, rank, score, capacity in candidates
         )
-        return [place for place in places if place]
+        return [slot for slot in slots if slot]
 
-    def _keep(self, segment: Segment, places: list[ClipSlot], hears_speech: Callable[[Floats], bool]) -> bool:
-        value = min(place.dispensability for place in places)
-        if self._quota.refuses(value, segment.start_s):
+    def _save(self, segment: Segment, slots: list[ClipSlot], hears_speech: Callable[[Floats], bool]) -> bool:
+        rank = min(slot.deletion_rank for slot in slots)
+        if self._quota.refuses(rank, segment.start_s):
             return False
         import soundfile  # only here, so that a sensor without clips does not hold it in memory
 
         sound = io.BytesIO()
         soundfile.write(sound, np.clip(segment.samples, -1, 1), RATE_HZ, "PCM_16", format="FLAC")
         size = sound.getbuffer().nbytes
-        (self._folder / _PART).unlink(missing_ok=True)
-        if (displaced := self._quota.find_room(places, size, segment.start_s)) is None:
-            if not self._sparse or value[0] == 0:  # a large model always fills its quota with lesser clips
-                self._report(
+        (self._folder / _PARTIAL_FILE).unlink(missing_ok=True)
+        if (displaced := self._quota.find_room(slots, size, segment.start_s)) is None:
+            if not self._sparse or rank[0] == 0:  # a large model always fills its quota with lesser clips
+                self._set_problem(
                     f"The clips fill their quota. Collect them from {self._folder}, or raise clips.quota_mb."
                 )
             return False
         if (disk_free_mb(self._folder) or 0) - size / 1_000_000 < self._reserve_mb():
-            self._report(
+            self._set_problem(
                 "No clips are kept, because the rest of the disk is for scores. Make room, or lower store_mb."
             )
             return False
         if hears_speech(segment.samples):
             return False
-        self._write(sound.getvalue(), places)
+        self._write(sound.getvalue(), slots)
         self._quota.note_written(size, displaced)
-        self._report(None)
+        self._set_problem(None)
         return True
 
-    def _write(self, flac: bytes, places: list[ClipSlot]) -> None:
-        """An old clip is deleted only once the new one is on its shelf."""
-        part = self._folder / _PART
+    def _write(self, flac: bytes, slots: list[ClipSlot]) -> None:
+        """An old clip is deleted only once the new one is in its folder."""
+        part = self._folder / _PARTIAL_FILE
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
             with part.open("wb") as file:
                 file.write(flac)
                 file.flush()
                 os.fsync(file.fileno())  # a power cut must not leave an empty file under a clip's name
-            for place in places:
-                place.path.parent.mkdir(parents=True, exist_ok=True)
-                place.path.hardlink_to(part)
-                if place.replaces:
-                    place.replaces.unlink(missing_ok=True)
+            for slot in slots:
+                slot.path.parent.mkdir(parents=True, exist_ok=True)
+                slot.path.hardlink_to(part)
+                if slot.replaces:
+                    slot.replaces.unlink(missing_ok=True)
         finally:
             part.unlink(missing_ok=True)
 
-    def _report(self, problem: str | None) -> None:
+    def _set_problem(self, problem: str | None) -> None:
         if problem and problem != self.problem:
             log.warning(problem)
         self.problem = problem
 
 
-def _safe(name: str) -> str:
+def _safe_folder_name(name: str) -> str:
     return re.sub(r"[^\w-]+", "_", name)[:60]

@@ -25,7 +25,7 @@ class Steps:
 
 
 def run_network(network: Callable[[Floats], Floats], inputs: Iterable[Input]) -> Steps:
-    """The steps that hold real sound. The rest heard only padding."""
+    """Run the network on each input, and keep the steps that cover real sound and not only padding."""
     starts, ends, logits = [], [], []
     for one in inputs:
         output = network(one.values)
@@ -71,7 +71,7 @@ def self_test_sound() -> Floats:
 
 
 class Classifier:
-    """One bundle, proven by its self-test."""
+    """Scores segments with one bundle, after checking the bundle's self-test."""
 
     def __init__(self, bundle: Bundle) -> None:
         self.bundle = bundle

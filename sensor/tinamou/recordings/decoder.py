@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 # FFmpeg chooses a format by the content, and some formats are playlists. It may use only formats that hold
 # their own sound, and no protocol, so it can open nothing but the file that it is handed.
 _FORMATS = "wav,w64,flac,ogg,mp3,aac,mov,aiff,caf,au,wv,ape,amr,asf,matroska,avi"
-_CONFINED = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
+_SAFE_OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 _RATES_HZ = range(100, 2_000_001)  # only a damaged header lies outside
-_LOUDEST = 2.0**32  # a float file may hold unscaled 32-bit integers; far more would overflow the spectrum
+_MAX_SAMPLE = 2.0**32  # a float file may hold unscaled 32-bit integers; far more would overflow the spectrum
 _JITTER_S = 0.2  # the timestamps and stated lengths of lossy formats are out by up to a few frames
 _ROUNDING_S = 0.001
 _MAX_MP3_FRAME_BYTES = 2881
@@ -72,8 +72,8 @@ class _Undecoded:
     size: int = 0
 
 
-class _File(io.BufferedReader):
-    """Refuses a damaged file's impossible seek with -1, since PyAV would print an exception."""
+class _TolerantFile(io.BufferedReader):
+    """Answers a damaged file's impossible seek with -1, because PyAV would print the exception."""
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
         try:
@@ -101,7 +101,7 @@ def read_blocks(path: Path, channel: int = 1, from_s: float = 0) -> Iterator[Sou
         if from_s > _JITTER_S and _seeks_exactly(header, stream):
             container.seek(int(from_s * header.rate_hz), stream=stream)
             has_sound = True  # nothing is known of the part that is passed over
-        for item in _in_seconds(_frames(header, container, stream)):
+        for item in _join_into_blocks(_frames_and_gaps(header, container, stream)):
             if isinstance(item, SoundBlock) and not _is_usable(item, channel):
                 item = Gap(item.start_s, item.end_s, "damaged")
             has_sound |= isinstance(item, SoundBlock)
@@ -123,7 +123,7 @@ def _seeks_exactly(header: RecordingHeader, stream: "AudioStream") -> bool:
 
 
 def _is_usable(block: SoundBlock, channel: int) -> bool:
-    return channel <= len(block.samples) and bool(np.abs(block.samples[channel - 1]).max() <= _LOUDEST)
+    return channel <= len(block.samples) and bool(np.abs(block.samples[channel - 1]).max() <= _MAX_SAMPLE)
 
 
 @contextmanager
@@ -135,11 +135,11 @@ def _open(path: Path, packet_bytes: int) -> Iterator[tuple[RecordingHeader, "Inp
     import av
 
     try:
-        with _File(io.FileIO(str(path))) as file:
+        with _TolerantFile(io.FileIO(str(path))) as file:
             wav = read_wav(file)
             file.seek(0)
             source: object = file
-            options = dict(_CONFINED)
+            options = dict(_SAFE_OPTIONS)
             if wav.chunks:
                 # FFmpeg would otherwise spend most of its time searching plain samples for a hidden codec.
                 options |= {"max_probe_packets": "1", "max_size": str(packet_bytes)}
@@ -152,7 +152,7 @@ def _open(path: Path, packet_bytes: int) -> Iterator[tuple[RecordingHeader, "Inp
                     raise RecordingError(f"{path} has no sound track that can be read. Convert it to WAV.")
                 if stream.rate not in _RATES_HZ:
                     raise RecordingError(f"{path} claims a rate of {stream.rate} Hz. Copy it again.")
-                yield _header(container, stream, wav), container, stream
+                yield _make_header(container, stream, wav), container, stream
     except av.FFmpegError:
         raise RecordingError(
             f"{path} cannot be read as audio. Copy it again, or convert it to WAV or FLAC."
@@ -163,14 +163,14 @@ def _open(path: Path, packet_bytes: int) -> Iterator[tuple[RecordingHeader, "Inp
         ) from None
 
 
-def _header(container: "InputContainer", stream: "AudioStream", wav: WavChunks) -> RecordingHeader:
+def _make_header(container: "InputContainer", stream: "AudioStream", wav: WavChunks) -> RecordingHeader:
     codec = stream.codec_context.name
     length_s = promised_s = float((stream.duration or 0) * (stream.time_base or 0))
     exact = bool(length_s) and codec.startswith(("pcm_", "flac", "vorbis"))
     if wav.chunks and codec.startswith("pcm_") and stream.bit_rate:
         length_s, exact = 8 * wav.held_bytes / stream.bit_rate, True
         promised_s = 8 * wav.stated_bytes / stream.bit_rate if wav.is_cut else 0
-    # Without an index, FFmpeg estimates the length of these from the file's size, and that is no promise.
+    # Without an index, FFmpeg estimates the length of these from the file's size, which may be wrong.
     fits_in_file = length_s * (stream.bit_rate or 0) / 8 <= 1.01 * (container.size or 0)
     if container.format.name in ("mp3", "aac", "amr") and fits_in_file:
         promised_s = 0
@@ -180,7 +180,7 @@ def _header(container: "InputContainer", stream: "AudioStream", wav: WavChunks) 
     )
 
 
-def _frames(
+def _frames_and_gaps(
     header: RecordingHeader, container: "InputContainer", stream: "AudioStream"
 ) -> Iterator["AudioFrame | Gap"]:
     """Time is the count of samples. Timestamps only show how long a stretch of lost frames was."""
@@ -195,12 +195,12 @@ def _frames(
             failed = frame if failed is None else replace(failed, size=failed.size + frame.size)
             continue
         if is_mp3:
-            stamp_s = at_s + (_mp3_length_s(failed, stream) if failed and at_s else 0)
+            timestamp_s = at_s + (_mp3_length_s(failed, stream) if failed and at_s else 0)
         else:
-            stamp_s = at_s if (time_s := frame.time) is None else time_s - origin_s
-        if stamp_s - at_s > (_ROUNDING_S if failed else slack_s) and stamp_s < latest_s:
-            yield Gap(at_s, stamp_s, "damaged")
-            at_s = stamp_s
+            timestamp_s = at_s if (time_s := frame.time) is None else time_s - origin_s
+        if timestamp_s - at_s > (_ROUNDING_S if failed else slack_s) and timestamp_s < latest_s:
+            yield Gap(at_s, timestamp_s, "damaged")
+            at_s = timestamp_s
         at_s, failed = at_s + frame.samples / frame.sample_rate, None
         yield frame
     if header.promised_s - at_s > slack_s:
@@ -220,9 +220,9 @@ def _decode(container: "InputContainer", stream: "AudioStream") -> Iterator["Aud
 
     codec = stream.codec_context
     codec.thread_count = 1
-    if codec.name == "flac":  # many MP3 encoders write wrong checksums, so only FLAC's are believed
+    if codec.name == "flac":  # many MP3 encoders write wrong checksums, so only FLAC's are checked
         codec.options = {"err_detect": "crccheck+explode"}
-    # FFmpeg hands over any junk in an MP3 together with the next frame, and would skip zeros without a word.
+    # FFmpeg hands over any junk in an MP3 together with the next frame, and would skip zeros silently.
     max_bytes = _MAX_MP3_FRAME_BYTES if container.format.name == "mp3" else np.inf
     try:
         for packet in container.demux(stream):
@@ -235,35 +235,35 @@ def _decode(container: "InputContainer", stream: "AudioStream") -> Iterator["Aud
         yield _Undecoded()
 
 
-def _in_seconds(frames: Iterator["AudioFrame | Gap"]) -> Iterator[SoundBlock | Gap]:
+def _join_into_blocks(frames: Iterator["AudioFrame | Gap"]) -> Iterator[SoundBlock | Gap]:
     """Joins frames into blocks, because a NumPy call for each frame would cost more than decoding it."""
     import av
 
     queue, at_s, shape = av.AudioFifo(), 0.0, None
 
-    def take(count: int = 0) -> Iterator[SoundBlock]:
+    def read_queued(count: int = 0) -> Iterator[SoundBlock]:
         nonlocal at_s
         while queue.samples >= max(count, 1) and (frame := queue.read(count)):
-            yield (block := SoundBlock(at_s, frame.sample_rate, _floats(frame)))
+            yield (block := SoundBlock(at_s, frame.sample_rate, _float_samples(frame)))
             at_s = block.end_s
 
     for frame in frames:
         if isinstance(frame, Gap):
-            yield from take()
+            yield from read_queued()
             yield frame
             at_s = frame.end_s
             continue
         if shape != (shape := (frame.sample_rate, frame.format.name, frame.layout.name)):
-            yield from take()  # files that were joined end to end can change format
+            yield from read_queued()  # files that were joined end to end can change format
             queue = av.AudioFifo()
         frame.pts = None
         queue.write(frame)
         if queue.samples >= frame.sample_rate:
-            yield from take(frame.sample_rate)
-    yield from take()
+            yield from read_queued(frame.sample_rate)
+    yield from read_queued()
 
 
-def _floats(frame: "AudioFrame") -> Floats:
+def _float_samples(frame: "AudioFrame") -> Floats:
     values = frame.to_ndarray()
     if not frame.format.is_planar:
         values = values.reshape(frame.samples, -1).T

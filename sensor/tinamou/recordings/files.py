@@ -1,6 +1,6 @@
 """Recordings on disk: finding them, and streaming them as segments of the sound that an editor plays.
 
-Labels are made in an editor, so training and evaluation read recordings here. `listening.py` adds true time.
+Training and evaluation read recordings here, because labels are made in an editor. See also `true_time.py`.
 """
 
 import logging
@@ -38,10 +38,10 @@ _SYSTEM_FOLDERS = frozenset({"lost+found", "System Volume Information", "$RECYCL
 
 
 def find_recordings(paths: Iterable[Path]) -> list[Path]:
-    """Named files as they are, and the recordings under named folders in name order, each once.
+    """The given files, and the recordings under the given folders in order of name. None is listed twice.
 
-    A folder that cannot be read is listed, so it gets named when it is opened. Any other file that may be
-    sound is named in the log.
+    A folder that cannot be read is listed, so that opening it reports the error. Any other file that may
+    be sound is named in the log.
     """
     found: dict[str, Path] = {}
     for path in paths:
@@ -140,21 +140,25 @@ class Segmenter:
 
     def add(self, samples: Floats, rate_hz: int) -> Iterator[Segment]:
         if rate_hz != self._rate_hz:
-            yield from self._drain()
+            yield from self._flush_resampler()
             self._rate_hz = rate_hz
             self._resampler = None if rate_hz == RATE_HZ else soxr.ResampleStream(rate_hz, RATE_HZ, 1)
-        yield from self._cut(self._resampler.resample_chunk(samples) if self._resampler else samples)
+        yield from self._whole_segments(
+            self._resampler.resample_chunk(samples) if self._resampler else samples
+        )
 
     def finish(self) -> Iterator[Segment]:
-        yield from self._drain()
+        yield from self._flush_resampler()
         if self._cutter.buffered:
             yield Segment(self._start_s, self._cutter.flush())
 
-    def _drain(self) -> Iterator[Segment]:
+    def _flush_resampler(self) -> Iterator[Segment]:
         if self._resampler:
-            yield from self._cut(self._resampler.resample_chunk(np.zeros(0, np.float32), last=True))
+            yield from self._whole_segments(
+                self._resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+            )
 
-    def _cut(self, samples: Floats) -> Iterator[Segment]:
+    def _whole_segments(self, samples: Floats) -> Iterator[Segment]:
         for whole in self._cutter.add(samples):
             yield Segment(self._start_s, whole)
             self._start_s += SEGMENT_S

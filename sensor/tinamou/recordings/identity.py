@@ -26,7 +26,7 @@ class RecordingIdentity:
 
 
 def identify_recording(path: Path, channel: int, timed: bool) -> RecordingIdentity:
-    """The same sound under a name with another time is another recording. With no time, the name counts."""
+    """The id depends on the sound and on the time in the file's name, or the whole name unless `timed`."""
     try:
         with path.open("rb") as file:
             start = file.read(_HEAD_BYTES)

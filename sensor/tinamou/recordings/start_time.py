@@ -57,7 +57,7 @@ class StartTime:
 
     A time that states no offset is naive without a zone. Any other has a fixed offset, so adding seconds to
     it stays right across a change of the clocks. In an hour that the clocks repeat or skip, `time` is None.
-    If the sources disagree, both are None and `conflict` names them.
+    If the sources disagree, disagreement are None and `conflict` names them.
     """
 
     stated: datetime | None = None
@@ -70,20 +70,22 @@ def read_start(path: Path, zone: tzinfo | None, source: TimeSource | None = None
     in_header = _times_in_header(read_header(path))
     in_name = [("its name", time) for time in _times_in_name(path.stem)]
     if in_header:  # of several times in a name, the header tells which is the start
-        in_name = [claim for claim in in_name if _agree(claim[1], in_header[0][1], zone)][:1] or in_name
-    claims = in_header + in_name
-    if source and _disagreement(claims, zone):
-        claims = (in_header[:1] if source == "header" else in_name) or claims
-    if both := _disagreement(claims, zone):
-        return StartTime(conflict=f"{path} has two start times: {both}.")
-    if not claims:
+        in_name = [stated_time for stated_time in in_name if _agree(stated_time[1], in_header[0][1], zone)][
+            :1
+        ] or in_name
+    stated_times = in_header + in_name
+    if source and _disagreement(stated_times, zone):
+        stated_times = (in_header[:1] if source == "header" else in_name) or stated_times
+    if disagreement := _disagreement(stated_times, zone):
+        return StartTime(conflict=f"{path} has two start times: {disagreement}.")
+    if not stated_times:
         return StartTime()
-    stated = next((time for _, time in claims if time.tzinfo), claims[0][1])
+    stated = next((time for _, time in stated_times if time.tzinfo), stated_times[0][1])
     return StartTime(stated, _in_zone(stated, zone))
 
 
-def _disagreement(claims: list[tuple[str, datetime]], zone: tzinfo | None) -> str | None:
-    for (one, first), (other, second) in combinations(claims, 2):
+def _disagreement(stated_times: list[tuple[str, datetime]], zone: tzinfo | None) -> str | None:
+    for (one, first), (other, second) in combinations(stated_times, 2):
         if not _agree(first, second, zone):
             return f"{one} says {first.isoformat()}, and {other} says {second.isoformat()}"
     return None
@@ -94,7 +96,7 @@ def start_time(path: Path, zone: tzinfo | None) -> datetime | None:
 
 
 def time_in_name(name: str) -> datetime | None:
-    """None too for a name with two different times, since either could be the start."""
+    """None if the name has no time, or two different ones, since either could be the start."""
     times = _times_in_name(name)
     return times[0] if len(times) == 1 else None
 

@@ -3,7 +3,7 @@
 The firmware writes one marker of 256 samples in place of a quiet stretch. Its first 32 samples are +1 or -1
 for the bits of a count, lowest first, and the rest are 0. The stretch, marker included, lasted that many
 times 256 samples. See `encodeCompressionBuffer` in AudioMoth-Firmware-Basic. Markers are found by their
-content, so a file that was converted to FLAC still reads rightly.
+content, so a file that was converted to FLAC is still read correctly.
 """
 
 import re
@@ -18,8 +18,8 @@ from tinamou.recordings.decoder import RecordingHeader, SoundBlock
 
 MARKER_SAMPLES = 256
 _COUNT_BITS = 32
-_STEP = 1 / 32768
-_MARKER = b"\1" * _COUNT_BITS + b"\0" * (MARKER_SAMPLES - _COUNT_BITS)  # as `_sizes` gives it
+_ONE_16_BIT_STEP = 1 / 32768
+_MARKER = b"\1" * _COUNT_BITS + b"\0" * (MARKER_SAMPLES - _COUNT_BITS)  # as `_sample_classes` gives it
 
 
 def is_triggered(path: Path, header: RecordingHeader) -> bool:
@@ -31,15 +31,15 @@ def is_triggered(path: Path, header: RecordingHeader) -> bool:
 def expand_triggered(items: Iterable[SoundBlock | Gap]) -> Iterator[SoundBlock | Gap]:
     """Blocks at their true times, with a gap wherever the recorder was not triggered."""
     for item in _expand_markers(items):
-        yield from _without_blanks(item) if isinstance(item, SoundBlock) else [item]
+        yield from _zeros_as_gaps(item) if isinstance(item, SoundBlock) else [item]
 
 
-def _without_blanks(block: SoundBlock) -> Iterator[SoundBlock | Gap]:
+def _zeros_as_gaps(block: SoundBlock) -> Iterator[SoundBlock | Gap]:
     """A quiet first or last buffer is stored as zeros, and so is each gap of a file that was expanded."""
-    sizes, at = _sizes(block), 0
-    while (blank_at := sizes.find(bytes(MARKER_SAMPLES), at)) >= 0:
+    classes, at = _sample_classes(block), 0
+    while (blank_at := classes.find(bytes(MARKER_SAMPLES), at)) >= 0:
         sound, rest = _split(block, blank_at - at)
-        at = len(sizes) - len(sizes[blank_at:].lstrip(b"\0"))
+        at = len(classes) - len(classes[blank_at:].lstrip(b"\0"))
         blank, block = _split(rest, at - blank_at)
         yield from _unless_empty(sound)
         yield Gap(blank.start_s, blank.end_s, "untriggered")
@@ -74,17 +74,18 @@ def _expand_markers(items: Iterable[SoundBlock | Gap]) -> Iterator[SoundBlock | 
 
 def _find_marker(block: SoundBlock) -> tuple[int, int] | None:
     """The position and the count of the first marker."""
-    sizes, at = _sizes(block), -1
-    while (at := sizes.find(_MARKER, at + 1)) >= 0:
+    classes, at = _sample_classes(block), -1
+    while (at := classes.find(_MARKER, at + 1)) >= 0:
         bits = block.samples[0, at : at + _COUNT_BITS] > 0
         if count := int.from_bytes(np.packbits(bits, bitorder="little").tobytes(), "little"):
             return at, count
     return None
 
 
-def _sizes(block: SoundBlock) -> bytes:
+def _sample_classes(block: SoundBlock) -> bytes:
     """A byte for each sample: 0 for zero, 1 for one step of 16 bits either way, and 2 for anything else."""
-    return bytes(np.where(np.abs(block.samples[0]) == _STEP, 1, 2 * (block.samples[0] != 0)).astype(np.uint8))
+    sizes = np.abs(block.samples[0])
+    return bytes(np.where(sizes == _ONE_16_BIT_STEP, 1, 2 * (sizes != 0)).astype(np.uint8))
 
 
 def _split(block: SoundBlock, at: int) -> tuple[SoundBlock, SoundBlock]:

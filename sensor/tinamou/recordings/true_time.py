@@ -1,9 +1,10 @@
-"""A recording in true time, for `analyze` and replays. Every second of it is in a segment or in a gap."""
+"""A recording on the recorder's own time line, for `analyze` and replays. It is all segments and gaps."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
+from typing import cast
 
 from tinamou.audio.levels import is_flat
 from tinamou.audio.segments import SEGMENT_S, Gap, GapReason, Segment
@@ -30,7 +31,14 @@ def read_timeline(path: Path, channel: int = 1) -> Iterator[Segment | Gap]:
     header = read_header(path)
     _refuse_time_expansion(path, header)
     items = read_blocks(path, channel)
-    yield from _segments_and_gaps(expand_triggered(items) if is_triggered(path, header) else items, channel)
+    blocks_and_gaps, start_s = expand_triggered(items) if is_triggered(path, header) else items, 0.0
+    for is_sound, run in groupby(blocks_and_gaps, lambda item: isinstance(item, SoundBlock)):
+        if is_sound:
+            yield from _segments_of_stretch(cast("Iterator[SoundBlock]", run), start_s, channel)
+        else:
+            for gap in cast("Iterator[Gap]", run):
+                start_s = gap.end_s
+                yield gap
 
 
 def recorded_s(path: Path) -> float:
@@ -53,19 +61,9 @@ def _refuse_time_expansion(path: Path, header: RecordingHeader) -> None:
         )
 
 
-def _segments_and_gaps(items: Iterable[SoundBlock | Gap], channel: int) -> Iterator[Segment | Gap]:
-    start_s = 0.0
-    for is_sound, run in groupby(items, lambda item: isinstance(item, SoundBlock)):
-        if is_sound:
-            yield from _stretch((item for item in run if isinstance(item, SoundBlock)), start_s, channel)
-        else:
-            for gap in run:
-                assert isinstance(gap, Gap)
-                start_s = gap.end_s
-                yield gap
-
-
-def _stretch(blocks: Iterable[SoundBlock], start_s: float, channel: int) -> Iterator[Segment | Gap]:
+def _segments_of_stretch(
+    blocks: Iterable[SoundBlock], start_s: float, channel: int
+) -> Iterator[Segment | Gap]:
     """Flatness is judged before resampling too, since that makes a steady offset ring at its ends."""
     segmenter = Segmenter(start_s)
     with_signal: defaultdict[int, set[int]] = defaultdict(set)  # the channels, by the index of a segment
@@ -73,7 +71,7 @@ def _stretch(blocks: Iterable[SoundBlock], start_s: float, channel: int) -> Iter
     def index(at_s: float) -> int:
         return int((at_s - start_s) // SEGMENT_S)
 
-    def judged(segment: Segment) -> Segment | Gap:
+    def segment_or_flat_gap(segment: Segment) -> Segment | Gap:
         channels = with_signal.pop(index(segment.start_s + _ROUNDING_S), set())
         if channel in channels and not is_flat(segment.samples):
             return segment
@@ -83,8 +81,8 @@ def _stretch(blocks: Iterable[SoundBlock], start_s: float, channel: int) -> Iter
         channels = {number for number, samples in enumerate(block.samples, 1) if not is_flat(samples)}
         for at_s in block.start_s + _ROUNDING_S, block.end_s - _ROUNDING_S:
             with_signal[index(at_s)] |= channels
-        yield from map(judged, segmenter.add(block.samples[channel - 1], block.rate_hz))
-    yield from map(judged, segmenter.finish())
+        yield from map(segment_or_flat_gap, segmenter.add(block.samples[channel - 1], block.rate_hz))
+    yield from map(segment_or_flat_gap, segmenter.finish())
 
 
 def merge_gaps(gaps: Iterable[Gap]) -> list[Gap]:

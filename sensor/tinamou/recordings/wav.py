@@ -24,7 +24,7 @@ class WavChunks:
 
     @property
     def is_cut(self) -> bool:
-        """A program that writes to a pipe states a size just under 2 or 4 GiB, which promises nothing."""
+        """A program that writes to a pipe states a size just under 2 or 4 GiB as a placeholder."""
         placeholder = any(0 <= limit - self.stated_bytes <= 65_536 for limit in (2**31, 2**32))
         return self.stated_bytes > self.held_bytes and not placeholder
 

@@ -19,8 +19,8 @@ import soundfile
 from rigs.commands import TINAMOU, tinamou
 from rigs.whistles import HIGH_HZ, LOW_HZ, recording, whistle_bundle
 from tinamou.analyze import run, workers
-from tinamou.analyze.results import RESUME_SUFFIX, result_key
-from tinamou.analyze.scoring import ScoringJob, score_in_worker
+from tinamou.analyze.resume import RESUME_SUFFIX, result_key
+from tinamou.analyze.scoring import AnalyzeOptions, model_fingerprint, score_in_worker
 from tinamou.errors import TinamouError
 from tinamou.model.classifier import load_ensemble
 
@@ -66,10 +66,9 @@ def held_run(model):
     command = [*TINAMOU, "analyze", CARD, "--all", "--model", model, "--output", OUT, "--jobs", "2"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            job = run.job_for(
-                load_ensemble([model]), run.AnalyzeOptions(models=[str(model)], everything=True)
-            )
-            keys = [result_key(job, CARD / f"{index}.wav") for index in range(4)]
+            options = AnalyzeOptions(models=[str(model)], all_scores=True)
+            fingerprint = model_fingerprint(load_ensemble([model]))
+            keys = [result_key(options, fingerprint, CARD / f"{index}.wav") for index in range(4)]
             kept = Path(f"{OUT}{RESUME_SUFFIX}-wal")  # the run's lock keeps readers out of the database
             wait_for(lambda: kept.exists() and all(key in kept.read_bytes() for key in keys))
             yield process
@@ -109,7 +108,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes(analyze, card, model, stop)
         "Resuming: 4 of 5 recordings are already scored.",
     )
     assert sorted(Path().iterdir()) == [CARD, OUT]
-    analyze(CARD, output=Path("fresh.csv"), everything=True)
+    analyze(CARD, output=Path("fresh.csv"), all_scores=True)
     assert OUT.read_text() == Path("fresh.csv").read_text()
 
 
@@ -151,21 +150,21 @@ def test_results_of_another_model_or_option_are_never_used(analyze, card, model,
         analyze(CARD, output=OUT)
     whistle_bundle(model, **{"network": {"bias": -2}, "threshold": {"threshold": 0.6}}.get(change, {}))
     options = {"zone": {"zone": UTC}, "format": {"format": "raven"}, "channel": {"channel": 2}}
-    options |= {"option": {"threshold": 0.9}, "all": {"everything": True}}
+    options |= {"option": {"threshold": 0.9}, "all": {"all_scores": True}}
     analyze(CARD, output=OUT, **options.get(change, {}))
     assert scored[3:] == ["0.wav", "1.wav", "2.wav", "3.wav"]
 
 
 def test_a_worker_with_another_model_refuses_to_score(card, model):
     with pytest.raises(TinamouError, match="another version"):
-        score_in_worker(ScoringJob((str(model),), "another fingerprint", 1, None, False), card[1])
+        score_in_worker(AnalyzeOptions(models=[str(model)]), "another fingerprint", card[1])
 
 
 def test_a_dask_cluster_writes_what_one_job_does(analyze, card, model, tmp_path, monkeypatch):
     from distributed import LocalCluster
 
     (CARD / "5.wav").write_text("not audio")
-    analyze(CARD, output=Path("one.csv"), everything=True)
+    analyze(CARD, output=Path("one.csv"), all_scores=True)
     settings = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
     with monkeypatch.context() as elsewhere:
         elsewhere.chdir(tmp_path)  # workers do not share the command's working folder

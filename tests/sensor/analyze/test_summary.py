@@ -49,7 +49,7 @@ def test_a_threshold_replaces_each_classs_own(analyze, tmp_path):
     path = recording(Path("a.wav"), 5, (1, 2, LOW_HZ))
     models = [str(whistle_bundle(tmp_path / "unsure", slope=0.05, threshold=0.99).folder)]
     assert analyze(path, output=OUT, models=models).detections == 0
-    assert analyze(path, output=OUT, models=models, threshold=0.5, everything=True).detections == 1
+    assert analyze(path, output=OUT, models=models, threshold=0.5, all_scores=True).detections == 1
     assert cells(OUT, "label", "detected", "threshold") == [("low", "true", "0.5"), ("high", "false", "0.5")]
     analyze(path, output=OUT, models=models, threshold=0.5, format="raven")
     assert cells(OUT, "Annotation", delimiter="\t") == [("low",)]
@@ -63,14 +63,14 @@ def test_a_threshold_that_is_no_score_is_refused(model, threshold):
 
 def test_no_birds_and_not_listening_do_not_look_alike(analyze, capsys):
     soundfile.write("deaf.flac", np.stack([np.zeros(10 * 48_000), sound(10)], axis=1), 48_000)
-    summary = analyze(Path("deaf.flac"), output=OUT, everything=True)
+    summary = analyze(Path("deaf.flac"), output=OUT, all_scores=True)
     assert (cells(OUT, "file"), cells(NOT_LISTENED, "to_s", "reason")) == ([], [("10.000", "flat")])
     assert "the signal is flat. There is sound on channel 2." in capsys.readouterr().err
-    assert "detection" not in "".join(summary.lines(everything=False))
+    assert "detection" not in "".join(summary.lines(all_scores=False))
 
-    summary = analyze(Path("deaf.flac"), output=OUT, everything=True, channel=2)
+    summary = analyze(Path("deaf.flac"), output=OUT, all_scores=True, channel=2)
     assert (cells(OUT, "detected"), NOT_LISTENED.exists()) == ([("false",)] * 2, False)
-    assert "0 detection(s)" in summary.lines(everything=False)[0]
+    assert "0 detection(s)" in summary.lines(all_scores=False)[0]
 
 
 def test_every_file_of_a_folder_and_every_second_is_scored_or_named(model):

@@ -56,7 +56,7 @@ def test_only_detections_are_listed_unless_all_is_asked(analyze):
         ("a.wav", "23.000", "high"),
     ]
     assert (summary.detections, summary.listened_s) == (2, 23)
-    analyze(path, output=OUT, everything=True)
+    analyze(path, output=OUT, all_scores=True)
     assert len(rows()) == 6
     assert [row for row in rows() if row["detected"] == "true"] == detections
 
@@ -85,7 +85,7 @@ def test_channel_zone_and_several_models_reach_the_table(model, tmp_path):
     ],
 )
 def test_a_time_has_an_offset_only_when_one_is_known(analyze, name, zone, time):
-    analyze(recording(Path(name), 1), output=OUT, everything=True, zone=zone and parse_zone(zone))
+    analyze(recording(Path(name), 1), output=OUT, all_scores=True, zone=zone and parse_zone(zone))
     assert rows()[0]["time"] == time
 
 
@@ -140,7 +140,7 @@ def test_a_step_over_the_threshold_is_no_region_unless_its_segment_is_a_detectio
 
 
 def test_all_gives_whole_segments_in_raven_too(analyze):
-    analyze(recording(Path("a.wav"), 12), output=OUT, format="raven", everything=True)
+    analyze(recording(Path("a.wav"), 12), output=OUT, format="raven", all_scores=True)
     assert columns(rows(delimiter="\t"), "End Time (s)", "Annotation") == [
         (end, label) for end in ("10.000", "12.000") for label in ("low", "high")
     ]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tinamou.boot import typed
+from tinamou.boot import settings_text
 from tinamou.boot.card import package_settings, remove_secrets, with_secrets
 from tinamou.config import load_settings
 from tinamou.errors import SettingsError
@@ -52,7 +52,9 @@ def test_a_password_leaves_however_it_was_typed_and_the_rest_stays(tmp_path, mqt
 @given(st.text(st.characters(exclude_categories=["Cs", "Cc", "Cn"]), min_size=1, max_size=12))
 def test_any_password_arrives_as_it_was(password):
     with tempfile.TemporaryDirectory() as folder:
-        data = typed.dump({"models": "europe20", "mqtt": {"url": "host", "password": password}}).encode()
+        data = settings_text.dump(
+            {"models": "europe20", "mqtt": {"url": "host", "password": password}}
+        ).encode()
         assert round_trip(Path(folder), data)[1].mqtt.login("s")[1] == password
 
 

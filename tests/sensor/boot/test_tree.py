@@ -1,15 +1,19 @@
 """What the technician sees at the tree."""
 
+import subprocess
+import time
+
 import pytest
 from msgspec.structs import replace
 
 from rigs.simulation import MQTT, write_settings
-from tinamou.boot import attend, board, led
+from tinamou.boot import board, led, show_status
 from tinamou.boot.led import LedPattern
-from tinamou.check import CheckResult
+from tinamou.check import CheckResult, checks_as_json
 from tinamou.config import Settings, load_settings
 from tinamou.report.messages import SensorHealth, Status
 from tinamou.status import StatusReport
+from tinamou.system.clock import Clock
 
 OFFLINE, ONLINE = Settings(rtc="ds3231"), Settings(mqtt=MQTT)
 METERED = Settings(mqtt=MQTT, link="metered")
@@ -21,25 +25,34 @@ def report(listening=True, link="not connected", codes=(), running=True):
     return StatusReport(running=running, status=status, link=link)
 
 
+def fake_commands(monkeypatch, check):
+    """`tinamou check` prints what `check()` returns, and systemctl succeeds."""
+
+    def run(command, **_):
+        return subprocess.CompletedProcess(command, 0, checks_as_json(check()) if "check" in command else "")
+
+    monkeypatch.setattr(subprocess, "run", run)
+
+
 @pytest.mark.parametrize(
-    ("settings", "seen", "failed", "signal"),
+    ("settings", "seen", "failed", "pattern"),
     [
         (ONLINE, report(link="connected"), [], LedPattern.CONNECTED),
         (ONLINE, report(), ["broker", "clock"], LedPattern.STORING),
         (ONLINE, report(link="connected"), ["card"], LedPattern.ATTENTION),
-        (ONLINE, report(False, "connected", ("microphone",)), [], LedPattern.DEAF),
+        (ONLINE, report(False, "connected", ("microphone",)), [], LedPattern.NOT_LISTENING),
         (ONLINE, report(link="connected"), ["broker"], LedPattern.ATTENTION),  # it refuses the messages
         (METERED, report(), [], LedPattern.CONNECTED),
         (METERED, report(), ["broker"], LedPattern.STORING),
         (OFFLINE, report(), [], LedPattern.STORING),
         (OFFLINE, report(), ["clock"], LedPattern.ATTENTION),
-        (OFFLINE, report(False, running=False), [], LedPattern.DEAF),
+        (OFFLINE, report(False, running=False), [], LedPattern.NOT_LISTENING),
         (OFFLINE, report(False), [], LedPattern.STORING),  # at rest by its schedule
-        (OFFLINE, report(False), ["microphone"], LedPattern.DEAF),
+        (OFFLINE, report(False), ["microphone"], LedPattern.NOT_LISTENING),
     ],
 )
-def test_the_led_follows_the_state(settings, seen, failed, signal):
-    assert led.choose_pattern(settings, seen, failed) is signal
+def test_the_led_follows_the_state(settings, seen, failed, pattern):
+    assert led.choose_pattern(settings, seen, failed) is pattern
 
 
 @pytest.mark.parametrize("name", ["model", "clock"])
@@ -52,13 +65,13 @@ def test_an_edit_that_card_would_refuse_shows_unless_card_was_told_to_allow_it(n
 
 
 def test_the_card_follows_for_ten_minutes_and_then_the_led_is_given_back(tmp_path, monkeypatch):
-    now_s, asked, early, real_sleep = [0], [], [], attend.time.sleep
+    now_s, asked, early, real_sleep = [0], [], [], time.sleep
 
     def sleep(length_s):
         now_s[0] += length_s
         real_sleep(0.0005)
 
-    def check(_):
+    def check():
         asked.append(now_s[0])
         if len(asked) == 1:
             real_sleep(0.02)  # some ticks
@@ -73,14 +86,13 @@ def test_the_card_follows_for_ten_minutes_and_then_the_led_is_given_back(tmp_pat
     (tmp_path / "tinamou").mkdir()
     (tmp_path / "tinamou/accepted.txt").write_text("model\n")
     (tmp_path / "trigger").write_text("none [mmc0] timer")
-    monkeypatch.setattr(led, "LED", tmp_path)
-    monkeypatch.setattr(attend.Clock, "uptime_s", lambda _: now_s[0])
-    monkeypatch.setattr(attend.Clock, "read", lambda _: type("Reading", (), {"synced": True}))
-    monkeypatch.setattr(attend.time, "sleep", sleep)
-    monkeypatch.setattr(attend, "_check", check)
-    monkeypatch.setattr(attend, "_carry", lambda: True)
-    monkeypatch.setattr(attend, "read_report", seen)
-    attend.attend(write_settings(tmp_path), tmp_path)
+    monkeypatch.setattr(led, "LED_FOLDER", tmp_path)
+    monkeypatch.setattr(Clock, "uptime_s", lambda _: now_s[0])
+    monkeypatch.setattr(Clock, "read", lambda _: type("Reading", (), {"synced": True}))
+    monkeypatch.setattr(time, "sleep", sleep)
+    fake_commands(monkeypatch, check)
+    monkeypatch.setattr(show_status, "read_report", seen)
+    show_status.show_status(write_settings(tmp_path), tmp_path)
     assert (len(asked), now_s[0]) == (2, 600)
     assert early == [False], "no pattern before the first check has ended"
     assert (tmp_path / "tinamou-status.txt").read_text().startswith("s1: Listening and connected.")
@@ -90,19 +102,18 @@ def test_the_card_follows_for_ten_minutes_and_then_the_led_is_given_back(tmp_pat
 @pytest.mark.parametrize("resting", [False, True])
 def test_the_led_recovers_when_the_microphone_is_plugged_back_in(tmp_path, monkeypatch, resting):
     """It is out only while the first check runs, so the daemon's state looks the same before and after."""
-    now_s, verdicts, real_sleep = [0], iter([False]), attend.time.sleep
+    now_s, verdicts, real_sleep = [0], iter([False]), time.sleep
 
     def sleep(length_s):
         now_s[0] += length_s
         real_sleep(0.0005)
 
-    monkeypatch.setattr(led, "LED", tmp_path)
-    monkeypatch.setattr(attend.Clock, "uptime_s", lambda _: now_s[0])
-    monkeypatch.setattr(attend.time, "sleep", sleep)
-    monkeypatch.setattr(attend, "_check", lambda _: [CheckResult("microphone", next(verdicts, True), "")])
-    monkeypatch.setattr(attend, "_carry", lambda: True)
-    monkeypatch.setattr(attend, "read_report", lambda *_: report(listening=not resting))
-    attend.attend(write_settings(tmp_path), tmp_path)
+    monkeypatch.setattr(led, "LED_FOLDER", tmp_path)
+    monkeypatch.setattr(Clock, "uptime_s", lambda _: now_s[0])
+    monkeypatch.setattr(time, "sleep", sleep)
+    fake_commands(monkeypatch, lambda: [CheckResult("microphone", next(verdicts, True), "")])
+    monkeypatch.setattr(show_status, "read_report", lambda *_: report(listening=not resting))
+    show_status.show_status(write_settings(tmp_path), tmp_path)
     assert (tmp_path / "tinamou-status.txt").read_text().startswith("s1: Listening and storing.")
 
 

@@ -1,4 +1,5 @@
 import re
+import sys
 import tarfile
 import zipfile
 from importlib.metadata import requires
@@ -31,8 +32,10 @@ def test_the_same_downloads_give_the_same_kit_with_the_units_and_one_copy_of_a_s
 
 
 def test_an_environment_without_pip_uses_the_systems(tmp_path, monkeypatch):
-    commands = []
-    monkeypatch.setattr(kit, "find_spec", lambda _: None)
-    monkeypatch.setattr(kit, "_run", lambda _title, *command: commands.append(command))
+    for program in ("pip3", "mmdebstrap"):
+        (tmp_path / program).write_text(f'#!/bin/sh\necho {program} "$@" >>{tmp_path}/commands\n')
+        (tmp_path / program).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "pip", None)
     kit.fetch_packages(tmp_path, "trixie", "arm64")
-    assert commands[0][:2] == ("pip3", "download")
+    assert (tmp_path / "commands").read_text().startswith("pip3 download ")

@@ -1,4 +1,4 @@
-"""A Pi's boot partition, as a folder: what `card` adds to it, and how the first boot comes to call that."""
+"""Writes the kit, the settings and the hook that starts the installer into a Pi's boot partition."""
 
 import filecmp
 import os
@@ -11,19 +11,19 @@ import yaml
 
 from tinamou.boot.board import with_rtc
 from tinamou.boot.card import ACCEPTED_FILE, SETTINGS_FILE, STATUS_FILE, secret_files
-from tinamou.boot.typed import PLACEHOLDER
+from tinamou.boot.settings_text import PLACEHOLDER
 from tinamou.errors import TinamouError
 from tinamou.model.bundle import MANIFEST_FILE, NETWORK_FILE
-from tinamou.system.files import read_text, write_atomically
+from tinamou.system.files import write_atomically
 from tinamou_tools.card.kit import Kit
 from tinamou_tools.card.plan import FOLDER, CardContents
 
 KIT = "kit.tar"
-_COPY = rf"{FOLDER}/(?:models/[\w-]+|(?:ca|cert|key)\.pem)"
+_COPIED_FILE = rf"{FOLDER}/(?:models/[\w-]+|(?:ca|cert|key)\.pem)"
 _SPARE_BYTES = 2_000_000
 # An ordinary boot with one more service, so that cloud-init and the system's own first boot run as ever.
-# It can stay for good, which spares the Pi from rewriting the one file that it cannot boot without.
-_HOOK = (
+# It is never removed, so the Pi need not rewrite cmdline.txt, without which it cannot boot.
+_CMDLINE_HOOK = (
     b"systemd.run=/boot/firmware/tinamou/first-boot.sh",
     b"systemd.run_success_action=none",
     b"systemd.run_failure_action=none",
@@ -35,7 +35,7 @@ _FIRSTRUN_HOOK = b'sh "$(dirname "$0")/tinamou/first-boot.sh" --next-boot\n'
 
 
 def check_boot(boot: Path, shown: Path) -> None:
-    """`shown` is what the user named."""
+    """Refuse a folder that is not a 64-bit Pi's boot partition. `shown` is the path that the user gave."""
     cmdline = boot / "cmdline.txt"
     if not ((boot / "config.txt").is_file() and cmdline.is_file() and b"root=" in cmdline.read_bytes()):
         raise TinamouError(
@@ -46,27 +46,23 @@ def check_boot(boot: Path, shown: Path) -> None:
         raise TinamouError(f"{shown} holds the 32-bit system. Use Raspberry Pi OS Lite (64-bit).")
 
 
-def accepted_checks(boot: Path) -> list[str]:
-    return (read_text(boot / ACCEPTED_FILE) or "").split()
-
-
-def write_boot(boot: Path, kit: Kit, plan: CardContents) -> list[Path]:
-    """Every refusal comes before the first write, and the hook after the files. Results are never touched.
+def write_boot(boot: Path, kit: Kit, contents: CardContents) -> list[Path]:
+    """All checks come before the first write, and the hook is written last. Results are never touched.
 
     Returns the files that it has removed, because the settings no longer name them.
     """
-    if plan.placeholders and not (boot / STATUS_FILE).exists():
+    if contents.placeholders and not (boot / STATUS_FILE).exists():
         raise TinamouError(
-            f"The secret of {plan.placeholders[0]} is {PLACEHOLDER}, but this card has never held one. "
+            f"The secret of {contents.placeholders[0]} is {PLACEHOLDER}, but this card has never held one. "
             "Put the real one in the settings."
         )
-    own = {f"{FOLDER}/{name}": data for name, data in (plan.files | kit.installer).items()}
-    own[ACCEPTED_FILE] = "\n".join(plan.accepted).encode()
+    own = {f"{FOLDER}/{name}": data for name, data in (contents.files | kit.installer).items()}
+    own[ACCEPTED_FILE] = "\n".join(contents.accepted).encode()
     kept = {str(boot / name).lower() for name in own}  # FAT ignores letter case
     replaced = [path for path in _named_copies(boot) if str(path).lower() not in kept]
-    config = with_rtc((boot / "config.txt").read_bytes(), plan.settings.rtc)
-    wanted = own | {SETTINGS_FILE: plan.text, "config.txt": config} | _hook(boot, plan)
-    new = {name: data for name, data in wanted.items() if not _holds(boot / name, data)}
+    config = with_rtc((boot / "config.txt").read_bytes(), contents.settings.rtc)
+    wanted = own | {SETTINGS_FILE: contents.text, "config.txt": config} | _first_boot_hook(boot, contents)
+    new = {name: data for name, data in wanted.items() if not _has_content(boot / name, data)}
     target = boot / FOLDER / KIT
     has_kit = target.exists() and filecmp.cmp(kit.path, target, shallow=False)
     needed = _SPARE_BYTES + sum(map(len, new.values())) + (0 if has_kit else kit.path.stat().st_size)
@@ -81,8 +77,8 @@ def write_boot(boot: Path, kit: Kit, plan: CardContents) -> list[Path]:
     for name, data in new.items():
         (boot / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(boot / name, data, 0o777 if name.endswith(".sh") else 0o666)
-    if plan.source.resolve() == (boot / SETTINGS_FILE).resolve():
-        _blank_originals(boot.resolve(), plan, {(boot / name).resolve() for name in own})
+    if contents.source.resolve() == (boot / SETTINGS_FILE).resolve():
+        _blank_originals(boot.resolve(), contents, {(boot / name).resolve() for name in own})
     for path in replaced:
         if path.suffix == ".pem":  # or a key would stay in the card's free space
             _blank(path)
@@ -99,14 +95,14 @@ def _named_copies(boot: Path) -> list[Path]:
     except (FileNotFoundError, yaml.YAMLError):
         return []
     values = (token.value for token in tokens if isinstance(token, yaml.ScalarToken))
-    places = {boot / name for name in values if re.fullmatch(_COPY, name)}
+    places = {boot / name for name in values if re.fullmatch(_COPIED_FILE, name)}
     files = (path for one in places for path in (one, one / MANIFEST_FILE, one / NETWORK_FILE))
     return list(filter(Path.is_file, files))
 
 
-def _blank_originals(boot: Path, plan: CardContents, copies: set[Path]) -> None:
+def _blank_originals(boot: Path, contents: CardContents, copies: set[Path]) -> None:
     """The Pi would leave these secret files on the card, since the settings now name their copies."""
-    for path in {path.resolve() for path in secret_files(plan.settings)} - copies:
+    for path in {path.resolve() for path in secret_files(contents.settings)} - copies:
         if path.is_relative_to(boot):
             _blank(path)
 
@@ -118,13 +114,13 @@ def _blank(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def _holds(path: Path, data: bytes) -> bool:
+def _has_content(path: Path, data: bytes) -> bool:
     return path.is_file() and path.read_bytes() == data
 
 
-def _hook(boot: Path, plan: CardContents) -> dict[str, bytes]:
-    words = [word for word in (boot / "cmdline.txt").read_bytes().split() if word not in _HOOK]
-    if wifi := plan.settings.wifi:  # first, since Imager's script cuts the line's end off
+def _first_boot_hook(boot: Path, contents: CardContents) -> dict[str, bytes]:
+    words = [word for word in (boot / "cmdline.txt").read_bytes().split() if word not in _CMDLINE_HOOK]
+    if wifi := contents.settings.wifi:  # first, since Imager's script cuts the line's end off
         words = [word for word in words if not word.startswith(b"cfg80211.ieee80211_regdom=")]
         words.insert(1, f"cfg80211.ieee80211_regdom={wifi.country}".encode())
     others = [word for word in words if re.match(rb"systemd\.(run|unit)=", word)]
@@ -138,5 +134,5 @@ def _hook(boot: Path, plan: CardContents) -> dict[str, bytes]:
             "Remove it, or boot the card once so that it is done."
         )
     else:
-        words += _HOOK
+        words += _CMDLINE_HOOK
     return files | {"cmdline.txt": b" ".join(words) + b"\n"}

@@ -1,4 +1,4 @@
-"""A ready image from a stock one. mtools writes its boot partition, so nothing is mounted."""
+"""Makes a sensor's image from a stock one. mtools writes its boot partition, so nothing is mounted."""
 
 import lzma
 import os
@@ -16,7 +16,7 @@ from tinamou_tools.card.boot import check_boot, write_boot
 from tinamou_tools.card.kit import Kit
 from tinamou_tools.card.plan import FOLDER, CardContents
 
-_CHUNK = 2**20
+_CHUNK_BYTES = 2**20
 _FAT_TYPES = (0x0B, 0x0C, 0x0E)
 
 
@@ -34,8 +34,8 @@ def write_image(stock: Path, out: Path, kit: Kit, plan: CardContents) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         image, boot = Path(scratch, "card.img"), Path(scratch, "boot")
-        _copy(stock, image)
-        if _has_run(_names(image)):
+        _copy_image(stock, image)
+        if _has_run(_file_names(image)):
             raise TinamouError(f"{stock} is of a sensor that has run. Start from a stock image.")
         boot.mkdir()
         _mtools("mcopy", image, "::*", boot)
@@ -49,14 +49,14 @@ def write_image(stock: Path, out: Path, kit: Kit, plan: CardContents) -> None:
         image.replace(out)
 
 
-def _copy(stock: Path, image: Path) -> None:
-    """Empty stretches take no room on the disk."""
+def _copy_image(stock: Path, image: Path) -> None:
+    """The copy is decompressed, and sparse so that its empty stretches take no room on the disk."""
     with stock.open("rb") as raw, image.open("wb") as target:
         source = lzma.open(raw) if stock.suffix.lower() == ".xz" else raw  # noqa: SIM115
         with progress(f"Copying {stock.name}", stock.stat().st_size) as advance:
             done = 0
             try:
-                while chunk := source.read(_CHUNK):
+                while chunk := source.read(_CHUNK_BYTES):
                     if not target.tell() and _boot_offset(chunk) is None:
                         break
                     if chunk == bytes(len(chunk)):
@@ -70,11 +70,11 @@ def _copy(stock: Path, image: Path) -> None:
         size = target.truncate()
     if not size:
         raise TinamouError(f"{stock} is not a Raspberry Pi image. Name an .img or .img.xz file.")
-    if size < max(start + length for _, start, length in _partitions(_head(image))):
+    if size < max(start + length for _, start, length in _partitions(_boot_sector(image))):
         raise TinamouError(f"{stock} is cut short. Download it again.")
 
 
-def _head(image: Path) -> bytes:
+def _boot_sector(image: Path) -> bytes:
     with image.open("rb") as file:
         return file.read(512)
 
@@ -89,7 +89,7 @@ def _boot_offset(head: bytes) -> int | None:
     return next((start for kind, start, _ in _partitions(head)[:1] if kind in _FAT_TYPES), None)
 
 
-def _names(image: Path) -> list[str]:
+def _file_names(image: Path) -> list[str]:
     return [line.removeprefix("::/") for line in _mtools("mdir", image, "-/", "-b", "::").splitlines()]
 
 
@@ -98,12 +98,12 @@ def _has_run(names: list[str]) -> bool:
 
 
 def _is_unused_card(image: Path) -> bool:
-    names = _names(image) if _boot_offset(_head(image)) else []
+    names = _file_names(image) if _boot_offset(_boot_sector(image)) else []
     return SETTINGS_FILE in names and not _has_run(names)
 
 
 def _mtools(program: str, image: Path, *arguments: str | Path, check: bool = False) -> str:
-    command = [program, "-i", f"{image.absolute()}@@{_boot_offset(_head(image))}", *arguments]
+    command = [program, "-i", f"{image.absolute()}@@{_boot_offset(_boot_sector(image))}", *arguments]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if check and done.returncode:
         reason = " ".join(done.stderr.split()[:30])

@@ -31,14 +31,14 @@ from tinamou.model.bundle import SHIPPED, file_sha256
 
 REQUIREMENTS = SHIPPED / "deploy/requirements.txt"
 INSTALLER = ("deploy/install.sh", "deploy/first-boot.sh", "systemd/tinamou-boot.service")
-# Each with its Python, and the minor version of its C library.
+# Each Debian release has its version of Python, and the minor version of its C library.
 SUITES = {"bookworm": ("3.11", 36), "trixie": ("3.13", 41)}
 MACHINES = {"arm64": "aarch64", "amd64": "x86_64"}
-# With what they need beyond a minimal Debian that has Python. The installer skips those that a system has.
+# Our two Debian packages and the libraries that they need. The installer skips those that a system has.
 _DEBS = re.compile(r"(python3-systemd|lib(portaudio|jack|opus|samplerate|asound|db5)[^_]*)_.*\.deb")
 
 
-class _About(msgspec.Struct):
+class _KitInfo(msgspec.Struct):
     v: Literal[1]
     version: str
     systems: list[str]
@@ -95,16 +95,16 @@ def pack_kit(fetched: Path, out: Path) -> None:
     systems = sorted(fetched.iterdir())
     members = {Path(name).name: SHIPPED / name for name in INSTALLER}
     for path in sorted(fetched.glob("*/*")):
-        twins = [system / path.name for system in systems]
+        namesakes = [system / path.name for system in systems]
         common = path.suffix == ".whl" and all(
-            one.exists() and filecmp.cmp(one, path, False) for one in twins
+            one.exists() and filecmp.cmp(one, path, False) for one in namesakes
         )
         members[f"{'common' if common else path.parent.name}/{path.name}"] = path
     with tempfile.TemporaryDirectory() as scratch:
-        sums, about, package = (Path(scratch, name) for name in ("SHA256SUMS", "kit.json", "tinamou.zip"))
-        about.write_bytes(msgspec.json.encode(_About(1, version("tinamou"), [one.name for one in systems])))
+        sums, info, package = (Path(scratch, name) for name in ("SHA256SUMS", "kit.json", "tinamou.zip"))
+        info.write_bytes(msgspec.json.encode(_KitInfo(1, version("tinamou"), [one.name for one in systems])))
         _zip_sensor(package)
-        members = {about.name: about, package.name: package} | members
+        members = {info.name: info, package.name: package} | members
         sums.write_bytes("".join(f"{file_sha256(path)}  {name}\n" for name, path in members.items()).encode())
         part = out.with_name(f"{out.name}.part")
         with tarfile.open(part, "w", format=tarfile.GNU_FORMAT) as archive:
@@ -117,7 +117,7 @@ def pack_kit(fetched: Path, out: Path) -> None:
 
 
 def open_kit(path: Path) -> Kit:
-    """Checks every hash."""
+    """Read the kit's installer and description, after checking every hash in it."""
     try:
         with tarfile.open(path, "r:") as archive:
 
@@ -126,7 +126,7 @@ def open_kit(path: Path) -> Kit:
                     raise KeyError(name)
                 return file.read()
 
-            about = msgspec.json.decode(read("kit.json"), type=_About)
+            info = msgspec.json.decode(read("kit.json"), type=_KitInfo)
             for digest, name in map(str.split, read("SHA256SUMS").decode().splitlines()):
                 if hashlib.sha256(read(name)).hexdigest() != digest:
                     raise ValueError(name)
@@ -139,11 +139,11 @@ def open_kit(path: Path) -> Kit:
         raise TinamouError(
             f"{path} is damaged, or is no kit for this release. Copy it again, or run 'tinamou-tools kit'."
         ) from None
-    return Kit(path, about.version, about.systems, installer)
+    return Kit(path, info.version, info.systems, installer)
 
 
 def _pip() -> list[str]:
-    """Environments made by uv or pipx have none. Any will do, since it only downloads."""
+    """Environments made by uv or pipx have no pip. Any pip will do, since it only downloads."""
     return [sys.executable, "-m", "pip"] if find_spec("pip") else ["pip3"]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from tinamou import yamlfile
-from tinamou.boot import typed
+from tinamou.boot import settings_text
 from tinamou.boot.card import SETTINGS_FILE, SettingsPackage, package_settings, placeholders
 from tinamou.config import Settings, load_config, load_settings
 from tinamou.errors import SettingsError, how_to_make_a_model
@@ -18,7 +18,7 @@ from tinamou.report.results import uncollected
 from tinamou_tools.fleet import Placement
 
 FOLDER = "tinamou"
-_BLANK = b"""# Tinamou's settings. After an edit, boot the sensor and read tinamou-status.txt.
+_NEW_FILE_HEADER = b"""# Tinamou's settings. After an edit, boot the sensor and read tinamou-status.txt.
 # Indent with spaces, and put a password in single quotes. docs/settings.md lists every key.
 """
 
@@ -46,43 +46,43 @@ class CardContents:
     settings: Settings
     files: dict[str, bytes]
     placeholders: list[str]
-    named: bool
+    has_sensor_name: bool
     source: Path
     accepted: list[str]
 
 
-def plan_card(request: CardOptions) -> CardContents:
+def plan_card(options: CardOptions) -> CardContents:
     """Raises `SettingsError`, and writes nothing that stays."""
-    source = request.config or Path(SETTINGS_FILE)
-    if request.config:
-        _check_as_typed(source, request.placement)
-    data = source.read_bytes() if request.config else _BLANK
-    before = typed.values(data)
+    source = options.config or Path(SETTINGS_FILE)
+    if options.config:
+        _check_as_typed(source, options.placement)
+    data = source.read_bytes() if options.config else _NEW_FILE_HEADER
+    before = settings_text.read_values(data)
     values = dict(before)
-    if request.models:
-        values["models"] = [str(load_bundle(name).folder.absolute()) for name in request.models]
-    values = _with_placement(_anchored(values, source.absolute().parent), request.placement)
+    if options.models:
+        values["models"] = [str(load_bundle(name).folder.absolute()) for name in options.models]
+    values = _with_placement(_with_absolute_paths(values, source.absolute().parent), options.placement)
     with tempfile.TemporaryDirectory() as scratch:
         merged, trial = Path(scratch, SETTINGS_FILE), Path(scratch, "trial")
-        merged.write_bytes(typed.dump(values).encode())
+        merged.write_bytes(settings_text.dump(values).encode())
         try:
             settings = load_settings(merged)
             if not settings.models:
                 how = how_to_make_a_model(settings.site.latitude, settings.site.longitude)
                 other = f"add 'models: [birdnet]' to {source}"
-                other = other if request.config else "name your settings with --config"
+                other = other if options.config else "name your settings with --config"
                 raise SettingsError(f"No model is named. {how}\nThen give --model birdnet, or {other}.")
-            intake = package_settings(merged)
-            _check(request, settings, _without_hidden_keys(intake).write(trial))
+            package = package_settings(merged)
+            _check_site_and_clock(options, settings, _without_removed_keys(package).write(trial))
         except SettingsError as fault:
-            said = (
+            message = (
                 str(fault).replace(str(trial / SETTINGS_FILE), str(source)).replace(str(merged), str(source))
             )
-            raise SettingsError(said.replace(f"{trial}/", "")) from None
-    text = _rewritten(data, before, intake.placed(FOLDER))
-    accepted = ["model"] * request.any_region + ["clock"] * request.no_clock
+            raise SettingsError(message.replace(f"{trial}/", "")) from None
+    text = _rewritten(data, before, package.values_for_folder(FOLDER))
+    accepted = ["model"] * options.any_region + ["clock"] * options.no_clock
     return CardContents(
-        text, settings, intake.files, placeholders(intake), "sensor" in values, source, accepted
+        text, settings, package.files, placeholders(package), "sensor" in values, source, accepted
     )
 
 
@@ -92,7 +92,7 @@ def describe_card(plan: CardContents, version: str, boot: Path | None) -> str:
     waiting = len(uncollected(boot)) if boot else 0
     facts = {
         "Tinamou": version,
-        "Sensor": settings.sensor if plan.named else "named after its board's serial number",
+        "Sensor": settings.sensor if plan.has_sensor_name else "named after its board's serial number",
         "Site": f"{site.name or 'unnamed'}{unplaced}",
         "Models": ", ".join(dict.fromkeys(name.split("/")[1] for name in plan.files if "/" in name)),
         "Broker": settings.mqtt.url if settings.mqtt else "none, so results stay on the card",
@@ -105,7 +105,7 @@ def describe_card(plan: CardContents, version: str, boot: Path | None) -> str:
 
 
 def _check_as_typed(path: Path, row: Placement | None) -> None:
-    """So that an error names the user's own line. The row may yet bring the broker, or a schedule's site."""
+    """Check the file alone, so that errors name its lines. The fleet's row may still add a broker or site."""
     try:
         yamlfile.load(path, Settings)
     except SettingsError as fault:
@@ -113,12 +113,10 @@ def _check_as_typed(path: Path, row: Placement | None) -> None:
             raise
 
 
-def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """With paths that hold wherever the file lies."""
+def _with_absolute_paths(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     values = dict(values)
     if models := values.get("models"):
-        names = [models] if isinstance(models, str) else models
-        values["models"] = [str(load_bundle(name, folder).folder) for name in names]
+        values["models"] = [str(load_bundle(name, folder).folder) for name in models]
     if mqtt := values.get("mqtt"):
         paths = {key: str(folder / Path(mqtt[key]).expanduser()) for key in mqtt if key.endswith("_file")}
         values["mqtt"] = mqtt | paths
@@ -132,7 +130,7 @@ def _with_placement(values: dict[str, Any], row: Placement | None) -> dict[str, 
     def filled(**cells: object) -> dict[str, str]:
         return {key: str(cell) for key, cell in cells.items() if cell is not None}
 
-    # The whole site, so that no other site's coordinates stay under this one's name.
+    # Replace the whole site, so that another site's coordinates cannot stay under this one's name.
     site = filled(name=row.site, latitude=row.latitude, longitude=row.longitude, timezone=row.timezone)
     before, values = values.get("sensor", "").lower(), values | {"sensor": row.sensor, "site": site}
     ca_file = row.ca_file and row.ca_file.absolute()
@@ -153,19 +151,19 @@ def _with_placement(values: dict[str, Any], row: Placement | None) -> dict[str, 
     return values
 
 
-def _without_hidden_keys(intake: SettingsPackage) -> SettingsPackage:
-    """A key that has left the card cannot be tried here."""
-    if not set(placeholders(intake)) & set(intake.files):
-        return intake
-    mqtt = {key: text for key, text in intake.values["mqtt"].items() if key not in ("cert_file", "key_file")}
-    return SettingsPackage(intake.values | {"mqtt": mqtt}, intake.files)
+def _without_removed_keys(package: SettingsPackage) -> SettingsPackage:
+    """A private key that the sensor has removed from the card cannot be checked here."""
+    if not set(placeholders(package)) & set(package.files):
+        return package
+    mqtt = {key: text for key, text in package.values["mqtt"].items() if key not in ("cert_file", "key_file")}
+    return SettingsPackage(package.values | {"mqtt": mqtt}, package.files)
 
 
-def _check(request: CardOptions, settings: Settings, trial: Path) -> None:
+def _check_site_and_clock(options: CardOptions, settings: Settings, trial: Path) -> None:
     problem = settings.site.region_problem(load_config(trial).manifests)
-    if problem and not request.any_region:
+    if problem and not options.any_region:
         raise SettingsError(f"{problem} To use it all the same, give --any-region.")
-    if settings.mqtt is None and settings.rtc == "none" and not request.no_clock:
+    if settings.mqtt is None and settings.rtc == "none" and not options.no_clock:
         raise SettingsError(
             "With no mqtt and no real-time clock, this sensor may never know the date. Give --fleet the "
             "cards/fleet.csv that 'broker' wrote, set 'rtc: ds3231' or 'rtc: pi5', or give --no-clock."
@@ -174,19 +172,21 @@ def _check(request: CardOptions, settings: Settings, trial: Path) -> None:
 
 def _rewritten(data: bytes, before: dict[str, Any], after: dict[str, Any]) -> bytes:
     """The typed file as UTF-8, with only the top-level keys that changed written anew."""
-    text = data.decode(typed.encoding(data)).removeprefix("\ufeff").replace("\r\n", "\n")
+    text = data.decode(settings_text.encoding(data)).removeprefix("\ufeff").replace("\r\n", "\n")
     changed = {key: value for key, value in after.items() if before.get(key) != value}
     lines = text.splitlines()
-    for name, (key, value) in reversed(typed.entries(yaml.compose(text, yaml.BaseLoader)).items()):
+    for name, (key, value) in reversed(yamlfile.mapping_entries(yamlfile.root_node(text)).items()):
         if name in changed:
             while isinstance(value, yaml.CollectionNode) and not value.flow_style:
                 value = value.value[-1][1] if isinstance(value, yaml.MappingNode) else value.value[-1]
-            new = typed.dump({name: changed.pop(name)}).splitlines()
+            new = settings_text.dump({name: changed.pop(name)}).splitlines()
             lines[key.start_mark.line : value.end_mark.line + 1] = new
-    edited = "\n".join([*lines, typed.dump(changed) if changed else ""]).encode()
+    edited = "\n".join([*lines, settings_text.dump(changed) if changed else ""]).encode()
     try:
-        if {key: value for key, value in typed.values(edited).items() if key != "state_dir"} == after:
+        if {
+            key: value for key, value in settings_text.read_values(edited).items() if key != "state_dir"
+        } == after:
             return edited
     except yaml.YAMLError:
         pass
-    return _BLANK + typed.dump(after).encode()  # such as a file that is all within { }
+    return _NEW_FILE_HEADER + settings_text.dump(after).encode()  # such as a file that is all within { }

@@ -80,8 +80,8 @@ def card(
     if bool(fleet) != bool(sensor):
         raise UsageError("--fleet and --sensor go together, as in: --fleet fleet.csv --sensor camargue-01")
 
-    from tinamou.boot.card import SETTINGS_FILE
-    from tinamou_tools.card.boot import accepted_checks, check_boot, write_boot
+    from tinamou.boot.card import SETTINGS_FILE, accepted_checks
+    from tinamou_tools.card.boot import check_boot, write_boot
     from tinamou_tools.card.image import write_image
     from tinamou_tools.card.kit import open_kit
     from tinamou_tools.card.plan import CardOptions, describe_card, plan_card

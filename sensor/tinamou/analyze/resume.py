@@ -8,24 +8,14 @@ from pathlib import Path
 
 import msgspec
 
-from tinamou.analyze.output import is_stream
-from tinamou.analyze.scoring import AnalyzedRecording, ScoringJob
+from tinamou.analyze.scoring import AnalyzedRecording, AnalyzeOptions
 from tinamou.errors import TinamouError
 
-FORMAT = 2
+_FORMAT_VERSION = 2
 RESUME_SUFFIX = ".tinamou-resume"
 
 
-def resume_path(output: Path | None, is_folder: bool) -> Path | None:
-    if output is None or is_stream(output):
-        return None
-    output = output.resolve()
-    path = output / RESUME_SUFFIX if is_folder else output.with_name(output.name + RESUME_SUFFIX)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
-
-
-def result_key(job: ScoringJob, path: Path) -> bytes:
+def result_key(options: AnalyzeOptions, fingerprint: str, path: Path) -> bytes:
     """Another model, option, format or state of the file gives another key, so results never mix."""
     try:
         stat = path.stat()
@@ -33,8 +23,9 @@ def result_key(job: ScoringJob, path: Path) -> bytes:
         state = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
     except OSError:
         state = []  # scoring will name the fault
-    options = [job.channel, str(job.zone), job.find_regions, job.everything, job.threshold, job.time_from]
-    parts = [FORMAT, job.fingerprint, options, path.absolute(), state]
+    selection = [options.needs_regions, options.all_scores, options.threshold]
+    used_options = [options.channel, str(options.zone), *selection, options.time_from]
+    parts = [_FORMAT_VERSION, fingerprint, used_options, path.absolute(), state]
     return hashlib.sha256(ascii(parts).encode()).digest()
 
 
@@ -60,22 +51,24 @@ class ResumeCache:
 
 @contextmanager
 def open_resume_cache(path: Path | None) -> Iterator[ResumeCache]:
-    """The file stays only if the block fails after a result was kept. With no path it is a nameless one."""
-    unwanted = False
+    """The file is kept only if the block fails after it has stored a result. With no path it is temporary."""
+    should_delete = False
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(path or "", timeout=0, isolation_level=None)) as database:
             # The lock is held to the end, which keeps a second run away from the same output.
             database.executescript(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-                f"PRAGMA cache_size = 64; PRAGMA user_version = {FORMAT};"
+                f"PRAGMA cache_size = 64; PRAGMA user_version = {_FORMAT_VERSION};"
                 "CREATE TABLE IF NOT EXISTS results (key BLOB PRIMARY KEY, body BLOB);"
             )
             try:
                 yield ResumeCache(database)
             except BaseException:
-                unwanted = not database.execute("SELECT 1 FROM results").fetchone()
+                should_delete = not database.execute("SELECT 1 FROM results").fetchone()
                 raise
-            unwanted = True
+            should_delete = True
     except sqlite3.Error as fault:
         if getattr(fault, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
             raise TinamouError(
@@ -86,5 +79,5 @@ def open_resume_cache(path: Path | None) -> Iterator[ResumeCache]:
             "Check the folder's permissions and free space; if the file is damaged, delete it."
         ) from None
     finally:
-        if path and unwanted:
+        if path and should_delete:
             path.unlink(missing_ok=True)
