@@ -17,27 +17,28 @@ card=/boot/firmware
 config=/etc/tinamou/tinamou.yaml
 units=/etc/systemd/system
 run=/run/tinamou
-most_cut_short=5
+max_interruptions=5
 
 fail() {
     echo "$*" >&2
     exit 1
 }
 
-point() {
+set_link() {
     ln -sfn "$2" "$1.part"
     mv -T "$1.part" "$1"
 }
 
-# Standard input becomes the file, unless it holds that already.
-put() {
-    cat >$run/put
-    cmp -s $run/put "$1" && return
+# Writes standard input to the file, unless the file already has that content.
+write_if_changed() {
+    cat >$run/content
+    cmp -s $run/content "$1" && return
     # FAT needs the second sync, or a power cut leaves the renamed file empty.
-    install -D -m 644 $run/put "$1.part" && sync "$1.part" && mv "$1.part" "$1" && sync "$1" "${1%/*}"
+    install -D -m 644 $run/content "$1.part" && sync "$1.part" && mv "$1.part" "$1" && sync "$1" "${1%/*}"
 }
 
-# Runs a function to its first failure, and notes its last words. It sets `ok`, because `if` would turn off -e.
+# Runs a function to its first failure, and records its last error line.
+# It sets `ok`, because `if` would turn off -e.
 attempt() {
     refusal=$1
     shift
@@ -50,13 +51,13 @@ attempt() {
 }
 
 report() {
-    [ -z "$on_card" ] || printf '%s\n' "$@" | put $card/tinamou-status.txt || true
+    [ -z "$on_card" ] || printf '%s\n' "$@" | write_if_changed $card/tinamou-status.txt || true
 }
 
 begin_change() {
     tries=$(cat $home/tries 2>/dev/null || true) # an x for each run that has not reached its end
-    if [ -n "$at_boot" ] && [ -e $home/good ] && [ ${#tries} -gt $most_cut_short ]; then
-        fail "It was cut short $most_cut_short times, so this boot leaves it out. Check the power supply."
+    if [ -n "$at_boot" ] && [ -e $home/good ] && [ ${#tries} -gt $max_interruptions ]; then
+        fail "It was cut short $max_interruptions times, so this boot leaves it out. Check the power supply."
     fi
     report "Installing. If you can read this, the power went before the end. Start the sensor again."
 }
@@ -66,7 +67,7 @@ has_package() {
 }
 
 # cloud-init or apt's timer may hold the lock.
-patient_dpkg() {
+dpkg_with_retries() {
     for _ in $(seq 60); do
         said=$(LC_ALL=C dpkg "$@" 2>&1) && return
         case $said in *"locked by another process"*) sleep 10 ;; *) break ;; esac
@@ -89,12 +90,12 @@ from_kit() {
     sha256sum --quiet --check SHA256SUMS >&2 || fail "The kit is damaged. Prepare the card again."
     system=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)-$(dpkg --print-architecture)
     [ -d "$system" ] || fail "The kit is not for this system, $system. Use Raspberry Pi OS Lite, 64-bit."
-    patient_dpkg --configure --pending
+    dpkg_with_retries --configure --pending
     set --
     for deb in "$system"/*.deb; do # what the system has stays as it is
         has_package "$(dpkg-deb --field "$deb" Package)" || set -- "$@" "$deb"
     done
-    [ $# = 0 ] || patient_dpkg --install "$@"
+    [ $# = 0 ] || dpkg_with_retries --install "$@"
     new_venv --without-pip
     # Unzipping is all that these wheels need, and spares a slow board from setting up pip.
     unzip='import sys, zipfile; [zipfile.ZipFile(one).extractall(sys.argv[1]) for one in sys.argv[2:]]'
@@ -129,22 +130,22 @@ build_release() {
 }
 
 use() {
-    point $home/current "$1"
+    set_link $home/current "$1"
     if [ -e "$1/tinamou.yaml" ]; then
         [ -L $config ] || [ ! -e $config ] || mv $config $config.own
-        point $config $home/current/tinamou.yaml
+        set_link $config $home/current/tinamou.yaml
     elif [ -L $config ] && [ -e $config.own ]; then
         mv $config.own $config
     fi
     for unit in tinamou.service tinamou-results.service tinamou-results.timer; do
-        put $units/$unit <"$1/release/shipped/systemd/$unit"
+        write_if_changed $units/$unit <"$1/release/shipped/systemd/$unit"
     done
     systemctl --quiet --no-reload enable tinamou.service
     systemctl daemon-reload
 }
 
 # The daemon says what it is doing only once sound, or the lack of it, has gone the whole way to the store.
-comes_up() {
+service_comes_up() {
     [ -z "$at_boot" ] || systemd-notify --ready
     systemctl restart tinamou.service || return
     pid=$(systemctl show --value --property=MainPID tinamou.service)
@@ -166,20 +167,20 @@ switch_to() {
         new=$home/installations/${1##*/}
         settings=$config
         mkdir -p "$new"
-        point "$new/release" "$1"
+        set_link "$new/release" "$1"
     fi
     [ "$new" != "$(readlink $home/good)" ] || [ -z "$on_card" ] || return 0
     begin_change
     setpriv --reuid=tinamou --regid=tinamou --init-groups "$1/bin/python" -IB -m tinamou.boot prove "$settings"
     sync
     use "$new"
-    if ! comes_up; then
+    if ! service_comes_up; then
         last=$(journalctl --boot --identifier=tinamou --output=cat --lines=1)
         systemctl stop tinamou.service
         fail "The service did not come up. Its last words: $last"
     fi
     sync
-    point $home/good "$new"
+    set_link $home/good "$new"
     sync
 }
 
@@ -189,16 +190,18 @@ prepare_system() {
     chgrp tinamou /etc/tinamou
     chmod 750 /etc/tinamou
     mkdir -p $home/releases $home/installations
-    point $home/bin current/release/bin
+    set_link $home/bin current/release/bin
     if [ -n "$on_card" ]; then
         install -d -m 750 -o tinamou -g tinamou /var/lib/tinamou
         setpriv --reuid=tinamou --regid=tinamou --clear-groups mkdir -p /var/lib/tinamou/export
         mkdir -p $card/tinamou
     fi
-    printf '[Journal]\nSystemMaxUse=50M\nRuntimeMaxUse=16M\n' | put /etc/systemd/journald.conf.d/10-tinamou.conf
+    printf '[Journal]\nSystemMaxUse=50M\nRuntimeMaxUse=16M\n' |
+        write_if_changed /etc/systemd/journald.conf.d/10-tinamou.conf
     if [ "$(systemctl show --value --property=RuntimeWatchdogUSec)" = 0 ]; then
         # The most that a Pi's watchdog takes.
-        printf '[Manager]\nRuntimeWatchdogSec=15\n' | put /etc/systemd/system.conf.d/10-tinamou.conf
+        printf '[Manager]\nRuntimeWatchdogSec=15\n' |
+            write_if_changed /etc/systemd/system.conf.d/10-tinamou.conf
     fi
 }
 
@@ -212,7 +215,7 @@ name_release() {
     sha256sum <$run/sums | cut -c 1-12 >$run/release
 }
 
-take_release() {
+install_release() {
     name_release
     release=$home/releases/$(cat $run/release)
     # The card's kit counts once, or it would undo a later install by hand.
@@ -222,10 +225,10 @@ take_release() {
     build_release
     echo "$release" >$run/tried
     switch_to "$release"
-    [ -z "$at_boot" ] || put $home/card-kit <$run/release
+    [ -z "$at_boot" ] || write_if_changed $home/card-kit <$run/release
 }
 
-tidy() {
+remove_old_releases() {
     for old in "$home"/installations/* "$home"/releases/*; do
         case $old in
         "$(readlink $home/good)" | "$(readlink $home/good/release)" | "$(cat $run/tried)") ;;
@@ -235,7 +238,7 @@ tidy() {
 }
 
 # Whatever went wrong at a boot, the card and the LED say so. Nothing here ever restarts the machine.
-tell_failure() {
+report_failure() {
     [ $? != 0 ] || return 0
     report "FAILED. Each boot tries again." "" \
         "$(grep . $run/boot.txt || journalctl --boot --identifier=tinamou-boot --output=cat --lines=20)"
@@ -255,7 +258,7 @@ esac
 self=$(realpath "$0")
 cd /
 mkdir -p $run
-[ -z "$at_boot" ] || trap tell_failure EXIT
+[ -z "$at_boot" ] || trap report_failure EXIT
 [ -L $home/bin ] || [ ! -e $home/bin ] || fail "$home holds another installation, such as a station. Move it first."
 [ -n "$on_card" ] || [ -e $config ] || fail "There is no $config, which must name a model.
 A model knows only the species of its own region. This command makes one for your place, on any machine:
@@ -278,7 +281,7 @@ fi
 if [ -n "$at_boot" ] && [ -e $home/good ] && [ ! -e "$kit" ]; then
     ok=1
 else
-    attempt "$refused" take_release
+    attempt "$refused" install_release
 fi
 # A bad kit does not hold up a good edit.
 if [ $ok != 0 ] && [ -n "$at_boot" ] && [ -e $home/good ]; then
@@ -292,7 +295,7 @@ if [ ! -e $home/good ]; then
 fi
 [ "$(readlink $home/current)" = "$(readlink $home/good)" ] || use "$(readlink $home/good)"
 rm -f $home/tries
-tidy
+remove_old_releases
 [ -z "$at_boot" ] || systemd-notify --ready
 systemctl start --no-block tinamou.service
 [ -z "$on_card" ] || systemctl start --no-block tinamou-results.timer
@@ -305,8 +308,8 @@ fi
 [ ! -s $run/boot.txt ] || fail "$(cat $run/boot.txt && rm $run/boot.txt)"
 $home/good/release/bin/python -IB -m tinamou.boot settle
 if [ -n "$on_card" ]; then
-    put $home/install.sh <"$self"
-    put $units/tinamou-boot.service <$home/good/release/shipped/systemd/tinamou-boot.service
+    write_if_changed $home/install.sh <"$self"
+    write_if_changed $units/tinamou-boot.service <$home/good/release/shipped/systemd/tinamou-boot.service
     systemctl --quiet enable tinamou-boot.service
     report "Installed. The next boot writes its check here."
     echo "Tinamou runs. To change it, edit $card/tinamou.yaml and reboot."

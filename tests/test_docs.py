@@ -1,8 +1,8 @@
 """The docs agree with the product. test_commands.py checks their command lines."""
 
-import ast
 import json
 import re
+import shutil
 import tomllib
 
 import jsonschema
@@ -10,10 +10,15 @@ import msgspec
 import pytest
 import yaml
 
-from rigs.pages import PAGES, REPOSITORY, each_block, each_page, prose
+from rigs.pages import PAGES, REPOSITORY, blocks, each_block, each_page, prose
+from rigs.simulation import Simulation
+from rigs.whistles import sound
 from tinamou import yamlfile
 from tinamou.config import Settings
-from tinamou.model.bundle import Manifest
+from tinamou.model.bundle import MANIFEST_FILE, Manifest, Outputs, load_bundle
+from tinamou.report.batch import encode_batch
+from tinamou.report.messages import encode
+from tinamou.report.results import SPOOL_FOLDER, copy_results, result_files
 from tinamou_tools.training.recipe import Recipe
 
 DOCS = REPOSITORY / "docs"
@@ -81,9 +86,62 @@ def test_json_examples_are_valid_messages(block):
     jsonschema.validate(json.loads(block), json.loads((DOCS / "mqtt.schema.json").read_text()))
 
 
-@each_block("python")
-def test_python_examples_import_what_exists(block):
-    imports = [node for node in ast.parse(block).body if isinstance(node, ast.Import | ast.ImportFrom)]
-    names = {}
-    exec(compile(ast.Module(imports, []), "example", "exec"), names)
-    assert len(names) > 1
+def run_example(page, paths=(), **names):
+    """Run the page's one Python example, with its absolute paths replaced. Returns its variables."""
+    (block,) = blocks(DOCS / page, "python")
+    for shown, actual in dict(paths).items():
+        assert shown in block
+        block = block.replace(shown, actual.as_posix())
+    exec(compile(block, page, "exec"), names)
+    return names
+
+
+@pytest.fixture
+def windows(tmp_path):
+    """Two windows of a stopped sensor, whose state is in `tmp_path`, and which has exported them."""
+    (tmp_path / "state" / SPOOL_FOLDER).mkdir(parents=True)
+    with Simulation(tmp_path) as sensor:
+        sensor.hear(60)
+    with Simulation(tmp_path) as sensor:
+        found = sensor.windows()
+        sensor.hear(1)
+    assert len(found) == 2
+    return found
+
+
+def test_every_python_example_is_run_below():
+    pages = [page.name for page in PAGES if blocks(page, "python")]
+    assert pages == ["architecture.md", "bundles.md", "card.md", "mqtt.md"]
+
+
+def test_the_store_example_prints_each_window_with_its_segments(windows, tmp_path, capsys):
+    run_example("architecture.md", {"/var/lib/tinamou": tmp_path / "state"})
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) == 3
+    for line, window in zip(lines, windows, strict=False):
+        assert line.startswith(f"{window.start} (")
+        assert line.count("start_s=") == 30
+
+
+def test_the_card_example_prints_each_file_with_its_count_of_windows(windows, tmp_path, capsys):
+    copy_results(tmp_path / "state" / SPOOL_FOLDER, tmp_path, 10**6)
+    run_example("card.md", {"/Volumes/bootfs": tmp_path})
+    (file,) = result_files(tmp_path)
+    assert capsys.readouterr().out == f"{file.name} {len(windows)}\n"
+
+
+def test_the_batch_example_prints_each_window_as_its_own_message(windows, capsys):
+    run_example("mqtt.md", payload=encode_batch(windows))
+    printed = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert printed == [json.loads(encode(window)) for window in windows]
+
+
+def test_the_embeddings_example_gives_a_row_for_each_step(tmp_path, monkeypatch):
+    bundle = load_bundle("europe20")
+    jura = shutil.copytree(bundle.folder, tmp_path / "jura")
+    manifest = msgspec.structs.replace(bundle.manifest, format=2, outputs=Outputs(embeddings=0))
+    yamlfile.dump(manifest, jura / MANIFEST_FILE)  # its logits stand in for embeddings
+    monkeypatch.chdir(tmp_path)
+    names = run_example("bundles.md", samples=sound(10).astype("float32"))
+    assert len(names["embeddings"]) == len(names["steps"].start_s) > 1
+    assert (names["embeddings"] == names["steps"].logits).all()
