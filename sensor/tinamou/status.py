@@ -44,9 +44,8 @@ def read_report(config_path: Path, clock: Clock) -> StatusReport:
         status = replace(status, state="online", listening=None, missed_for=None)
         status = replace(status, problems=(_STALE_PROBLEM,), problem_codes=("stale",))
     link = snapshot.link if snapshot and running and fresh else None
-    return StatusReport(
-        running=running, status=status, link=link, last_day=snapshot.last_day if snapshot else None
-    )
+    last_day = snapshot.last_day if snapshot else None
+    return StatusReport(running=running, status=status, link=link, last_day=last_day)
 
 
 def status_as_json(report: StatusReport) -> str:
@@ -86,9 +85,7 @@ def _with_unit(value: float | None, unit: str) -> str:
 
 
 def _day_summary_lines(day: DaySummary) -> list[str]:
-    missed = "".join(
-        f", missed {_duration(length_s)} ({reason})" for reason, length_s in day.missed_s.items()
-    )
+    missed = "".join(f", missed {_duration(seconds)} ({reason})" for reason, seconds in day.missed_s.items())
     lines = [f"In the newest {day.windows} window(s): listened {_duration(day.listened_s)}{missed}."]
     if not day.classes:
         return [*lines, "  Nothing was detected."] if day.listened_s else lines

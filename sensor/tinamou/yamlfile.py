@@ -27,7 +27,7 @@ T = TypeVar("T")
 MAX_BYTES = 2_000_000
 MAX_DEPTH = 12
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_IN_CURLY_QUOTES = "[\u2018-\u201f].*[\u2018-\u201f'\"]"
+_CURLY_QUOTED = re.compile("[\u2018-\u201f].*[\u2018-\u201f'\"]")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # no path or topic holds a NUL, and UTF-8 has no surrogates
 _BOUNDS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 _LIST_TYPES = (types.ListType, types.VarTupleType, types.FrozenSetType)
@@ -181,9 +181,7 @@ class _SchemaWalker:
             return [self.value(item, kind.item_type, f"{place}[{i}]") for i, item in enumerate(items)]
         if not isinstance(node, yaml.ScalarNode):
             raise _LineError(node.start_mark, f"{name} takes one value. If this is one, put it in quotes.")
-        if not node.style and re.fullmatch(
-            _IN_CURLY_QUOTES, node.value
-        ):  # they would become part of a password
+        if not node.style and _CURLY_QUOTED.fullmatch(node.value):  # they would become part of a password
             raise _LineError(node.start_mark, f"{name} is in curly quotes. Type straight ones, as in 'this'.")
         try:
             return self._convert_scalar(node.value, kind)

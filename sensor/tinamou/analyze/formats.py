@@ -61,9 +61,8 @@ class TableWriter:
     def audacity(self, out: TextIO, recordings: AnalyzedRecordings) -> None:
         """No track is left empty, because an empty one means that a person listened and heard no call."""
         for _, scored in recordings:
-            write_audacity(
-                out, list(self._regions(scored)) or [DetectedRegion(0, 0, "nocall", 0)], scores=True
-            )
+            regions = list(self._regions(scored)) or [DetectedRegion(0, 0, "nocall", 0)]
+            write_audacity(out, regions, scores=True)
 
     def _regions(self, scored: AnalyzedRecording) -> Iterator[DetectedRegion]:
         """The regions, cut to the recording's length and its range of frequencies."""

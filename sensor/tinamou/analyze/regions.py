@@ -55,10 +55,8 @@ def merge_regions(regions: Iterable[DetectedRegion], gap_s: float = TOUCHING_S) 
             newest[region.label] = len(merged)
             merged.append(region)
         else:
-            earlier = merged[at]
-            merged[at] = replace(
-                earlier, end_s=max(earlier.end_s, region.end_s), score=max(earlier.score, region.score)
-            )
+            end_s, score = max(merged[at].end_s, region.end_s), max(merged[at].score, region.score)
+            merged[at] = replace(merged[at], end_s=end_s, score=score)
     return merged
 
 

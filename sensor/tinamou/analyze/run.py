@@ -7,17 +7,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tinamou.analyze import workers
+from tinamou.analyze import scoring, workers
 from tinamou.analyze.formats import TableWriter, write_not_listened
 from tinamou.analyze.output import NOT_LISTENED_FILE, OutputFiles, companion_path, track_paths
 from tinamou.analyze.resume import RESUME_SUFFIX, open_resume_cache, result_key
-from tinamou.analyze.scoring import (
-    AnalyzedRecording,
-    AnalyzeOptions,
-    model_fingerprint,
-    score_in_worker,
-    score_recording,
-)
+from tinamou.analyze.scoring import AnalyzedRecording, AnalyzeOptions, model_fingerprint, score_recording
 from tinamou.analyze.summary import AnalysisSummary, describe_model
 from tinamou.errors import TinamouError
 from tinamou.model.classifier import Ensemble, load_ensemble
@@ -35,8 +29,8 @@ def analyze(paths: Sequence[Path], options: AnalyzeOptions) -> AnalysisSummary:
         outputs.check(table)
 
     ensemble = load_ensemble(options.models)
-    for member in ensemble.members:
-        print(describe_model(member.bundle.manifest), file=sys.stderr)
+    for manifest in ensemble.manifests:
+        print(describe_model(manifest), file=sys.stderr)
     fingerprint = model_fingerprint(ensemble)
     keys = {path: result_key(options, fingerprint, path) for path in recordings}
     with open_resume_cache(companion_path(output, bool(tracks), RESUME_SUFFIX)) as results:
@@ -85,7 +79,7 @@ def _score_all(
     if count > 1 or (options.scheduler and paths):
         # Workers have their own working folder, and their own copy of the shipped models.
         models = [str(Path(name).absolute()) if Path(name).is_dir() else name for name in options.models]
-        score = partial(score_in_worker, replace(options, models=models), model_fingerprint(ensemble))
+        score = partial(scoring.score_in_worker, replace(options, models=models), model_fingerprint(ensemble))
         pool = workers.dask_cluster(options.scheduler) if options.scheduler else workers.process_pool(count)
         with pool as executor:
             yield from workers.score_with(executor, score, paths, advance)

@@ -45,9 +45,7 @@ class AnalyzeOptions:
         return self.format != "csv" and not self.all_scores
 
 
-CLASS_SCORE = np.dtype(
-    [("index", "<u2"), ("score", "<f4")]
-)  # a class, by its place in the ensemble, and its score
+CLASS_SCORE = np.dtype([("index", "<u2"), ("score", "<f4")])  # `index` is the class's place in the ensemble
 
 
 class AnalyzedSegment(msgspec.Struct, frozen=True, array_like=True):
@@ -84,8 +82,7 @@ def class_thresholds(classes: Sequence[ModelClass], override: float | None = Non
 
 def model_fingerprint(ensemble: Ensemble) -> str:
     """A manifest holds its network's hash, so this changes with anything that could change a score."""
-    manifests = [member.bundle.manifest for member in ensemble.members]
-    return hashlib.sha256(msgspec.json.encode([version("tinamou"), manifests])).hexdigest()
+    return hashlib.sha256(msgspec.json.encode([version("tinamou"), ensemble.manifests])).hexdigest()
 
 
 def score_recording(
@@ -93,10 +90,8 @@ def score_recording(
 ) -> AnalyzedRecording:
     """`advance` is given the share of the recording just done."""
     header, start = read_header(path), read_start(path, options.zone, options.time_from)
-    thresholds_by_member = [
-        class_thresholds(member.classes, options.threshold) for member in ensemble.members
-    ]
-    listed_from = 0 if options.all_scores else np.concatenate(thresholds_by_member)
+    member_thresholds = [class_thresholds(member.classes, options.threshold) for member in ensemble.members]
+    listed_from = 0 if options.all_scores else np.concatenate(member_thresholds)
     segments, regions, gaps, unstored_s, played_s = [], [], [], 0.0, 0.0
     for item in read_timeline(path, options.channel):
         if isinstance(item, Gap):
@@ -104,14 +99,13 @@ def score_recording(
             unstored_s += item.unstored_s
         else:
             at_s, scores = item.start_s - unstored_s, []
-            for member, thresholds in zip(ensemble.members, thresholds_by_member, strict=True):
+            for member, thresholds in zip(ensemble.members, member_thresholds, strict=True):
                 steps = member.steps(item.samples)
                 scores.append(pooled := member.score_steps(steps))
                 if options.needs_regions:
                     # Only within detections: thresholds are set for segments, and lone steps pass them often.
-                    regions += find_regions(
-                        member, steps, at_s, np.where(pooled >= thresholds, thresholds, np.inf)
-                    )
+                    step_thresholds = np.where(pooled >= thresholds, thresholds, np.inf)
+                    regions += find_regions(member, steps, at_s, step_thresholds)
             packed = _pack_scores(np.concatenate(scores), listed_from)
             segments.append(AnalyzedSegment(item.start_s, item.end_s, at_s, packed))
         if not isinstance(item, Gap) or item.reason != "cut":

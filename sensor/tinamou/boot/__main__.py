@@ -17,7 +17,6 @@ from tinamou.errors import SettingsError, TinamouError
 from tinamou.model.bundle import shipped_names
 from tinamou.model.classifier import load_ensemble
 from tinamou.report import results
-from tinamou.report.results import SPOOL_FOLDER
 from tinamou.status_reporter import BOOT_NOTES_FOLDER
 from tinamou.system.files import write_atomically
 
@@ -75,7 +74,7 @@ def finish_boot() -> None:
 def copy_results() -> None:
     settings = load_settings(CONFIG)
     try:
-        results.copy_results(settings.state_dir / SPOOL_FOLDER, BOOT, settings.results_mb * 10**6)
+        results.copy_results(settings.state_dir / results.SPOOL_FOLDER, BOOT, settings.results_mb * 10**6)
         _write_note("results", [])
     except TinamouError as fault:
         _write_note("results", [str(fault)])

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tinamou.boot import settings_text
-from tinamou.boot.settings_text import PLACEHOLDER
+from tinamou.boot.settings_text import PLACEHOLDER, dump, read_values, value_node, with_value
 from tinamou.config import Settings, load_settings, require_models
 from tinamou.errors import SettingsError
 from tinamou.model.bundle import MANIFEST_FILE, NETWORK_FILE, load_bundle
@@ -35,7 +34,7 @@ class SettingsPackage:
 
     def digest(self, release: str) -> str:
         files = {name: hashlib.sha256(data).hexdigest() for name, data in self.files.items()}
-        return hashlib.sha256(settings_text.dump([release, self.values, files]).encode()).hexdigest()[:12]
+        return hashlib.sha256(dump([release, self.values, files]).encode()).hexdigest()[:12]
 
     def values_for_folder(self, folder: str) -> dict[str, Any]:
         """The values, with their paths pointing into `folder`."""
@@ -46,7 +45,7 @@ class SettingsPackage:
 
     def write(self, folder: Path) -> Path:
         """Write everything into `folder`, and return the path of the settings file."""
-        settings = settings_text.dump(self.values_for_folder(folder.as_posix())).encode()
+        settings = dump(self.values_for_folder(folder.as_posix())).encode()
         for name, data in (self.files | {SETTINGS_FILE: settings}).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
@@ -60,7 +59,7 @@ def accepted_checks(boot: Path) -> list[str]:
 def package_settings(path: Path) -> SettingsPackage:
     """Read the settings and their files, leaving any placeholders unfilled. Raises `SettingsError`."""
     settings = load_settings(path)
-    values = settings_text.read_values(path.read_bytes())
+    values = read_values(path.read_bytes())
     require_models(path, settings)
     if values.pop("state_dir", _STATE_DIR).rstrip("/") != _STATE_DIR:
         raise SettingsError(f"{path}, state_dir: on a card it is always {_STATE_DIR}. Remove the line.")
@@ -89,9 +88,7 @@ def package_settings(path: Path) -> SettingsPackage:
 
 def placeholders(package: SettingsPackage) -> list[str]:
     """The sections whose password, and the files whose content, is a placeholder."""
-    sections = [
-        name for name in ("mqtt", "wifi") if _is_placeholder(package.values.get(name, {}).get("password"))
-    ]
+    sections = [name for name, fields in package.values.items() if _password(name, fields) == PLACEHOLDER]
     return sections + [name for name, data in package.files.items() if data.strip() == PLACEHOLDER.encode()]
 
 
@@ -103,10 +100,8 @@ def with_secrets(package: SettingsPackage, last_good: Path) -> SettingsPackage:
             if name in files:
                 files[name] = (last_good / name).read_bytes()
             else:
-                password = settings_text.value_node(
-                    (last_good / SETTINGS_FILE).read_bytes(), name, "password"
-                )
-                values[name] = values[name] | {"password": password.value}
+                node = value_node((last_good / SETTINGS_FILE).read_bytes(), name, "password")
+                values[name] = values[name] | {"password": node.value}
         except (FileNotFoundError, KeyError):
             what = name if name in files else f"{name}.password"
             raise SettingsError(
@@ -118,20 +113,21 @@ def with_secrets(package: SettingsPackage, last_good: Path) -> SettingsPackage:
 def remove_secrets(path: Path) -> None:
     """Leave placeholders in the settings, and in the secret files beside them."""
     settings, data = load_settings(path), path.read_bytes()
-    for section, fields in settings_text.read_values(data).items():
-        if section in ("mqtt", "wifi") and fields.get("password") and not _is_placeholder(fields["password"]):
-            data = settings_text.with_value(data, section, "password", PLACEHOLDER)
+    for section, fields in read_values(data).items():
+        if _password(section, fields) not in ("", PLACEHOLDER):
+            data = with_value(data, section, "password", PLACEHOLDER)
     if settings.mqtt and (url := settings.mqtt.url).password:
         login = f"://{quote(url.username or '', safe='')}:{PLACEHOLDER}@"
-        data = settings_text.with_value(data, "mqtt", "url", str(url).replace("://", login))
+        data = with_value(data, "mqtt", "url", str(url).replace("://", login))
     _replace_and_blank(path, data)
     for secret in secret_files(settings):
         if secret.resolve().is_relative_to(path.resolve().parent):
             _replace_and_blank(secret, f"{PLACEHOLDER}\n".encode())
 
 
-def _is_placeholder(password: str | None) -> bool:
-    return (password or "").lower() == PLACEHOLDER
+def _password(section: str, fields: Any) -> str:
+    """In lower case, for comparing with the placeholder. It is empty if the section has none."""
+    return str(fields.get("password", "")).lower() if section in ("mqtt", "wifi") else ""
 
 
 def secret_files(settings: Settings) -> list[Path]:

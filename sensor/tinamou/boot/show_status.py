@@ -21,8 +21,10 @@ from tinamou.system.clock import Clock
 from tinamou.system.files import write_atomically
 
 _CHECK_TIMEOUT_S = 240
-_STEADY_TICKS = 8
+_TICKS_BEFORE_RECHECK = 8
 _FIRST_REPORT_TIMEOUT_S = 90
+_COPY_UNIT = "tinamou-results.service"
+_CHECK_FAILED = "The check hung or crashed. Plug the microphone in again, and reboot."
 _COPY_FAILED = "Results could not be copied to the boot partition, and wait in the store. Reboot."
 
 
@@ -37,7 +39,7 @@ class _CheckRunner:
         self._config, self._pool = config, pool
         self._running: Future[list[CheckResult]] | None = None
         self._checked_state: object = None
-        self._ticks_since_change = 0
+        self._steady_ticks = 0
         self.checks: list[CheckResult] | None = None
 
     def tick(self, state: object, microphone: CheckResult | None) -> None:
@@ -50,11 +52,9 @@ class _CheckRunner:
             elif check.name == "microphone" and not (microphone or check.passed or self._running):
                 self._checked_state = None  # a resting daemon would not notice a replugged microphone
         # Some brokers drop the daemon for a moment when the check logs in, which must not start another.
-        self._ticks_since_change = (
-            0 if self._running or state == self._checked_state else self._ticks_since_change + 1
-        )
-        if self._ticks_since_change > (_STEADY_TICKS if self.checks else 0):
-            self._checked_state, self._ticks_since_change = state, 0
+        self._steady_ticks = 0 if self._running or state == self._checked_state else self._steady_ticks + 1
+        if self._steady_ticks > (_TICKS_BEFORE_RECHECK if self.checks else 0):
+            self._checked_state, self._steady_ticks = state, 0
             self._running = self._pool.submit(_run_check, self._config)
 
 
@@ -70,7 +70,7 @@ def show_status(config: Path, boot: Path) -> None:
             spooled = set((settings.state_dir / SPOOL_FOLDER).glob(f"*{SUFFIX}"))
             if copied is None or spooled - copied:
                 copied = spooled
-                copy_failed = not _copy_results()
+                copy_failed = subprocess.run(["systemctl", "start", _COPY_UNIT]).returncode != 0
                 waiting = len(uncollected(boot))
             report = read_report(config, clock)
             connected = report.link == "connected" or (connected and settings.link == "metered")
@@ -80,11 +80,8 @@ def show_status(config: Path, boot: Path) -> None:
                 state = report.status.listening, connected, clock.read().synced, codes
                 checker.tick(state, microphone_by_daemon(report.status) if report.running else None)
             if checker.checks:  # show nothing sooner, because people leave at the first good pattern
-                notes = [
-                    CheckResult("card", False, note)
-                    for note in read_boot_notes() + [_COPY_FAILED] * copy_failed
-                ]
-                checks = checker.checks + notes
+                notes = read_boot_notes() + [_COPY_FAILED] * copy_failed
+                checks = checker.checks + [CheckResult("card", False, note) for note in notes]
                 failed = [check.name for check in checks if not check.passed]
                 pattern = led.choose_pattern(settings, report, failed, accepted)
                 if (pattern, checks, waiting) != written:
@@ -92,10 +89,6 @@ def show_status(config: Path, boot: Path) -> None:
                     led.show(pattern)
                     _write_status_file(boot, str(settings.sensor), pattern, checks, waiting)
             time.sleep(1)
-
-
-def _copy_results() -> bool:
-    return subprocess.run(["systemctl", "start", "tinamou-results.service"]).returncode == 0
 
 
 def _run_check(config: Path) -> list[CheckResult]:
@@ -112,11 +105,7 @@ def _run_check(config: Path) -> list[CheckResult]:
         )
         return msgspec.json.decode(done.stdout, type=_CheckOutput).checks
     except (subprocess.TimeoutExpired, msgspec.DecodeError):
-        return [
-            CheckResult(
-                "check", False, "The check hung or crashed. Plug the microphone in again, and reboot."
-            )
-        ]
+        return [CheckResult("check", False, _CHECK_FAILED)]
 
 
 def _write_status_file(

@@ -13,7 +13,7 @@ from tinamou.errors import UsageError, missing_model_option
 app = typer.Typer()
 
 
-class TableFormat(StrEnum):
+class OutputFormat(StrEnum):
     csv = "csv"
     raven = "raven"
     audacity = "audacity"
@@ -44,7 +44,7 @@ def analyze(
         float | None,
         typer.Option(metavar="SCORE", help="The least score of a detection.  [default: each class's own]"),
     ] = None,
-    table: Annotated[TableFormat, typer.Option("--format", help="The kind of table.")] = TableFormat.csv,
+    table: Annotated[OutputFormat, typer.Option("--format", help="The kind of table.")] = OutputFormat.csv,
     output: Annotated[
         Path | None,
         output_option(

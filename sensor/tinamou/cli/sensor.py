@@ -18,9 +18,7 @@ LOCAL_CONFIG, INSTALLED_CONFIG = Path("tinamou.yaml"), Path("/etc/tinamou/tinamo
 def _find_config(named: Path | None) -> Path:
     if named:
         return named
-    if os.path.lexists(
-        LOCAL_CONFIG
-    ):  # false, where Path.exists would raise, in a folder that this user cannot read
+    if os.path.lexists(LOCAL_CONFIG):  # Path.exists would raise in a folder that this user cannot read
         return LOCAL_CONFIG
     if INSTALLED_CONFIG.parent.is_dir():  # the folder, since only the service's user may look inside
         return INSTALLED_CONFIG
@@ -31,14 +29,8 @@ def _find_config(named: Path | None) -> Path:
     )
 
 
-ConfigOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--config",
-        metavar="FILE",
-        help=f"The sensor's settings. By default ./{LOCAL_CONFIG}, else {INSTALLED_CONFIG}.",
-    ),
-]
+_CONFIG_HELP = f"The sensor's settings. By default ./{LOCAL_CONFIG}, else {INSTALLED_CONFIG}."
+ConfigOption = Annotated[Path | None, typer.Option("--config", metavar="FILE", help=_CONFIG_HELP)]
 
 
 @app.command()

@@ -41,9 +41,7 @@ def find_slot(path: Path, capacity: int) -> ClipSlot | None:
     """None if the folder already holds `capacity` clips that rank at least as high as `path`."""
     try:
         with os.scandir(path.parent) as entries:
-            clips = sorted(
-                entry.name for entry in entries if _CLIP_NAME.fullmatch(entry.name) and entry.is_file()
-            )
+            clips = sorted(one.name for one in entries if _CLIP_NAME.fullmatch(one.name) and one.is_file())
     except (FileNotFoundError, NotADirectoryError):
         clips = []
     # Compare only the ranks, or a class that often scores 1.00 would replace a clip each time.
@@ -74,7 +72,7 @@ class ClipQuota:
         if self._usage_is_cached(now_s) and self._used_bytes + size <= self._max_bytes:
             return []
         rank = min(slot.deletion_rank for slot in slots)
-        files = _stored_files(self._folder, slots, self._deletable_in)
+        files = _list_files(self._folder, slots, self._deletable_in)
         self._used_bytes, self._measured_s = sum(file.size for file in files), now_s
         used_bytes, displaced = self._used_bytes + size, list[StoredFile]()
         if used_bytes < _RESET_CUTOFF_BELOW * self._max_bytes:
@@ -106,9 +104,7 @@ class ClipQuota:
         return bool(self._deletable_in) and abs(now_s - self._measured_s) < _USAGE_CACHE_S
 
 
-def _stored_files(
-    folder: Path, slots: Sequence[ClipSlot], deletable_in: Collection[Path]
-) -> list[StoredFile]:
+def _list_files(folder: Path, slots: Sequence[ClipSlot], deletable_in: Collection[Path]) -> list[StoredFile]:
     """Every file, clip or not, as it will stand once `slots` are filled, without the new clip itself.
 
     Only clips under one of the folders `deletable_in` may be deleted.

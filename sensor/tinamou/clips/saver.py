@@ -66,11 +66,11 @@ class ClipSaver:
     ) -> None:
         self._settings, self._folder, self._reserve_mb = settings, folder, reserve_mb
         self._model_folders = [
-            folder / "v1" / _safe_folder_name(f"{one.name}-{one.sha256[:8]}") for one in manifests
+            folder / "v1" / _folder_name(f"{one.name}-{one.sha256[:8]}") for one in manifests
         ]
         models = zip(self._model_folders, manifests, strict=True)
         classes = [(model, entry) for model, manifest in models for entry in manifest.classes]
-        self._class_folders = [model / _safe_folder_name(entry.name) for model, entry in classes]
+        self._class_folders = [model / _folder_name(entry.name) for model, entry in classes]
         is_target = np.array([entry.kind == "target" for _, entry in classes])
         self._thresholds, self._sparse = thresholds, is_target.sum() > MAX_DENSE_CLASSES
         least_score = BIN_EDGES[1] if self._sparse else 0
@@ -100,16 +100,14 @@ class ClipSaver:
         # One draw for all classes, so that their samples of the lowest bin are mostly the same few files.
         draw = random.Random(when).randrange(_TOP_RANK)
         samples_low_bins = not self._sparse or draw % _THINNING == 0
-        per_bin, candidates = self._settings.per_bin, []
+        best, per_bin, candidates = self._settings.best, self._settings.per_bin, []
         for column in np.flatnonzero(scores >= self._least_scores).tolist():
             folder, score = self._class_folders[column], float(scores[column])
             above = bisect.bisect_right(BIN_EDGES, score)
             if samples_low_bins or (*BIN_EDGES, 2)[above] > self._thresholds[column]:
                 candidates.append((folder / f"from-{BIN_EDGES[above - 1]:.2f}", draw, score, per_bin))
             if score >= self._thresholds[column]:
-                candidates.append(
-                    (folder / BEST_FOLDER, round(score * _TOP_RANK), score, self._settings.best)
-                )
+                candidates.append((folder / BEST_FOLDER, round(score * _TOP_RANK), score, best))
         if self._sparse:
             shared = self._model_folders[0] / "all-classes" / "random"
             candidates.append((shared, draw, float(scores.max()), per_bin))
@@ -170,5 +168,5 @@ class ClipSaver:
         self.problem = problem
 
 
-def _safe_folder_name(name: str) -> str:
+def _folder_name(name: str) -> str:
     return re.sub(r"[^\w-]+", "_", name)[:60]

@@ -27,10 +27,8 @@ class SpeechDetector:
 
     def hears_speech(self, samples: Floats) -> bool:
         self._network.reset()
-        # Written so that a probability that is not a number counts as speech.
-        return not all(
-            self._network.process_samples(chunk.tolist()) < _THRESHOLD for chunk in _loud_chunks(samples)
-        )
+        probabilities = (self._network.process_samples(chunk.tolist()) for chunk in _loud_chunks(samples))
+        return not all(probability < _THRESHOLD for probability in probabilities)  # so NaN counts as speech
 
 
 def _loud_chunks(samples: Floats) -> Floats:

@@ -131,6 +131,7 @@ class Ensemble:
                         f"{owner.folder} and {bundle.folder} both score '{entry.name}'. "
                         f"Delete that class from the {MANIFEST_FILE} of one of them."
                     )
+        self.manifests = [bundle.manifest for bundle in bundles]
         self.members = tuple(Classifier(bundle) for bundle in bundles)
         self.classes: tuple[ModelClass, ...] = tuple(c for member in self.members for c in member.classes)
 

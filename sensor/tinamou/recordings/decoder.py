@@ -175,9 +175,8 @@ def _make_header(container: "InputContainer", stream: "AudioStream", wav: WavChu
     if container.format.name in ("mp3", "aac", "amr") and fits_in_file:
         promised_s = 0
     tags = {key.lower(): text for key, text in (container.metadata | stream.metadata).items()}
-    return RecordingHeader(
-        stream.rate, stream.channels, length_s, exact, promised_s, tags.get("comment", ""), wav
-    )
+    comment = tags.get("comment", "")
+    return RecordingHeader(stream.rate, stream.channels, length_s, exact, promised_s, comment, wav)
 
 
 def _frames_and_gaps(

@@ -74,10 +74,8 @@ def visible_files(root: Path) -> tuple[list[Path], list[Path]]:
 
 
 def may_be_sound(path: Path) -> bool:
-    return (
-        path.suffix.lower() not in RECORDING_SUFFIXES | _NOT_SOUND
-        and path.name.lower() not in _NOT_SOUND_NAMES
-    )
+    is_known = path.suffix.lower() in RECORDING_SUFFIXES | _NOT_SOUND
+    return not is_known and path.name.lower() not in _NOT_SOUND_NAMES
 
 
 def is_recording(path: Path) -> bool:
@@ -143,9 +141,7 @@ class Segmenter:
             yield from self._flush_resampler()
             self._rate_hz = rate_hz
             self._resampler = None if rate_hz == RATE_HZ else soxr.ResampleStream(rate_hz, RATE_HZ, 1)
-        yield from self._whole_segments(
-            self._resampler.resample_chunk(samples) if self._resampler else samples
-        )
+        yield from self._segments(self._resampler.resample_chunk(samples) if self._resampler else samples)
 
     def finish(self) -> Iterator[Segment]:
         yield from self._flush_resampler()
@@ -154,11 +150,9 @@ class Segmenter:
 
     def _flush_resampler(self) -> Iterator[Segment]:
         if self._resampler:
-            yield from self._whole_segments(
-                self._resampler.resample_chunk(np.zeros(0, np.float32), last=True)
-            )
+            yield from self._segments(self._resampler.resample_chunk(np.zeros(0, np.float32), last=True))
 
-    def _whole_segments(self, samples: Floats) -> Iterator[Segment]:
+    def _segments(self, samples: Floats) -> Iterator[Segment]:
         for whole in self._cutter.add(samples):
             yield Segment(self._start_s, whole)
             self._start_s += SEGMENT_S

@@ -70,9 +70,8 @@ def read_start(path: Path, zone: tzinfo | None, source: TimeSource | None = None
     in_header = _times_in_header(read_header(path))
     in_name = [("its name", time) for time in _times_in_name(path.stem)]
     if in_header:  # of several times in a name, the header tells which is the start
-        in_name = [stated_time for stated_time in in_name if _agree(stated_time[1], in_header[0][1], zone)][
-            :1
-        ] or in_name
+        agreeing = [(where, time) for where, time in in_name if _agree(time, in_header[0][1], zone)]
+        in_name = agreeing[:1] or in_name
     stated_times = in_header + in_name
     if source and _disagreement(stated_times, zone):
         stated_times = (in_header[:1] if source == "header" else in_name) or stated_times

@@ -34,7 +34,7 @@ def read_timeline(path: Path, channel: int = 1) -> Iterator[Segment | Gap]:
     blocks_and_gaps, start_s = expand_triggered(items) if is_triggered(path, header) else items, 0.0
     for is_sound, run in groupby(blocks_and_gaps, lambda item: isinstance(item, SoundBlock)):
         if is_sound:
-            yield from _segments_of_stretch(cast("Iterator[SoundBlock]", run), start_s, channel)
+            yield from _cut_stretch(cast("Iterator[SoundBlock]", run), start_s, channel)
         else:
             for gap in cast("Iterator[Gap]", run):
                 start_s = gap.end_s
@@ -61,9 +61,7 @@ def _refuse_time_expansion(path: Path, header: RecordingHeader) -> None:
         )
 
 
-def _segments_of_stretch(
-    blocks: Iterable[SoundBlock], start_s: float, channel: int
-) -> Iterator[Segment | Gap]:
+def _cut_stretch(blocks: Iterable[SoundBlock], start_s: float, channel: int) -> Iterator[Segment | Gap]:
     """Flatness is judged before resampling too, since that makes a steady offset ring at its ends."""
     segmenter = Segmenter(start_s)
     with_signal: defaultdict[int, set[int]] = defaultdict(set)  # the channels, by the index of a segment

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,8 @@ from typing import Any
 import yaml
 
 from tinamou import yamlfile
-from tinamou.boot import settings_text
 from tinamou.boot.card import SETTINGS_FILE, SettingsPackage, package_settings, placeholders
+from tinamou.boot.settings_text import dump, encoding, read_values
 from tinamou.config import Settings, load_config, load_settings
 from tinamou.errors import SettingsError, how_to_make_a_model
 from tinamou.model.bundle import load_bundle
@@ -57,14 +58,14 @@ def plan_card(options: CardOptions) -> CardContents:
     if options.config:
         _check_as_typed(source, options.placement)
     data = source.read_bytes() if options.config else _NEW_FILE_HEADER
-    before = settings_text.read_values(data)
+    before = read_values(data)
     values = dict(before)
     if options.models:
         values["models"] = [str(load_bundle(name).folder.absolute()) for name in options.models]
     values = _with_placement(_with_absolute_paths(values, source.absolute().parent), options.placement)
     with tempfile.TemporaryDirectory() as scratch:
         merged, trial = Path(scratch, SETTINGS_FILE), Path(scratch, "trial")
-        merged.write_bytes(settings_text.dump(values).encode())
+        merged.write_bytes(dump(values).encode())
         try:
             settings = load_settings(merged)
             if not settings.models:
@@ -75,10 +76,8 @@ def plan_card(options: CardOptions) -> CardContents:
             package = package_settings(merged)
             _check_site_and_clock(options, settings, _without_removed_keys(package).write(trial))
         except SettingsError as fault:
-            message = (
-                str(fault).replace(str(trial / SETTINGS_FILE), str(source)).replace(str(merged), str(source))
-            )
-            raise SettingsError(message.replace(f"{trial}/", "")) from None
+            message = str(fault).replace(str(trial / SETTINGS_FILE), str(source)).replace(f"{trial}/", "")
+            raise SettingsError(message.replace(str(merged), str(source))) from None
     text = _rewritten(data, before, package.values_for_folder(FOLDER))
     accepted = ["model"] * options.any_region + ["clock"] * options.no_clock
     return CardContents(
@@ -172,21 +171,17 @@ def _check_site_and_clock(options: CardOptions, settings: Settings, trial: Path)
 
 def _rewritten(data: bytes, before: dict[str, Any], after: dict[str, Any]) -> bytes:
     """The typed file as UTF-8, with only the top-level keys that changed written anew."""
-    text = data.decode(settings_text.encoding(data)).removeprefix("\ufeff").replace("\r\n", "\n")
+    text = data.decode(encoding(data)).removeprefix("\ufeff").replace("\r\n", "\n")
     changed = {key: value for key, value in after.items() if before.get(key) != value}
     lines = text.splitlines()
     for name, (key, value) in reversed(yamlfile.mapping_entries(yamlfile.root_node(text)).items()):
         if name in changed:
             while isinstance(value, yaml.CollectionNode) and not value.flow_style:
                 value = value.value[-1][1] if isinstance(value, yaml.MappingNode) else value.value[-1]
-            new = settings_text.dump({name: changed.pop(name)}).splitlines()
+            new = dump({name: changed.pop(name)}).splitlines()
             lines[key.start_mark.line : value.end_mark.line + 1] = new
-    edited = "\n".join([*lines, settings_text.dump(changed) if changed else ""]).encode()
-    try:
-        if {
-            key: value for key, value in settings_text.read_values(edited).items() if key != "state_dir"
-        } == after:
+    edited = "\n".join([*lines, dump(changed) if changed else ""]).encode()
+    with suppress(yaml.YAMLError):
+        if {key: value for key, value in read_values(edited).items() if key != "state_dir"} == after:
             return edited
-    except yaml.YAMLError:
-        pass
-    return _NEW_FILE_HEADER + settings_text.dump(after).encode()  # such as a file that is all within { }
+    return _NEW_FILE_HEADER + dump(after).encode()  # such as a file that is all within { }
