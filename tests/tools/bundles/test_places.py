@@ -95,6 +95,7 @@ def test_negative_coordinates_parse_and_a_custom_class_is_kept(appended, tmp_pat
     )
     assert "2 species and 1 kind(s) of interference, for 14 S to 11 S, 71 W to 68 W" in done.stdout
     assert "12.6 S, 69.2 W" in done.stderr
+    assert "kept only if --classes lists them: Turdus merula." in done.stderr
     assert "Warning" not in done.stderr
 
 

@@ -54,6 +54,10 @@ def local_classes(
             local.append(entry)
         elif output is None:
             unknown += 1
+    # A classifier with fewer classes than BirdNET has only those that its user chose to train.
+    custom = keep_unknown and len(classes) < len(mapped)
+    if custom and (left_out := [entry.name for entry in classes if entry not in local]):
+        _say(f"Not expected there, so kept only if --classes lists them: {abbreviated_list(left_out)}.")
     if unknown:
         _say(f"The range model does not know {unknown:,} of this model's classes. --classes can add them.")
         if lacking := [one.name for one in mapped if present[one.output] and one.output not in matched]:
