@@ -196,7 +196,7 @@ class Collector:
                 continue
             kind = f"setup/{item.id}" if isinstance(item, Setup) else "scores"
             subscription.send(
-                f"{self._republish}/{item.sensor}/{kind}", encode(item), isinstance(item, Setup)
+                f"{self._republish_prefix}/{item.sensor}/{kind}", encode(item), isinstance(item, Setup)
             )
         subscription.flush()
         self._republished_setups |= setups
