@@ -9,9 +9,9 @@ import math
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from pathlib import Path
+from typing import NamedTuple
 
 from tinamou.audio.segments import (
     RATE_HZ,
@@ -52,15 +52,13 @@ class UnfinishedReplayError(TinamouError):
     exit_code = 75
 
 
-@dataclass(frozen=True)
-class PlaylistEntry:
+class PlaylistEntry(NamedTuple):
     path: Path
     start: datetime | None
     length_s: float
 
 
-@dataclass(frozen=True)
-class Playlist:
+class Playlist(NamedTuple):
     recordings: list[PlaylistEntry]
     unreadable_count: int
 
@@ -103,7 +101,7 @@ class Replay:
         self._began_utc_s = round(now_utc_s, 3)
         self._origin: TimeOrigin | None = None
         self._end_s = self._untimed_end_s = 0.0
-        self._scored = self._skipped = self._damaged = 0
+        self._scored = self._skipped = self._damaged = 0  # counts of recordings
 
     def run(self, playlist: Playlist, publisher: Publisher | None) -> Iterator[None]:
         """Yield often, so that the caller can report or stop. Raise unless all is scored and delivered."""
@@ -176,9 +174,8 @@ class Replay:
                 origin, offset_s = placed = placed or self._place_on_timeline(recording, key, from_s)
                 # An intact copy of a damaged file goes on from the damage.
                 done = {key: item.end_s} if damaged else {key: item.end_s, head_key: item.end_s}
-                entry = self._worker.process(
-                    _shifted_item(item, from_s, offset_s), origin, done, (identity.id, from_s)
-                )
+                shifted = _shifted_item(item, from_s, offset_s)
+                entry = self._worker.process(shifted, origin, done, (identity.id, from_s))
                 self._end_s = entry.end_s
                 self._untimed_end_s = self._untimed_end_s if recording.start else entry.end_s
             advance(item.length_s)

@@ -65,7 +65,7 @@ class LastDayWindows:
         while self._windows and self._length_s - self._windows[0].length_s >= _DAY_S:
             self._length_s -= self._windows.popleft().length_s
 
-    def summary(self, origin: TimeOrigin) -> DaySummary:
+    def summary(self, origin: TimeOrigin, most_classes: int) -> DaySummary:
         missed_s: Counter[str] = Counter()
         classes: dict[str, ClassDetections] = {}
         for window in self._windows:
@@ -79,7 +79,7 @@ class LastDayWindows:
             windows=len(self._windows),
             listened_s=round_to_tenths(sum(window.listened_s for window in self._windows)),
             missed_s={reason: round_to_tenths(length_s) for reason, length_s in missed_s.items()},
-            classes=dict(sorted(classes.items(), key=lambda pair: -pair[1].detections)),
+            classes=dict(sorted(classes.items(), key=lambda pair: -pair[1].detections)[:most_classes]),
         )
 
 
@@ -88,11 +88,13 @@ def _only_detections(window: Scores) -> Scores:
     return replace(window, classes=classes, recordings=())
 
 
-def write_snapshot(folder: Path, snapshot: StatusSnapshot) -> None:
+def write_snapshot(folder: Path, status: Status, link: str, last_day: DaySummary) -> None:
     """Errors are ignored, because the store is on the same disk and reports them."""
     with suppress(OSError):
         part = folder / f"{STATUS_FILE}.part"
-        part.write_bytes(msgspec.json.encode(snapshot))
+        part.write_bytes(
+            msgspec.json.encode(StatusSnapshot(v=1, status=status, link=link, last_day=last_day))
+        )
         part.replace(folder / STATUS_FILE)
 
 

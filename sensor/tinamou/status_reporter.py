@@ -4,11 +4,8 @@ import logging
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from tinamou.audio.levels import Levels
 from tinamou.audio.recorder import Recorder
@@ -19,7 +16,7 @@ from tinamou.link.publisher import Publisher
 from tinamou.link.states import STATUS_S
 from tinamou.report.messages import Scores, SensorHealth, State, Status
 from tinamou.report.windows import TimeOrigin
-from tinamou.status_file import LastDayWindows, StatusSnapshot, write_snapshot
+from tinamou.status_file import LastDayWindows, write_snapshot
 from tinamou.store.failover import FailoverStore
 from tinamou.store.schema import STORE_FILE
 from tinamou.system.clock import Clock
@@ -136,7 +133,7 @@ class StatusReporter:
     def note_scored(self, levels: Levels, spent_s: float, length_s: float) -> None:
         self._levels, self._activity = levels, "listening"
         self._saturated_in_a_row = self._saturated_in_a_row + 1 if levels.saturated else 0
-        # A short segment takes as long as a whole one, so only the first one is timed.
+        # A short segment takes as long as a whole one, so it counts only until there is a figure.
         if length_s >= SEGMENT_S or self._processing_factor is None:
             self._processing_factor = SEGMENT_S / max(spent_s, 1e-6)
 
@@ -196,8 +193,7 @@ class StatusReporter:
             if problem not in self._logged and problem.code not in _LOGGED_ELSEWHERE:
                 log.warning(problem.text)
         self._logged = problems
-        shown = problems, self._activity, self._link_state()
-        if shown != self._shown:
+        if (shown := (problems, self._activity, self._link_state())) != self._shown:
             self._shown, self._file_is_stale = shown, True
             state = f"{_ACTIVITY_WORDS[self._activity]}, {self._link_state()}."
             self._systemd.status(" ".join([state, *(problem.text for problem in problems)]))
@@ -211,13 +207,9 @@ class StatusReporter:
 
     def write_file(self, state: State) -> None:
         self._written_s, self._file_is_stale = self._clock.uptime_s(), False
-        last_day = self._last_day.summary(live_origin(self._clock))
-        last_day = replace(last_day, classes=dict(islice(last_day.classes.items(), MOST_LISTED_CLASSES)))
+        last_day = self._last_day.summary(live_origin(self._clock), MOST_LISTED_CLASSES)
         self._listed_classes = len(last_day.classes)
-        snapshot = StatusSnapshot(
-            v=1, status=self.status(state, None), link=self._link_state(), last_day=last_day
-        )
-        write_snapshot(self._settings.state_dir, snapshot)
+        write_snapshot(self._settings.state_dir, self.status(state, None), self._link_state(), last_day)
 
     def _link_state(self) -> str:
         if self.publisher is None:

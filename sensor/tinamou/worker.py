@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tinamou.audio.levels import measure_levels
-from tinamou.audio.segments import SEGMENT_S, MicrophoneFormat, Missed, Segment, TimelineItem
+from tinamou.audio.segments import SEGMENT_S, Missed, Segment, TimelineItem
 from tinamou.clips.saver import ClipSaver
 from tinamou.config import LoadedConfig
 from tinamou.link.publisher import Publisher
@@ -28,9 +28,7 @@ from tinamou.status_reporter import StatusReporter
 from tinamou.store.failover import FailoverStore
 from tinamou.system.health import board_id
 
-_SAVE_EVERY_S = (
-    59.0  # six segments; with the one being recorded and the one being scored, a power cut costs 80 s
-)
+_SAVE_EVERY_S = 59.0  # six segments; a power cut costs these and the ones being recorded and scored
 _RETRY_DISK_EVERY_S = 300.0
 
 
@@ -50,7 +48,6 @@ class Worker:
         self._reporter, self._clips, self._publisher = reporter, clips, publisher
         self._watch_list = WatchList(loaded.watched, loaded.settings.alerts.cooldown)
         self._window_builder = WindowBuilder(edge)
-        self._microphone: MicrophoneFormat | None = None
         self._unsaved_s = self._since_retry_s = 0.0
         self.setup = _first_setup(loaded, store)
         # Everything that a segment's scores and detections depend on.
@@ -87,19 +84,17 @@ class Worker:
         self._save(self._window_builder.close())
 
     def _score(self, segment: Segment, origin: TimeOrigin) -> TimelineEntry:
-        if segment.microphone and segment.microphone != self._microphone:
-            self._microphone = segment.microphone
-            described = SetupMicrophone(**asdict(segment.microphone))
-            self.setup = with_id(replace(self.setup, microphone=described))
+        microphone = segment.microphone and SetupMicrophone(**asdict(segment.microphone))
+        if microphone and microphone != self.setup.microphone:
+            self.setup = with_id(replace(self.setup, microphone=microphone))
         began_s = time.perf_counter()
         levels = measure_levels(segment.samples)
         if levels.flat or not np.isfinite(scores := self._ensemble.score(segment.samples)).all():
             return Missed(segment.start_s, segment.end_s, "microphone")
         self._reporter.note_scored(levels, time.perf_counter() - began_s, segment.length_s)
-        level, packed = round(levels.level_dbfs), pack_scores(scores)
-        scored = ScoredSegment(
-            segment.start_s, segment.length_s, level, levels.saturated, levels.wind, packed
-        )
+        start_s, length_s, level_dbfs = segment.start_s, segment.length_s, round(levels.level_dbfs)
+        packed = pack_scores(scores)
+        scored = ScoredSegment(start_s, length_s, level_dbfs, levels.saturated, levels.wind, packed)
         if self._publisher:
             for alert in self._watch_list.alerts(scored, self.setup, origin):
                 self._publisher.alert(alert)

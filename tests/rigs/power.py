@@ -44,7 +44,7 @@ int unlink(const char *path) {
 """
 
 
-class Mains:
+class PowerCut:
     """Start the process with `env`. Once it is dead, `cut` puts the state folder back to what was synced."""
 
     def __init__(self, folder):

@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 from rigs.chaos import Replayer, check_windows, final_status, storm
 from rigs.commands import TINAMOU, tinamou
 from rigs.mosquitto import Mosquitto, wait_until
-from rigs.power import Mains
+from rigs.power import PowerCut
 from rigs.simulation import FakeClock, Simulation, write_settings
 from rigs.whistles import HIGH_HZ, LOW_HZ, recording, whistle_bundle
 from tinamou.cli.sensor import app
@@ -280,8 +280,8 @@ def test_random_kills_and_broker_outages_leave_no_gap_and_no_changed_window(tmp_
 
 
 def test_power_cuts_never_cost_a_window_that_was_sent(tmp_path, broker):
-    mains, chance = Mains(tmp_path / "mains"), random.Random(0)
-    replayer = Replayer(tmp_path, broker.url, mains.env)
+    power_cut, chance = PowerCut(tmp_path / "power_cut"), random.Random(0)
+    replayer = Replayer(tmp_path, broker.url, power_cut.env)
     with broker.subscribe() as heard:
         for _ in range(4):
             replayer.add(8)
@@ -292,19 +292,19 @@ def test_power_cuts_never_cost_a_window_that_was_sent(tmp_path, broker):
             time.sleep(chance.uniform(0, 0.1))
             process.kill()
             process.wait()
-            mains.cut(replayer.state)
+            power_cut.cut(replayer.state)
         final_status(heard, replayer)
         check_windows(heard, replayer)
 
 
 def test_a_power_cut_costs_at_most_a_minute_of_scored_segments(tmp_path):
-    mains = Mains(tmp_path / "mains")
+    power_cut = PowerCut(tmp_path / "power_cut")
     script = (
         "import os, pathlib, sys; from rigs.simulation import Simulation; "
         "sensor = Simulation(pathlib.Path(sys.argv[1])); sensor.hear(30 + 17); os._exit(0)"
     )
     subprocess.run(
-        [sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parents[1], env=mains.env, check=True
+        [sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parents[1], env=power_cut.env, check=True
     )
-    mains.cut(tmp_path / "state")
+    power_cut.cut(tmp_path / "state")
     assert [window.listened_s for window in stored(tmp_path)] == [300, 120]

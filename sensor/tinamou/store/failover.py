@@ -21,15 +21,8 @@ from typing import Concatenate, ParamSpec, TypeVar
 from tinamou.errors import SettingsError, TinamouError
 from tinamou.report.messages import Scores
 from tinamou.report.windows import OpenWindow
-from tinamou.store import rescue, retention, rows
-from tinamou.store.schema import (
-    STORE_FILE,
-    DamageError,
-    StoreError,
-    closed_on_error,
-    confirm_upgrade,
-    connect,
-)
+from tinamou.store import rescue, retention, rows, schema
+from tinamou.store.schema import STORE_FILE, DamageError, StoreError, closed_on_error, connect
 from tinamou.store.store import Store
 from tinamou.system.health import disk_free_mb
 from tinamou.system.lock import FolderLock
@@ -128,7 +121,7 @@ class FailoverStore:
 
     def confirm_upgrade(self) -> None:
         self._tentative = False
-        self._call(lambda store: confirm_upgrade(store.db))
+        self._call(lambda store: schema.confirm_upgrade(store.db))
 
     def retry_disk(self, least_free_mb: int = _LEAST_FREE_MB) -> None:
         """Call this now and then. It also notices a deleted file, which SQLite would go on writing to."""

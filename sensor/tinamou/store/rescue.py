@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from tinamou.report.messages import Scores
 from tinamou.report.windows import OpenWindow, TimelineEntry
 from tinamou.store import boots, retention
-from tinamou.store.rows import read_fact, write_fact
+from tinamou.store.rows import newest_id, read_fact, write_fact
 from tinamou.store.schema import (
     READ_ERRORS,
     STORE_FILE,
@@ -88,7 +88,7 @@ def without_rescued_part(window: OpenWindow | None, part: OpenWindow | None) -> 
 
 
 def write_back(memory: Store, disk: Store) -> None:
-    _copy_windows(memory, disk, history=memory.newest_id())
+    _copy_windows(memory, disk, history=newest_id(memory.db))
     for setup_id in memory.waiting_setups():
         disk.set_setup_waiting(setup_id, True)
     retention.count_given_up(disk.db, memory.given_up())
@@ -163,7 +163,7 @@ def _copy_windows(
     source: Store, target: Store, history: int, room_bytes: float = math.inf, exported_id: int = 0
 ) -> int:
     """Return how many undelivered windows were copied. Those up to `exported_id` are marked as exported."""
-    _copy_facts_and_boots(source.db, target)
+    _copy_facts_and_boots(source.db, target.db)
     ids, undelivered = _readable_ids(source.db), 0
     for number, row_id in enumerate(ids, 1):
         # Where the outbox cannot be read, the window is sent again, which does no harm.
@@ -191,16 +191,16 @@ def _copy_windows(
     return undelivered
 
 
-def _copy_facts_and_boots(source: sqlite3.Connection, target: Store) -> None:
+def _copy_facts_and_boots(source: sqlite3.Connection, target: sqlite3.Connection) -> None:
     facts = [(name, body) for name, body in readable_rows(source, _COPIED_FACTS) if isinstance(body, bytes)]
-    target.db.executemany("REPLACE INTO facts VALUES (?, ?)", facts)
+    target.executemany("REPLACE INTO facts VALUES (?, ?)", facts)
     for (body,) in readable_rows(source, "SELECT body FROM boots"):
         if not (boot := decode_value(body, BootRow)):
             continue
-        if (known := boots.read_boot(target.db, boot.origin.boot)) is None:
-            boots.write_boot(target.db, replace(boot, after_id=target.newest_id()))
+        if (known := boots.read_boot(target, boot.origin.boot)) is None:
+            boots.write_boot(target, replace(boot, after_id=newest_id(target)))
         elif _clock_rank(boot) > _clock_rank(known):
-            boots.correct_start(target.db, known, boot.origin)
+            boots.correct_start(target, known, boot.origin)
 
 
 def _clock_rank(boot: BootRow) -> tuple[bool, int]:

@@ -113,7 +113,7 @@ class Store:
         self.commit()
         return earlier_run
 
-    def set_clock(self, origin: TimeOrigin, uptime_s: float = 0) -> None:
+    def set_clock(self, origin: TimeOrigin, uptime_s: float) -> None:
         """Time all windows of a live boot by `origin`, unless it is unsynced and the stored one is synced."""
         origin = replace(origin, set_at_s=int(uptime_s))
         if (boot := boots.read_boot(self.db, origin.boot)) is None:
@@ -152,6 +152,7 @@ class Store:
         self._uncommitted_acks = 0
 
     def make_room(self) -> None:
+        """Keep the store within its size cap, and once a day delete what has expired."""
         if (day := rows.total_length_s(self.db) // rows.DAY_S) != self._expired_day:
             retention.expire_old_windows(self.db)
             streams.forget_empty_streams(self.db)
@@ -181,7 +182,7 @@ class Store:
         """Add the window as undelivered, unless it is here already. Return its id."""
         if row := self.db.execute(_ID_BY_KEY, (window.stream, window.seq)).fetchone():
             return int(row[0])
-        row_id, odometer_s = self.newest_id() + 1, rows.total_length_s(self.db) + window.length_s
+        row_id, odometer_s = rows.newest_id(self.db) + 1, rows.total_length_s(self.db) + window.length_s
         self.db.execute(
             "INSERT INTO windows VALUES (?, ?, ?, ?, ?, ?)",
             (row_id, window.stream, window.seq, window.boot, odometer_s, encode_value(window)),
@@ -242,21 +243,18 @@ class Store:
     def next_waiting(self, limit: int, skipped_sensors: Sequence[str] = ()) -> list[Scores]:
         """The next undelivered windows, oldest first. A correction of the clock rewinds this."""
         marks = ", ".join("?" * len(skipped_sensors))
-        skipped = f"SELECT stream FROM streams WHERE sensor IN ({marks})"
-        clause = (
-            f"JOIN outbox USING (id) WHERE outbox.id > ? AND stream NOT IN ({skipped}) ORDER BY outbox.id"
-        )
+        wanted = f"stream NOT IN (SELECT stream FROM streams WHERE sensor IN ({marks}))"
+        clause = f"JOIN outbox USING (id) WHERE outbox.id > ? AND {wanted} ORDER BY outbox.id"
         found = self._read_windows(clause, (self._waiting_after, *skipped_sensors), limit)
         # With none found it moves on too, or it would search the skipped windows at every call.
-        self._waiting_after = found[-1][0] if found else self.newest_id()
+        self._waiting_after = found[-1][0] if found else rows.newest_id(self.db)
         return [window for _, window in found]
 
     def delivered(self, stream: str, first: int, last: int, limit: int) -> list[Scores]:
         """The windows for a request to resend. Undelivered ones are left out, as they are sent anyway."""
         where = "WHERE stream = ? AND seq BETWEEN ? AND ? AND id NOT IN (SELECT id FROM outbox)"
-        return [
-            window for _, window in self._read_windows(f"{where} ORDER BY seq", (stream, first, last), limit)
-        ]
+        found = self._read_windows(f"{where} ORDER BY seq", (stream, first, last), limit)
+        return [window for _, window in found]
 
     def windows(self, after: int, limit: int) -> list[tuple[int, Scores]]:
         """All windows, oldest first. Each comes with its id, to give as `after` in the next call."""
@@ -276,19 +274,15 @@ class Store:
         if row := self.db.execute(_ID_BY_KEY, (last.stream, last.seq)).fetchone():
             write_fact(self.db, "exported", row[0])
             self.commit()
-        return not row or row[0] < self.newest_id()
-
-    def newest_id(self) -> int:
-        return rows.newest_id(self.db)
+        return not row or row[0] < rows.newest_id(self.db)
 
     def newest_windows(self, before: int | None, limit: int) -> list[tuple[int, Scores]]:
         return self._read_windows("WHERE id < ? ORDER BY id DESC", (before or 2**62,), limit)
 
     def entries(self, stream: str, seq: int) -> tuple[TimelineEntry, ...] | None:
         """A window's segments and missed stretches, if they are still held."""
-        row = self.db.execute(
-            f"SELECT body FROM segments WHERE id = ({_ID_BY_KEY})", (stream, seq)
-        ).fetchone()
+        query = f"SELECT body FROM segments WHERE id = ({_ID_BY_KEY})"
+        row = self.db.execute(query, (stream, seq)).fetchone()
         name = f"the segments of window {seq} of stream {stream}"
         return read_row(self.db, row[0], tuple[TimelineEntry, ...], name) if row else None
 

@@ -47,7 +47,7 @@ class Board:
         )
         self._settings, self._class_count = load_settings(config), class_count
         self._scores = None
-        self._equipment = LoadedConfig(
+        self._loaded_config = LoadedConfig(
             settings=self._settings,
             ensemble=SimpleNamespace(members=(), score=lambda _: self._scores),
             classes=tuple(
@@ -151,7 +151,7 @@ class Board:
     def _run_daemon(self):
         """As `daemon.listen`, with the microphone's items made here."""
         self.mends_setup = True
-        with daemon.open_pipeline(self._equipment, self, live=True) as line:
+        with daemon.open_pipeline(self._loaded_config, self, live=True) as line:
             self.pipeline, started_s = line, self.uptime_s()
             end_s = started_s if line.resume_at_s is None else line.resume_at_s
             item = Missed(end_s, started_s + self._random.uniform(0.1, 3), "stopped")

@@ -237,6 +237,19 @@ def test_a_full_disk_stops_neither_listening_nor_publishing_and_nothing_is_lost(
         assert [w for parcel in PaperBroker(sensor).exchange() for w in parcel.windows] == windows[5:]
 
 
+def test_windows_in_flight_when_the_disk_fails_are_not_sent_twice(tmp_path):
+    with Simulation(tmp_path) as sensor:
+        sensor.hear(90)
+        broker = PaperBroker(sensor)
+        in_flight = broker.send()
+        sensor.store.current.db.execute("PRAGMA query_only = true")
+        sensor.store.remember("name", "value")
+        assert sensor.store.unwritable
+        assert seqs(in_flight + broker.exchange()) == [1, 2, 3]
+        sensor.store.retry_disk()
+        assert (sensor.store.unwritable, broker.exchange(), sensor.store.backlog()) == (None, [], 0)
+
+
 def test_a_window_that_a_failing_disk_holds_in_part_never_counts_twice(tmp_path, monkeypatch):
     def full(*_, **__):
         raise OSError(28, "No space left on device")

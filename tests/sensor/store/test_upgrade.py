@@ -116,21 +116,18 @@ def test_an_upgrade_that_is_killed_at_any_statement_leaves_a_store_that_opens_wh
     tmp_path, path, monkeypatch
 ):
     def copy_the_files(_):
-        remains.append(shutil.copytree(path.parent, tmp_path / str(len(remains)) / "state"))
+        if upgrading[0].in_transaction:
+            remains.append(shutil.copytree(path.parent, tmp_path / str(len(remains)) / "state"))
 
     def connect(*args, **kwargs):
-        db = real_connect(*args, **kwargs)
+        upgrading.append(db := real_connect(*args, **kwargs))
         db.execute("PRAGMA cache_size = 0")  # so that changes reach the files before the commit
+        db.set_trace_callback(copy_the_files)
         return db
 
-    def upgrade(db):
-        db.set_trace_callback(copy_the_files)
-        real_upgrade(db)
-
-    remains, real_connect, real_upgrade = [], sqlite3.connect, schema._upgrade
+    remains, upgrading, real_connect = [], [], sqlite3.connect
     with monkeypatch.context() as patch:
         patch.setattr(sqlite3, "connect", connect)
-        patch.setattr(schema, "_upgrade", upgrade)
         schema.connect(path).close()
     assert len(remains) > 8
     for state in remains:
