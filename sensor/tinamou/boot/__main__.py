@@ -71,7 +71,7 @@ def finish_boot() -> None:
     show_status(CONFIG, BOOT)
 
 
-def copy_results() -> None:
+def copy_results_to_card() -> None:
     settings = load_settings(CONFIG)
     try:
         results.copy_results(settings.state_dir / results.SPOOL_FOLDER, BOOT, settings.results_mb * 10**6)
@@ -104,7 +104,7 @@ STEPS: dict[str, Callable[..., None]] = {
     "stage": prepare_installation,
     "settle": apply_board_settings,
     "attend": finish_boot,
-    "carry": copy_results,
+    "carry": copy_results_to_card,
 }
 
 if __name__ == "__main__":

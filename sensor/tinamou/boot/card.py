@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tinamou.boot.settings_text import PLACEHOLDER, dump, read_values, value_node, with_value
+from tinamou.boot.settings_text import PLACEHOLDER, read_values, to_yaml, value_node, with_value
 from tinamou.config import Settings, load_settings, require_models
 from tinamou.errors import SettingsError
 from tinamou.model.bundle import MANIFEST_FILE, NETWORK_FILE, load_bundle
@@ -34,7 +34,7 @@ class SettingsPackage:
 
     def digest(self, release: str) -> str:
         files = {name: hashlib.sha256(data).hexdigest() for name, data in self.files.items()}
-        return hashlib.sha256(dump([release, self.values, files]).encode()).hexdigest()[:12]
+        return hashlib.sha256(to_yaml([release, self.values, files]).encode()).hexdigest()[:12]
 
     def values_for_folder(self, folder: str) -> dict[str, Any]:
         """The values, with their paths pointing into `folder`."""
@@ -45,7 +45,7 @@ class SettingsPackage:
 
     def write(self, folder: Path) -> Path:
         """Write everything into `folder`, and return the path of the settings file."""
-        settings = dump(self.values_for_folder(folder.as_posix())).encode()
+        settings = to_yaml(self.values_for_folder(folder.as_posix())).encode()
         for name, data in (self.files | {SETTINGS_FILE: settings}).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)

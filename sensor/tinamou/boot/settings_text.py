@@ -21,7 +21,7 @@ class _Dumper(yaml.BaseDumper, yaml.representer.SafeRepresenter):
 _Dumper.add_implicit_resolver("quoted", re.compile("[\u2018-\u201f]"), None)
 
 
-def dump(values: object) -> str:
+def to_yaml(values: object) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6)
 
 

@@ -52,7 +52,7 @@ def test_a_password_leaves_however_it_was_typed_and_the_rest_stays(tmp_path, mqt
 @given(st.text(st.characters(exclude_categories=["Cs", "Cc", "Cn"]), min_size=1, max_size=12))
 def test_any_password_arrives_as_it_was(password):
     with tempfile.TemporaryDirectory() as folder:
-        data = settings_text.dump(
+        data = settings_text.to_yaml(
             {"models": "europe20", "mqtt": {"url": "host", "password": password}}
         ).encode()
         assert round_trip(Path(folder), data)[1].mqtt.login("s")[1] == password

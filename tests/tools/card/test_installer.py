@@ -15,7 +15,7 @@ from rigs.mosquitto import wait_until
 from rigs.needs import program
 from rigs.systemd import CHECKOUT
 from tinamou.report.results import read_results
-from tinamou_tools.card.boot import write_boot
+from tinamou_tools.card.boot import prepare_boot_partition
 from tinamou_tools.card.kit import open_kit
 from tinamou_tools.card.plan import CardOptions, plan_card
 
@@ -43,7 +43,7 @@ def prepare(machine, kit, settings=None):
     config = machine.boot / "tinamou.yaml"
     if settings:
         (config := machine.boot.parent / "typed.yaml").write_text(settings)
-    write_boot(machine.boot, open_kit(kit), plan_card(CardOptions(config)))
+    prepare_boot_partition(machine.boot, open_kit(kit), plan_card(CardOptions(config)))
 
 
 def with_a_daemon_that_crashes(kit, out):

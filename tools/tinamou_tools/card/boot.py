@@ -46,7 +46,7 @@ def check_boot(boot: Path, shown: Path) -> None:
         raise TinamouError(f"{shown} holds the 32-bit system. Use Raspberry Pi OS Lite (64-bit).")
 
 
-def write_boot(boot: Path, kit: Kit, contents: CardContents) -> list[Path]:
+def prepare_boot_partition(boot: Path, kit: Kit, contents: CardContents) -> list[Path]:
     """All checks come before the first write, and the hook is written last. Results are never touched.
 
     Returns the files that it has removed, because the settings no longer name them.

@@ -12,7 +12,7 @@ from tinamou.boot.card import SETTINGS_FILE, STATUS_FILE
 from tinamou.errors import TinamouError
 from tinamou.progress import progress
 from tinamou.report import results
-from tinamou_tools.card.boot import check_boot, write_boot
+from tinamou_tools.card.boot import check_boot, prepare_boot_partition
 from tinamou_tools.card.kit import Kit
 from tinamou_tools.card.plan import FOLDER, CardContents
 
@@ -40,7 +40,7 @@ def write_image(stock: Path, out: Path, kit: Kit, plan: CardContents) -> None:
         boot.mkdir()
         _mtools("mcopy", image, "::*", boot)
         check_boot(boot, stock)
-        write_boot(boot, kit, plan)
+        prepare_boot_partition(boot, kit, plan)
         changed = [
             boot / name for name in (FOLDER, SETTINGS_FILE, "config.txt", "cmdline.txt", "firstrun.sh")
         ]

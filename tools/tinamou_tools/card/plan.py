@@ -11,7 +11,7 @@ import yaml
 
 from tinamou import yamlfile
 from tinamou.boot.card import SETTINGS_FILE, SettingsPackage, package_settings, placeholders
-from tinamou.boot.settings_text import dump, encoding, read_values
+from tinamou.boot.settings_text import encoding, read_values, to_yaml
 from tinamou.config import Settings, load_config, load_settings
 from tinamou.errors import SettingsError, how_to_make_a_model
 from tinamou.model.bundle import load_bundle
@@ -65,7 +65,7 @@ def plan_card(options: CardOptions) -> CardContents:
     values = _with_placement(_with_absolute_paths(values, source.absolute().parent), options.placement)
     with tempfile.TemporaryDirectory() as scratch:
         merged, trial = Path(scratch, SETTINGS_FILE), Path(scratch, "trial")
-        merged.write_bytes(dump(values).encode())
+        merged.write_bytes(to_yaml(values).encode())
         try:
             settings = load_settings(merged)
             if not settings.models:
@@ -178,10 +178,10 @@ def _rewritten(data: bytes, before: dict[str, Any], after: dict[str, Any]) -> by
         if name in changed:
             while isinstance(value, yaml.CollectionNode) and not value.flow_style:
                 value = value.value[-1][1] if isinstance(value, yaml.MappingNode) else value.value[-1]
-            new = dump({name: changed.pop(name)}).splitlines()
+            new = to_yaml({name: changed.pop(name)}).splitlines()
             lines[key.start_mark.line : value.end_mark.line + 1] = new
-    edited = "\n".join([*lines, dump(changed) if changed else ""]).encode()
+    edited = "\n".join([*lines, to_yaml(changed) if changed else ""]).encode()
     with suppress(yaml.YAMLError):
         if {key: value for key, value in read_values(edited).items() if key != "state_dir"} == after:
             return edited
-    return _NEW_FILE_HEADER + dump(after).encode()  # such as a file that is all within { }
+    return _NEW_FILE_HEADER + to_yaml(after).encode()  # such as a file that is all within { }

@@ -81,7 +81,7 @@ def card(
         raise UsageError("--fleet and --sensor go together, as in: --fleet fleet.csv --sensor camargue-01")
 
     from tinamou.boot.card import SETTINGS_FILE, accepted_checks
-    from tinamou_tools.card.boot import check_boot, write_boot
+    from tinamou_tools.card.boot import check_boot, prepare_boot_partition
     from tinamou_tools.card.image import write_image
     from tinamou_tools.card.kit import open_kit
     from tinamou_tools.card.plan import CardOptions, describe_card, plan_card
@@ -98,7 +98,7 @@ def card(
     if not any(system.endswith("-arm64") for system in opened.systems):
         raise TinamouError(f"{kit} is for {opened.systems[0]}, not for a Pi. Build one with no --processor.")
     if boot:
-        for path in write_boot(boot, opened, plan):
+        for path in prepare_boot_partition(boot, opened, plan):
             typer.echo(f"Removed {path}, which the settings no longer name.")
     elif image and out:
         write_image(image, out, opened, plan)
