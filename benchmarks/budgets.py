@@ -92,7 +92,7 @@ def disk_mb(folder, model, scores):
         sensor.ensemble.scores, broker = iter(scores), PaperBroker(sensor)
         for _ in scores:
             sensor.hear(1)
-            sensor.reporter.tick()
+            sensor.reporter.report_changes()
             broker.exchange()
         sizes = [len(encode(window)) for window in sensor.windows()]
         print(

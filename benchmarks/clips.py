@@ -37,7 +37,7 @@ with tempfile.TemporaryDirectory() as name:
             scores = np.full(CLASSES, 0.001, np.float32)
             scores[chance.choice(PRESENT, 3, p=shares / shares.sum())] = 0.05 + 0.95 * chance.random(3) ** 4
             detected.update(np.flatnonzero(scores >= 0.5).tolist())
-            written += clips.offer(Segment(10 * index, noise), scores, origin)
+            written += clips.save_if_wanted(Segment(10 * index, noise), scores, origin)
         cpu_ms = 1000 * (time.process_time() - began_s) / DAY_SEGMENTS
         inodes = {path.stat().st_ino for path in folder.rglob("*.flac")}
         with_best = len({path.parent for path in folder.rglob("best/*.flac")})

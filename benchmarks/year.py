@@ -32,7 +32,7 @@ with tempfile.TemporaryDirectory() as name, Simulation(Path(name), f"store_mb: {
         for start_s in range((day - 1) * 86_400, day * 86_400, 10):
             sensor.pipeline.worker.process(TokenSegment(start_s, None), origin)
         sensor.clock.at_s = day * 86_400
-        sensor.reporter.tick()
+        sensor.reporter.report_changes()
         while not 0 < day % 90 <= 30 and ((sent := broker.send()) or not broker.outbox.idle):
             delivered += sum(len(parcel.windows) for parcel in sent)
             broker.answer()

@@ -51,7 +51,7 @@ def listen(config_path: Path) -> None:
         recorder.start(pipeline.resume_at_s)
         while not (stopping.is_set() or recorder.stuck):
             pipeline.step(inbox.get(timeout_s=1))
-            pipeline.reporter.tick()
+            pipeline.reporter.report_changes()
         stuck = recorder.stuck
         recorder.stop()
         for item in inbox.drain():
@@ -103,7 +103,7 @@ class Pipeline:
         if item:
             self.worker.process(item, origin)
             self.systemd.feed_watchdog()  # only here, so that it vouches for recorder, worker and store
-        self.spooler.tick(now_s)
+        self.spooler.write_if_due(now_s)
         up_since_s = self.reporter.up_since_s
         if up_since_s is not None and now_s - up_since_s >= _CONFIRM_UPGRADE_AFTER_S:
             self.store.confirm_upgrade()
@@ -123,7 +123,7 @@ def replay(
             if stopping.is_set():
                 raise UnfinishedReplayError("Stopped before the end. The same command goes on from here.")
             pipeline.systemd.feed_watchdog()
-            pipeline.reporter.tick()
+            pipeline.reporter.report_changes()
 
 
 def _account_for_downtime(worker: Worker, clock: Clock, stopped_at_s: float | None) -> float | None:

@@ -182,7 +182,7 @@ class StatusReporter:
             streams=streams,
         )
 
-    def tick(self) -> None:
+    def report_changes(self) -> None:
         """Call this often. It passes a change on to the broker, to systemd and to the status file."""
         now_s = self._clock.uptime_s()
         if now_s - self._checked_s < _CHECK_EVERY_S:

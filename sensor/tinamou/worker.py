@@ -98,7 +98,7 @@ class Worker:
         if self._publisher:
             for alert in self._watch_list.alerts(scored, self.setup, origin):
                 self._publisher.alert(alert)
-        self._clips.offer(segment, scores, origin)
+        self._clips.save_if_wanted(segment, scores, origin)
         return scored.kept_for(self.setup)
 
     def _save(self, closed: list[OpenWindow]) -> None:

@@ -49,7 +49,7 @@ def test_a_sensor_at_rest_differs_from_a_deaf_one_without_reading_its_problems(t
         assert sensor.status().missed_for is None
         for reason, words in ("schedule", "resting by its schedule"), ("microphone", "not listening"):
             sensor.miss(10, reason)
-            sensor.reporter.tick()
+            sensor.reporter.report_changes()
             assert (sensor.status().listening, sensor.status().missed_for) == (False, reason)
             assert words in status_as_text(read_report(sensor.config, sensor.clock))
         sensor.hear(1)
@@ -65,7 +65,7 @@ def test_status_shows_the_last_day_also_after_a_restart(tmp_path):
         sensor.hear(30)
     with Simulation(tmp_path, clock=sensor.clock) as sensor:
         sensor.hear(1)
-        sensor.reporter.tick()
+        sensor.reporter.report_changes()
         report = read_report(sensor.config, sensor.clock)
     fields, text = json.loads(status_as_json(report)), status_as_text(report)
     assert (fields["running"], fields["state"], fields["link"]) == (True, "online", "storing only")
@@ -80,7 +80,7 @@ def test_status_never_passes_off_an_old_report_as_live(tmp_path):
     assert "has not run" in status_as_text(read_report(write_settings(tmp_path), FakeClock()))
     sensor = Simulation(tmp_path)
     sensor.hear(1)
-    sensor.reporter.tick()
+    sensor.reporter.report_changes()
     sensor.clock.at_s += 1000
     assert "not up to date" in status_as_text(read_report(sensor.config, sensor.clock))
     sensor.kill()
@@ -107,7 +107,7 @@ def test_with_a_whole_regions_species_the_status_stays_short_and_is_seldom_writt
         for start_s in range(0, 900, 10):
             clock.at_s = start_s + 10
             line.worker.process(Segment(start_s, noise), status_reporter.live_origin(clock))
-            line.reporter.tick()
+            line.reporter.report_changes()
             versions.add((tmp_path / "state/status.json").read_bytes())
         report = read_report(config, clock)
     assert len(versions) <= 5

@@ -96,7 +96,7 @@ def test_over_more_than_a_year_memory_stays_flat_and_the_disk_under_its_cap(tmp_
                 sensor.hear(1)
                 sensor.miss(7190 / 2, "schedule")
                 sensor.miss(7190 / 2)
-            sensor.reporter.tick()
+            sensor.reporter.report_changes()
             if day % 60 >= 20:  # twenty days offline in every sixty
                 delivered += sum(len(parcel.windows) for parcel in broker.exchange())
             assert sum(map(os.path.getsize, sensor.state.iterdir())) <= 5_000_000

@@ -21,7 +21,7 @@ from tinamou.system.clock import Clock
 from tinamou.system.files import write_atomically
 
 _CHECK_TIMEOUT_S = 240
-_TICKS_BEFORE_RECHECK = 8
+_UPDATES_BEFORE_RECHECK = 8
 _FIRST_REPORT_TIMEOUT_S = 90
 _COPY_UNIT = "tinamou-results.service"
 _CHECK_FAILED = "The check hung or crashed. Plug the microphone in again, and reboot."
@@ -39,10 +39,10 @@ class _CheckRunner:
         self._config, self._pool = config, pool
         self._running: Future[list[CheckResult]] | None = None
         self._checked_state: object = None
-        self._steady_ticks = 0
+        self._stale_updates = 0
         self.checks: list[CheckResult] | None = None
 
-    def tick(self, state: object, microphone: CheckResult | None) -> None:
+    def update(self, state: object, microphone: CheckResult | None) -> None:
         """`microphone` is the daemon's own verdict, which is newer than that of any check."""
         if self._running and self._running.done():
             self.checks, self._running = self._running.result(), None
@@ -52,9 +52,9 @@ class _CheckRunner:
             elif check.name == "microphone" and not (microphone or check.passed or self._running):
                 self._checked_state = None  # a resting daemon would not notice a replugged microphone
         # Some brokers drop the daemon for a moment when the check logs in, which must not start another.
-        self._steady_ticks = 0 if self._running or state == self._checked_state else self._steady_ticks + 1
-        if self._steady_ticks > (_TICKS_BEFORE_RECHECK if self.checks else 0):
-            self._checked_state, self._steady_ticks = state, 0
+        self._stale_updates = 0 if self._running or state == self._checked_state else self._stale_updates + 1
+        if self._stale_updates > (_UPDATES_BEFORE_RECHECK if self.checks else 0):
+            self._checked_state, self._stale_updates = state, 0
             self._running = self._pool.submit(_run_check, self._config)
 
 
@@ -78,7 +78,7 @@ def show_status(config: Path, boot: Path) -> None:
                 # The broker's problems come and go with each attempt to connect.
                 codes = set(report.status.problem_codes or ()) - {"broker"}
                 state = report.status.listening, connected, clock.read().synced, codes
-                checker.tick(state, microphone_by_daemon(report.status) if report.running else None)
+                checker.update(state, microphone_by_daemon(report.status) if report.running else None)
             if checker.checks:  # show nothing sooner, because people leave at the first good pattern
                 notes = read_boot_notes() + [_COPY_FAILED] * copy_failed
                 checks = checker.checks + [CheckResult("card", False, note) for note in notes]

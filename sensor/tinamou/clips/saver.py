@@ -9,7 +9,7 @@ loses nothing, and any of them may be deleted. A clip in several folders is one 
 Other files are left alone.
 
 A model of over 50 classes has far more folders than a quota can fill. Its classes share one random sample,
-`all-classes/random`, in slot of a lowest bin each. Their other bins below the threshold draw from one
+`all-classes/random`, in place of a lowest bin each. Their other bins below the threshold draw from one
 segment in 30, or nearly every segment would be written. When the quota is full, a new clip displaces lesser
 ones, so that a species that arrives late in the season still gets its evidence.
 """
@@ -52,7 +52,7 @@ class ClipSettings(msgspec.Struct, frozen=True, kw_only=True):
 class ClipSaver:
     """`reserve_mb()` of the disk stays free for scores. `problem` says in words why no clips are kept.
 
-    With clips on and the `clips` extra missing, this raises `TinamouError`. `offer` never raises.
+    With clips on and the `clips` extra missing, this raises `TinamouError`. Saving never raises.
     """
 
     def __init__(
@@ -81,7 +81,7 @@ class ClipSaver:
         self._hears_speech = (hears_speech or SpeechDetector().hears_speech) if settings.enabled else None
         self.problem: str | None = None
 
-    def offer(self, segment: Segment, scores: Floats, origin: TimeOrigin) -> bool:
+    def save_if_wanted(self, segment: Segment, scores: Floats, origin: TimeOrigin) -> bool:
         """Save the segment as a clip if it ranks high enough, and return whether it was saved."""
         if self._hears_speech is None:
             return False
@@ -141,7 +141,7 @@ class ClipSaver:
         if hears_speech(segment.samples):
             return False
         self._write(sound.getvalue(), slots)
-        self._quota.note_written(size, displaced)
+        self._quota.replace_displaced(size, displaced)
         self._set_problem(None)
         return True
 

@@ -23,7 +23,7 @@ class AlertQueue:
 
     def restore(self, current_status: Callable[[], Status], now_s: float) -> None:
         """Take over what an earlier run left. The status gives the sensor's name, boot and time."""
-        if saved := self._store.recall(_SAVED_AS, list[Alert], []):
+        if saved := self._store.read_value(_SAVED_AS, list[Alert], []):
             status = current_status()
             own = [alert for alert in saved if alert.sensor == status.sensor]
             self._expiries_s = {alert: now_s + ALERT_LIFE_S - _least_age_s(alert, status) for alert in own}
@@ -49,7 +49,7 @@ class AlertQueue:
 
     def _replace(self, expiries_s: dict[Alert, float]) -> None:
         self._expiries_s = expiries_s
-        self._store.remember(_SAVED_AS, list(expiries_s))
+        self._store.write_value(_SAVED_AS, list(expiries_s))
 
 
 def _least_age_s(alert: Alert, current: Status) -> float:

@@ -25,7 +25,7 @@ class ClassTopics:
     def __init__(self, store: FailoverStore, mqtt: MqttSettings) -> None:
         self._store, self._mqtt = store, mqtt
         # The classes, with their slugs, for which the broker may retain a count from a sparse window.
-        self._retained_classes = store.recall(_SAVED_AS, dict[str, str], {})
+        self._retained_classes = store.read_value(_SAVED_AS, dict[str, str], {})
         self._silent_classes: set[str] = set()  # those of them that the last window did not list
         self._announced: set[tuple[str, str]] = set()  # on this connection, by setup and class
         self._counts: OutgoingMessage | None = None
@@ -50,7 +50,7 @@ class ClassTopics:
         )
         if retained != self._retained_classes:
             self._retained_classes = retained
-            self._store.remember(_SAVED_AS, retained)
+            self._store.write_value(_SAVED_AS, retained)
         return self._announcements(window, setup, targets, now_s) + [
             self._class_message(window, name, slug, scored=name in targets)
             for name, slug in (earlier | listed).items()

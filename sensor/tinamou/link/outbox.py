@@ -42,8 +42,8 @@ class Outbox:
         self._window_messages: deque[OutgoingMessage] = deque()
         self._setups_queued: set[str] = set()  # on this connection
         self._setups_saved_as = f"setups at {mqtt.url}/{mqtt.prefix}"
-        self._setups_delivered = store.recall(self._setups_saved_as, list[str], []) if metered else []
-        self._saved_requests = store.recall(_REQUESTS_SAVED_AS, list[tuple[str, int, int]], [])
+        self._setups_delivered = store.read_value(self._setups_saved_as, list[str], []) if metered else []
+        self._saved_requests = store.read_value(_REQUESTS_SAVED_AS, list[tuple[str, int, int]], [])
         self._save_requests_s = 0.0
         self.resends = ResendQueue(_METERED_RESENDS_PER_DAY if metered else _RESENDS_PER_DAY)
         self.resends.add(self._saved_requests)
@@ -74,7 +74,7 @@ class Outbox:
             ranges = sorted(self.resends.ranges + [one.seq_range for one in under_way if one.resent])
             if ranges != self._saved_requests:
                 self._saved_requests = ranges
-                self._store.remember(_REQUESTS_SAVED_AS, ranges)
+                self._store.write_value(_REQUESTS_SAVED_AS, ranges)
 
     @property
     def status_pending(self) -> bool:
@@ -144,12 +144,12 @@ class Outbox:
         if message.alert:
             self.alerts.delivered.add(message.alert)
         if message.status:
-            self._store.note_listed(message.status)
+            self._store.mark_listed(message.status)
         if message.setup:
             self._store.set_setup_waiting(message.setup, False)
             if self._metered and message.setup not in self._setups_delivered:
                 self._setups_delivered = [*self._setups_delivered, message.setup][-_REMEMBERED_SETUPS:]
-                self._store.remember(self._setups_saved_as, self._setups_delivered)
+                self._store.write_value(self._setups_saved_as, self._setups_delivered)
         if message.windows:
             self._store.acknowledge(message.windows)
             self.delivered_count += len(message.windows)

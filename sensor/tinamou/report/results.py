@@ -70,7 +70,7 @@ class ResultsSpooler:
     def __init__(self, store: _ExportedStore, spool: Path) -> None:
         self._store, self._spool, self._due_s = store, spool, 0.0
 
-    def tick(self, uptime_s: float) -> None:
+    def write_if_due(self, uptime_s: float) -> None:
         """Call this often. It writes one file at most, so that a long backlog never holds up scoring."""
         if uptime_s < self._due_s:
             return

@@ -43,7 +43,7 @@ def write_boot(db: sqlite3.Connection, boot: BootRow) -> None:
     db.execute("REPLACE INTO boots VALUES (?, ?)", (boot.origin.boot, encode_value(boot)))
 
 
-def note_start(db: sqlite3.Connection, boot: BootRow, uptime_s: float) -> EarlierRun:
+def count_start(db: sqlite3.Connection, boot: BootRow, uptime_s: float) -> EarlierRun:
     resumed = bool(boot.starts or boot.edge_s)
     if boot.origin.clock == "synced":  # a store that was put back does not know of later corrections
         boot = replace(boot, origin=replace(boot.origin, set_at_s=max(boot.origin.set_at_s, int(uptime_s))))
@@ -53,7 +53,7 @@ def note_start(db: sqlite3.Connection, boot: BootRow, uptime_s: float) -> Earlie
     return EarlierRun(boot.starts, edge, boot.until_s if resumed else None)
 
 
-def note_window(db: sqlite3.Connection, window: Scores, until_s: float | None) -> None:
+def extend_to_window(db: sqlite3.Connection, window: Scores, until_s: float | None) -> None:
     edge_s = window.uptime_s + window.length_s
     if (boot := read_boot(db, window.boot)) and edge_s > boot.edge_s:
         until_s = max(boot.until_s, edge_s if until_s is None else until_s)

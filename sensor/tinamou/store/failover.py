@@ -58,8 +58,8 @@ class FailoverStore:
     installer goes back to that release when this one does not come up, and it must then find its own store.
     """
 
-    recall = _with_failover(Store.recall)
-    remember = _with_failover(Store.remember)
+    read_value = _with_failover(Store.read_value)
+    write_value = _with_failover(Store.write_value)
     deployment = _with_failover(Store.deployment)
     resume = _with_failover(Store.resume)
     set_clock = _with_failover(Store.set_clock)
@@ -68,7 +68,7 @@ class FailoverStore:
     rewind_waiting = _with_failover(Store.rewind_waiting)
     next_waiting = _with_failover(Store.next_waiting)
     acknowledge = _with_failover(Store.acknowledge)
-    note_listed = _with_failover(Store.note_listed)
+    mark_listed = _with_failover(Store.mark_listed)
     setup = _with_failover(Store.setup)
     offer_setup = _with_failover(Store.offer_setup)
     set_setup_waiting = _with_failover(Store.set_setup_waiting)

@@ -16,11 +16,11 @@ LOSS_REPORTED_S = 7 * DAY_S  # how long a loss stays among the problems
 def read_row(db: sqlite3.Connection, body: bytes, kind: type[T], name: str) -> T | None:
     """The row's value, or None if it is damaged. `name` says in words which row it is."""
     if (value := decode_value(body, kind)) is None:
-        note_damage(db, name)
+        record_damaged_row(db, name)
     return value
 
 
-def note_damage(db: sqlite3.Connection, name: str) -> bool:
+def record_damaged_row(db: sqlite3.Connection, name: str) -> bool:
     """Log the row, and keep its name if the store can be written. Return whether the name was added."""
     if db.execute("SELECT 1 FROM damaged WHERE name = ?", (name,)).fetchone():
         return False

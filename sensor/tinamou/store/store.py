@@ -19,7 +19,7 @@ from tinamou.report.window_message import correct_times, summarise_window
 from tinamou.report.windows import OpenWindow, TimelineEntry, TimeOrigin
 from tinamou.store import boots, retention, rows, streams
 from tinamou.store.boots import EarlierRun
-from tinamou.store.rows import note_damage, read_fact, read_row, write_fact
+from tinamou.store.rows import read_fact, read_row, record_damaged_row, write_fact
 from tinamou.store.schema import decode_value, encode_value
 
 T = TypeVar("T")
@@ -80,10 +80,10 @@ class Store:
             windows.append(replace(last, setup=setup, origin=row.origin, entries=last.entries + row.entries))
         return windows[:-1] + windows[-1].cut_short() if windows else []
 
-    def recall(self, name: str, kind: type[T], default: T) -> T:
+    def read_value(self, name: str, kind: type[T], default: T) -> T:
         return read_fact(self.db, f"value {name}", kind, default)
 
-    def remember(self, name: str, value: object) -> None:
+    def write_value(self, name: str, value: object) -> None:
         """Keep a small value through restarts and power cuts."""
         write_fact(self.db, f"value {name}", value)
         self.commit()
@@ -109,7 +109,7 @@ class Store:
                 self.add_recovered_window(OpenWindow(setup, boot.origin, boot.edge_s, end_s, (stopped,)))
         self.set_clock(origin, uptime_s)
         boot = boots.read_boot(self.db, origin.boot) or boots.add_boot(self.db, origin)
-        earlier_run = boots.note_start(self.db, boot, uptime_s)
+        earlier_run = boots.count_start(self.db, boot, uptime_s)
         self.commit()
         return earlier_run
 
@@ -158,7 +158,7 @@ class Store:
             streams.forget_empty_streams(self.db)
             # A damaged id would count as backlog for ever. The station notices its window's gap and asks.
             if self.db.execute("DELETE FROM outbox WHERE id NOT IN (SELECT id FROM windows)").rowcount:
-                note_damage(self.db, "a mark that a window is undelivered")
+                record_damaged_row(self.db, "a mark that a window is undelivered")
             self._expired_day = day
         retention.keep_within_cap(self.db, self._cap_bytes)
 
@@ -194,7 +194,7 @@ class Store:
             "INSERT INTO streams VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET last = max(last, excluded.last)",
             (window.stream, window.sensor, window.seq),
         )
-        boots.note_window(self.db, window, entries[-1].end_s if entries else None)
+        boots.extend_to_window(self.db, window, entries[-1].end_s if entries else None)
         return row_id
 
     def acknowledge(self, windows: Iterable[Scores]) -> None:
@@ -212,9 +212,9 @@ class Store:
         self.db.execute(f"DELETE FROM outbox WHERE id = ({_ID_BY_KEY})", (window.stream, window.seq))
         self.db.execute("DELETE FROM listed WHERE stream = ?", (window.stream,))  # so that it is listed soon
 
-    def note_listed(self, status: Status) -> None:
+    def mark_listed(self, status: Status) -> None:
         """Call when a broker has acknowledged this status, so that the next one lists other streams."""
-        streams.note_listed(self.db, status)
+        streams.mark_listed(self.db, status)
 
     def set_setup_waiting(self, setup_id: str, waiting: bool) -> None:
         """A setup waits from when it is sent until it is acknowledged, even if its windows get through."""
@@ -301,7 +301,7 @@ class Store:
                 cells += sum(1 + len(cell.segments) // 4 for cell in window.classes.values())
         for row_id, stream, seq in damaged:
             # The row stays, because a deleted id would be used again, and readers have gone past it.
-            if note_damage(self.db, f"window {seq} of stream {stream}"):
+            if record_damaged_row(self.db, f"window {seq} of stream {stream}"):
                 retention.count_given_up(self.db, {"damaged_windows": 1})
             if not rows.is_read_only(self.db):
                 self.db.execute("DELETE FROM outbox WHERE id = ?", (row_id,))

@@ -40,7 +40,7 @@ def held_ranges(db: sqlite3.Connection, sensor: str) -> dict[str, HeldRange]:
     }
 
 
-def note_listed(db: sqlite3.Connection, status: Status) -> None:
+def mark_listed(db: sqlite3.Connection, status: Status) -> None:
     """Send the listed streams to the back of the queue."""
     if len(status.streams or ()) < _MOST_LISTED:  # all streams fit in one status, so nothing is written
         return

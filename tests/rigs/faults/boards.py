@@ -182,7 +182,7 @@ class Board:
             self._heard_in_this_run.append(segment)
             self.holdings.add(segment)
         self.pipeline.worker.process(item, origin)
-        self.pipeline.reporter.tick()
+        self.pipeline.reporter.report_changes()
 
     def _files(self):
         return {path.name: path.read_bytes() for path in self._settings.state_dir.iterdir()}

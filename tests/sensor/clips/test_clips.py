@@ -33,7 +33,9 @@ def shelves(tmp_path, bundle):
         )
 
         def offer(start_s, score=0.99, samples=NOISE[:480], clock=CLOCK):
-            return clips.offer(Segment(start_s, samples), np.float32([score] + [0] * (count - 1)), clock)
+            return clips.save_if_wanted(
+                Segment(start_s, samples), np.float32([score] + [0] * (count - 1)), clock
+            )
 
         return clips, offer
 
@@ -46,7 +48,9 @@ def scores_on(shelf, folder):
 
 def test_nothing_is_written_by_default(tmp_path, bundle):
     clips = ClipSaver(ClipSettings(), tmp_path / "clips", [bundle.manifest], [0.5] * 20, lambda: 0)
-    assert not clips.offer(Segment(0, NOISE), np.ones(len(bundle.manifest.classes), np.float32), CLOCK)
+    assert not clips.save_if_wanted(
+        Segment(0, NOISE), np.ones(len(bundle.manifest.classes), np.float32), CLOCK
+    )
     assert not any(tmp_path.iterdir())
 
 
@@ -173,7 +177,7 @@ def region(tmp_path, bundle):
         def offer(start_s, column, score):
             scores = np.full(1200, 0.01, np.float32)
             scores[column] = score
-            return clips.offer(Segment(start_s, NOISE[:48_000]), scores, CLOCK)
+            return clips.save_if_wanted(Segment(start_s, NOISE[:48_000]), scores, CLOCK)
 
         return clips, offer
 

@@ -145,7 +145,7 @@ def test_a_publish_denied_by_acl_loses_nothing_and_arrives_once_it_is_mended(tmp
     ):
         sensor.hear(25)
         wait_for_problem(sensor, "refuses tinamou/s1/scores")
-        sensor.reporter.tick()
+        sensor.reporter.report_changes()
         sensor.clock.at_s += 5
         (status, *_) = heard.wait_for("status", where=lambda status: "Not authorized" in str(status))
         assert status["health"]["backlog"] == 25
@@ -292,7 +292,7 @@ def test_a_wrong_password_is_reported_and_appears_nowhere(tmp_path, caplog):
         with Simulation(tmp_path, SHORT, broker.url.replace("//", "//s1:hunter2@")) as sensor:
             sensor.hear(1)
             wait_for_problem(sensor, "Check the username, password")
-            sensor.reporter.tick()
+            sensor.reporter.report_changes()
         assert ask(tmp_path, broker.url.replace("//", "//s1:right@")) is None
     assert "refuses s1" in caplog.text
     assert "hunter2" not in caplog.text + repr(load_settings(sensor.config))

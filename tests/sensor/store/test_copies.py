@@ -72,7 +72,7 @@ def test_statuses_list_every_stream_in_turn_and_newly_delivered_ones_first(tmp_p
         return sensor
 
     def listed(sensor):
-        sensor.store.note_listed(status := sensor.status())
+        sensor.store.mark_listed(status := sensor.status())
         assert len(status.streams) == 20
         return set(status.streams)
 
@@ -93,13 +93,13 @@ def test_statuses_list_every_stream_in_turn_and_newly_delivered_ones_first(tmp_p
 
 def test_a_remembered_value_survives_a_kill_and_a_time_in_memory(tmp_path):
     sensor = Simulation(tmp_path)
-    sensor.store.remember("ranges", [(1, 2)])
+    sensor.store.write_value("ranges", [(1, 2)])
     sensor.kill()
     with Simulation(tmp_path) as sensor:
         sensor.store.current.db.execute("PRAGMA query_only = true")
-        sensor.store.remember("name", "later")
+        sensor.store.write_value("name", "later")
         assert sensor.store.unwritable
-        assert sensor.store.recall("ranges", list[tuple[int, int]], []) == [(1, 2)]
+        assert sensor.store.read_value("ranges", list[tuple[int, int]], []) == [(1, 2)]
     with Simulation(tmp_path) as sensor:
-        assert sensor.store.recall("name", str, "") == "later"
-        assert sensor.store.recall("unknown", int, 7) == 7
+        assert sensor.store.read_value("name", str, "") == "later"
+        assert sensor.store.read_value("unknown", int, 7) == 7

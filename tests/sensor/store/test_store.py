@@ -243,7 +243,7 @@ def test_windows_in_flight_when_the_disk_fails_are_not_sent_twice(tmp_path):
         broker = PaperBroker(sensor)
         in_flight = broker.send()
         sensor.store.current.db.execute("PRAGMA query_only = true")
-        sensor.store.remember("name", "value")
+        sensor.store.write_value("name", "value")
         assert sensor.store.unwritable
         assert seqs(in_flight + broker.exchange()) == [1, 2, 3]
         sensor.store.retry_disk()

@@ -46,7 +46,7 @@ def start(folder, clock=None):
 
 def come_up(sensor):
     sensor.hear(1)
-    sensor.reporter.tick()
+    sensor.reporter.report_changes()
 
 
 def contents(path):
