@@ -288,7 +288,9 @@ class Episode(logging.Handler):
             ),
             "tinamou.store.failover.connect": connect,
             "tinamou.daemon.board_serial": serial,
-            "tinamou.daemon.ClipSaver": lambda *_: SimpleNamespace(problem=None, offer=lambda *_: False),
+            "tinamou.daemon.ClipSaver": lambda *_: SimpleNamespace(
+                problem=None, save_if_wanted=lambda *_: False
+            ),
             "tinamou.worker.board_id": serial,
             "tinamou.worker.time": scheduler,
             "tinamou.status_reporter.board_id": serial,
