@@ -16,7 +16,7 @@ from tinamou.audio.schedule import ALWAYS, Schedule, Timetable
 from tinamou.audio.segments import SEGMENT_S
 from tinamou.board_settings import BoardSettings
 from tinamou.clips.saver import ClipSettings
-from tinamou.errors import NoModelError, SettingsError
+from tinamou.errors import SettingsError, missing_model_setting
 from tinamou.link.connection import Broker
 from tinamou.link.settings import MqttSettings
 from tinamou.model.bundle import Latitude, Longitude, Manifest, Region, load_bundle
@@ -152,7 +152,7 @@ def load_settings(path: Path) -> Settings:
 
 def require_models(path: Path, settings: Settings) -> None:
     if not settings.models:
-        raise NoModelError(path, settings.site.latitude, settings.site.longitude)
+        raise missing_model_setting(path, settings.site.latitude, settings.site.longitude)
 
 
 def require_site_in_regions(path: Path) -> None:

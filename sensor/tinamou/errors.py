@@ -5,13 +5,16 @@ from pathlib import Path
 
 
 class TinamouError(Exception):
-    """One or two lines that name the file, the place and the remedy."""
+    """One or two lines that name the file, the place and the remedy.
+
+    `terminal_text` is for the person who typed the command. Unlike `str`, it may hold coordinates.
+    """
 
     exit_code = 1
+    terminal_text: str | None = None
 
     def for_terminal(self) -> str:
-        """The text for the person who typed the command. Unlike `str`, it may hold coordinates."""
-        return str(self)
+        return self.terminal_text or str(self)
 
 
 class UsageError(TinamouError):
@@ -22,21 +25,11 @@ class SettingsError(TinamouError):
     exit_code = 78
 
 
-class NoModelError(SettingsError):
-    """The settings name no model."""
-
-    def __init__(self, path: Path, latitude: float | None, longitude: float | None) -> None:
-        self._path, self._place = path, (latitude, longitude)
-        super().__init__(self._text(None, None))
-
-    def for_terminal(self) -> str:
-        return self._text(*self._place)
-
-    def _text(self, latitude: float | None, longitude: float | None) -> str:
-        return (
-            f"{self._path} names no model. {how_to_make_a_model(latitude, longitude)}\n"
-            "Then add the line 'models: [birdnet]', with the path from the settings file to that folder."
-        )
+def missing_model_setting(path: Path, latitude: float | None, longitude: float | None) -> SettingsError:
+    last_step = "Then add the line 'models: [birdnet]', with the path from the settings file to that folder."
+    fault = SettingsError(f"{path} names no model. {how_to_make_a_model()}\n{last_step}")
+    fault.terminal_text = f"{path} names no model. {how_to_make_a_model(latitude, longitude)}\n{last_step}"
+    return fault
 
 
 def missing_model_option() -> UsageError:

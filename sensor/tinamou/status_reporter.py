@@ -39,7 +39,6 @@ _LEAST_WRITE_GAP_S = 60.0
 MOST_LISTED_CLASSES = 200
 _FEW_CLASSES = 50  # with more in the file, a new window waits for the next regular write
 AFTER_START_S = 600.0  # after a start someone may be watching, so the file follows each change at once
-_LOGGED_ELSEWHERE = ("microphone", "clips")
 _ACTIVITY_WORDS = {
     "starting": "Starting",
     "listening": "Listening",
@@ -189,8 +188,8 @@ class StatusReporter:
             return
         self._checked_s = now_s
         problems = self._problems(read_health(self._settings.state_dir))
-        for problem in problems:
-            if problem not in self._logged and problem.code not in _LOGGED_ELSEWHERE:
+        for problem in problems:  # the recorder logs the microphone's problems itself
+            if problem not in self._logged and problem.code != "microphone":
                 log.warning(problem.text)
         self._logged = problems
         if (shown := (problems, self._activity, self._link_state())) != self._shown:

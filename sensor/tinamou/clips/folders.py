@@ -91,7 +91,7 @@ class ClipQuota:
         self._cutoff = rank if self._deletable_in else _NO_CUTOFF
         return None
 
-    def replace_displaced(self, size: int, displaced: Sequence[StoredFile]) -> None:
+    def delete_displaced(self, size: int, displaced: Sequence[StoredFile]) -> None:
         """Delete what `find_room` named, now that the new clip is on the disk."""
         self._used_bytes += size
         for file in displaced:

@@ -16,7 +16,6 @@ ones, so that a species that arrives late in the season still gets its evidence.
 
 import bisect
 import io
-import logging
 import os
 import random
 import re
@@ -34,8 +33,6 @@ from tinamou.model.bundle import Manifest
 from tinamou.report.messages import BIN_EDGES, MAX_DENSE_CLASSES
 from tinamou.report.windows import TimeOrigin
 from tinamou.system.health import disk_free_mb
-
-log = logging.getLogger(__name__)
 
 _TOP_RANK = 999_999_999
 _THINNING = 30  # a large model's bins below the threshold draw from one segment in so many
@@ -89,9 +86,9 @@ class ClipSaver:
             slots = self._find_slots(segment, scores, origin)
             return bool(slots) and self._save(segment, slots, self._hears_speech)
         except OSError as fault:
-            self._set_problem(f"Clips cannot be written to {self._folder}: {fault.strerror}.")
+            self.problem = f"Clips cannot be written to {self._folder}: {fault.strerror}."
         except Exception as fault:  # whatever the detector or the encoder raises, the scores go on
-            self._set_problem(f"No clips are kept, because checking or encoding them fails ({fault}).")
+            self.problem = f"No clips are kept, because checking or encoding them fails ({fault})."
         return False
 
     def _find_slots(self, segment: Segment, scores: Floats, origin: TimeOrigin) -> list[ClipSlot]:
@@ -129,20 +126,20 @@ class ClipSaver:
         (self._folder / _PARTIAL_FILE).unlink(missing_ok=True)
         if (displaced := self._quota.find_room(slots, size, segment.start_s)) is None:
             if not self._sparse or rank[0] == 0:  # a large model always fills its quota with lesser clips
-                self._set_problem(
+                self.problem = (
                     f"The clips fill their quota. Collect them from {self._folder}, or raise clips.quota_mb."
                 )
             return False
         if (disk_free_mb(self._folder) or 0) - size / 1_000_000 < self._reserve_mb():
-            self._set_problem(
+            self.problem = (
                 "No clips are kept, because the rest of the disk is for scores. Make room, or lower store_mb."
             )
             return False
         if hears_speech(segment.samples):
             return False
         self._write(sound.getvalue(), slots)
-        self._quota.replace_displaced(size, displaced)
-        self._set_problem(None)
+        self._quota.delete_displaced(size, displaced)
+        self.problem = None
         return True
 
     def _write(self, flac: bytes, slots: list[ClipSlot]) -> None:
@@ -161,11 +158,6 @@ class ClipSaver:
                     slot.replaces.unlink(missing_ok=True)
         finally:
             part.unlink(missing_ok=True)
-
-    def _set_problem(self, problem: str | None) -> None:
-        if problem and problem != self.problem:
-            log.warning(problem)
-        self.problem = problem
 
 
 def _folder_name(name: str) -> str:

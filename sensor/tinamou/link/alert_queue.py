@@ -16,9 +16,7 @@ class AlertQueue:
 
     def __init__(self, store: FailoverStore) -> None:
         self._store, self._lock = store, threading.Lock()
-        self._expiries_s: dict[
-            Alert, float
-        ] = {}  # it is replaced and never changed, so reading needs no lock
+        self._expiries_s: dict[Alert, float] = {}  # replaced and never changed, so reading needs no lock
         self.delivered: set[Alert] = set()  # since the last `save`
 
     def restore(self, current_status: Callable[[], Status], now_s: float) -> None:

@@ -171,7 +171,9 @@ class Outbox:
 
     def _enqueue_setup(self, setup_id: str) -> None:
         self._setups_queued.add(setup_id)
-        if setup := self._store.offer_setup(setup_id):
+        setup = self._store.setup(setup_id)
+        self._store.set_setup_waiting(setup_id, setup is not None)
+        if setup:
             self.enqueue(outgoing.setup_message(self._mqtt, setup, self._metered))
 
     def _needs_setup(self, window: Scores) -> bool:

@@ -9,7 +9,7 @@ import bz2
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import accumulate, groupby, islice, pairwise, zip_longest
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -83,10 +83,7 @@ def decode_batch(payload: bytes) -> list[Scores]:
     if payload[:1] not in (b"\1", b"\2"):
         raise BatchError("This is not a batch of version 1 or 2. Upgrade Tinamou if the sensor is newer.")
     try:
-        unpacker = bz2.BZ2Decompressor()
-        body = unpacker.decompress(payload[1:], MAX_UNPACKED_BYTES)
-        if not unpacker.eof:
-            raise ValueError(f"it is cut short, or unpacks to more than {MAX_UNPACKED_BYTES} bytes")
+        body = unpack_at_most(MAX_UNPACKED_BYTES, bz2.BZ2Decompressor(), payload[1:])
         runs = msgspec.msgpack.decode(body, type=list[_WindowRun])
         if sum(len(run.seq_steps) for run in runs) > MAX_WINDOWS:
             raise ValueError(f"it holds more than {MAX_WINDOWS} windows")
@@ -95,6 +92,13 @@ def decode_batch(payload: bytes) -> list[Scores]:
     except (msgspec.DecodeError, ValueError, IndexError, OverflowError, OSError, RecursionError) as fault:
         raise BatchError(f"This batch is damaged: {fault}.") from None
     return windows
+
+
+def unpack_at_most(max_bytes: int, decompressor: Any, data: bytes) -> bytes:
+    unpacked: bytes = decompressor.decompress(data, max_bytes)
+    if not decompressor.eof:
+        raise ValueError(f"it is cut short, or unpacks to more than {max_bytes} bytes")
+    return unpacked
 
 
 def _boot_utc_s(window: Scores) -> int:

@@ -13,7 +13,6 @@ import logging
 import os
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -21,9 +20,9 @@ from typing import Protocol
 import msgspec
 
 from tinamou.errors import TinamouError
-from tinamou.report.batch import BatchError, decode_batch, encode_batch
+from tinamou.report.batch import BatchError, decode_batch, encode_batch, unpack_at_most
 from tinamou.report.messages import Scores, Setup, encode
-from tinamou.system.files import write_atomically
+from tinamou.system.files import read_text, write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -153,9 +152,7 @@ def _size_on_card(size: int) -> int:
 
 
 def _collected_names(boot: Path) -> set[str]:
-    with suppress(FileNotFoundError):
-        return set((boot / FOLDER / _COLLECTED_LIST).read_text("ascii", "replace").split())
-    return set()
+    return set((read_text(boot / FOLDER / _COLLECTED_LIST) or "").split())
 
 
 def _read_without_following_links(path: Path) -> bytes:
@@ -167,10 +164,7 @@ def _read_without_following_links(path: Path) -> bytes:
 def _decode(data: bytes) -> tuple[tuple[Setup, ...], tuple[Scores, ...]]:
     if not data.startswith(_HEADER):
         raise ValueError("it is damaged, or from a newer Tinamou")
-    unpacker = zlib.decompressobj()
-    packed = unpacker.decompress(data[len(_HEADER) :], _MAX_BYTES)
-    if not unpacker.eof:
-        raise ValueError(f"it is cut short, or unpacks to more than {_MAX_BYTES} bytes")
+    packed = unpack_at_most(_MAX_BYTES, zlib.decompressobj(), data[len(_HEADER) :])
     body = msgspec.msgpack.decode(packed, type=_FileBody)
     if len(body.batches) > _MOST_BATCHES:
         raise ValueError(f"it holds more than {_MOST_BATCHES} batches")

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from tinamou.model.bundle import ModelClass
 from tinamou.model.names import find_class
+from tinamou.report.batch import unpack_at_most
 from tinamou.report.messages import MAX_DENSE_CLASSES, MAX_MESSAGE_BYTES, Setup, SetupClass, encode
 
 _MAX_UNPACKED_BYTES = 1_000_000
@@ -38,11 +39,8 @@ def pack_setup(setup: Setup) -> bytes:
 
 def unpack_setup(payload: bytes) -> Setup:
     """Raises `ValueError`."""
-    unpacker = bz2.BZ2Decompressor()
     try:
-        body = unpacker.decompress(payload, _MAX_UNPACKED_BYTES)
-        if not unpacker.eof:
-            raise ValueError(f"it is cut short, or unpacks to more than {_MAX_UNPACKED_BYTES} bytes")
+        body = unpack_at_most(_MAX_UNPACKED_BYTES, bz2.BZ2Decompressor(), payload)
         return msgspec.json.decode(body, type=Setup)
     except (msgspec.DecodeError, ValueError, OSError, RecursionError) as fault:
         raise ValueError(f"This packed setup is damaged: {fault}.") from None

@@ -18,12 +18,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tinamou.audio.segments import Floats, Missed
-from tinamou.report.messages import (
-    MAX_MESSAGE_BYTES,
-    ClockState,
-    Setup,
-    SetupClass,
-)
+from tinamou.report.messages import MAX_MESSAGE_BYTES, ClockState, Setup, SetupClass
 
 SCORE_SCALE = 10_000  # scores are kept as whole ten-thousandths, so a rebuilt window equals the live one
 _TOLERANCE_S = 0.001

@@ -80,7 +80,3 @@ def correct_start(db: sqlite3.Connection, boot: BootRow, origin: TimeOrigin) -> 
     newest = "SELECT id FROM windows WHERE id > ? AND boot = ? ORDER BY id DESC LIMIT ?"
     db.execute(f"INSERT OR IGNORE INTO outbox {newest}", (boot.after_id, origin.boot, count))
     return True
-
-
-def was_corrected_after_its_last_window(boot: BootRow) -> bool:
-    return boot.origin.clock == "synced" and 0 < boot.edge_s <= boot.origin.set_at_s

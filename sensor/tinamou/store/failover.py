@@ -70,7 +70,6 @@ class FailoverStore:
     acknowledge = _with_failover(Store.acknowledge)
     mark_listed = _with_failover(Store.mark_listed)
     setup = _with_failover(Store.setup)
-    offer_setup = _with_failover(Store.offer_setup)
     set_setup_waiting = _with_failover(Store.set_setup_waiting)
     waiting_setups = _with_failover(Store.waiting_setups)
     delivered = _with_failover(Store.delivered)

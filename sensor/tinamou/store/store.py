@@ -102,8 +102,8 @@ class Store:
         for boot in boots.all_boots(self.db):
             # An earlier boot's last clock correction goes out in a new window. If that is lost on the way,
             # the station sees a gap and asks for it, which it would not do for a window that was sent again.
-            needed = boot.origin.boot != origin.boot and boots.was_corrected_after_its_last_window(boot)
-            if needed and (setup := self.setup(boot.setup)):
+            corrected_late = boot.origin.clock == "synced" and 0 < boot.edge_s <= boot.origin.set_at_s
+            if corrected_late and boot.origin.boot != origin.boot and (setup := self.setup(boot.setup)):
                 end_s = max(boot.origin.set_at_s, boot.edge_s) + 1
                 stopped = Missed(boot.edge_s, end_s, "stopped")
                 self.add_recovered_window(OpenWindow(setup, boot.origin, boot.edge_s, end_s, (stopped,)))
@@ -220,11 +220,6 @@ class Store:
         """A setup waits from when it is sent until it is acknowledged, even if its windows get through."""
         update = "UPDATE setups SET waiting = ? WHERE id = ? AND waiting != ?"
         self.db.execute(update, (waiting, setup_id, waiting))
-
-    def offer_setup(self, setup_id: str) -> Setup | None:
-        setup = self.setup(setup_id)
-        self.set_setup_waiting(setup_id, setup is not None)
-        return setup
 
     def waiting_setups(self) -> list[str]:
         return [row[0] for row in self.db.execute("SELECT id FROM setups WHERE waiting").fetchall()]
