@@ -50,7 +50,7 @@ print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 def compare_scores(folder, split):
     stock = Network(birdnet_model(), FRONT_END.shape)
     everything = fold_birdnet(birdnet_model().read_bytes(), range(stock.outputs))
-    (folder / "all.tflite").write_bytes(everything.network)
+    (folder / "all.tflite").write_bytes(everything)
     folded = Network(folder / "all.tflite", FRONT_END.shape)
     classes = DATA / "nips4b/classes.csv"
     recordings = load_dataset([DATA / "nips4b" / split], LabelOptions(classes=classes)).recordings

@@ -26,6 +26,11 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
+    move_into_place(part, path)
+
+
+def move_into_place(part: Path, path: Path) -> None:
+    """Rename a file that is already on the disk. When this returns, a power cut cannot undo that."""
     part.replace(path)
     if sys.platform == "linux":  # elsewhere, ejecting the card flushes it
         for written in (path, path.parent):  # FAT keeps a file's size in the entry that the rename made

@@ -11,7 +11,7 @@ from rigs.whistles import HIGH_HZ, LOW_HZ, dense_network, recording, sound
 from tinamou.model.bundle import ModelClass, Pooling
 from tinamou.model.classifier import Classifier, run_network
 from tinamou.model.network import Network
-from tinamou_tools.bundles.birdnet.fold import FRONT_END, fold_birdnet
+from tinamou_tools.bundles.birdnet.fold import FOLDED_OUTPUTS, FRONT_END, fold_birdnet
 from tinamou_tools.bundles.graph import Graph
 from tinamou_tools.bundles.packing import write_bundle
 
@@ -29,9 +29,9 @@ def classifier(tmp_path_factory):
     folded = fold_birdnet(birdnet_model().read_bytes(), ROWS)
     bundle = write_bundle(
         tmp_path_factory.mktemp("folded"),
-        folded.network,
-        front_end=folded.front_end,
-        outputs=folded.outputs,
+        folded,
+        front_end=FRONT_END,
+        outputs=FOLDED_OUTPUTS,
         pooling=Pooling(top_s=0),
         classes=[ModelClass(name=str(row), output=output) for output, row in enumerate(ROWS)],
         provenance={},
@@ -84,7 +84,7 @@ def test_a_custom_head_on_the_same_backbone_is_folded(tmp_path):
     graph.outputs = [features]
     custom = graph.to_bytes()
     logits = []
-    for name, content in ("custom", custom), ("folded", fold_birdnet(custom, [2, 0]).network):
+    for name, content in ("custom", custom), ("folded", fold_birdnet(custom, [2, 0])):
         (tmp_path / name).write_bytes(content)
         logits.append(Network(tmp_path / name, FRONT_END.shape)(SONG[:144_000]))
     assert logits[1] == pytest.approx(logits[0][:, [2, 0]], abs=0.1)

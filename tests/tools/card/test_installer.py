@@ -17,7 +17,7 @@ from rigs.systemd import CHECKOUT
 from tinamou.report.results import read_results
 from tinamou_tools.card.boot import prepare_boot_partition
 from tinamou_tools.card.kit import open_kit
-from tinamou_tools.card.plan import CardOptions, plan_card
+from tinamou_tools.card.plan import plan_card
 
 CONFIG = "/etc/tinamou/tinamou.yaml"
 # Nothing listens on that port, in the container's own network.
@@ -43,7 +43,7 @@ def prepare(machine, kit, settings=None):
     config = machine.boot / "tinamou.yaml"
     if settings:
         (config := machine.boot.parent / "typed.yaml").write_text(settings)
-    prepare_boot_partition(machine.boot, open_kit(kit), plan_card(CardOptions(config)))
+    prepare_boot_partition(machine.boot, open_kit(kit), plan_card(config))
 
 
 def with_a_daemon_that_crashes(kit, out):

@@ -15,12 +15,13 @@ from tinamou.report import results
 from tinamou_tools.card.boot import check_boot, prepare_boot_partition
 from tinamou_tools.card.kit import Kit
 from tinamou_tools.card.plan import FOLDER, CardContents
+from tinamou_tools.drafts import draft_of
 
 _CHUNK_BYTES = 2**20
 _FAT_TYPES = (0x0B, 0x0C, 0x0E)
 
 
-def write_image(stock: Path, out: Path, kit: Kit, plan: CardContents) -> None:
+def write_image(stock: Path, out: Path, kit: Kit, contents: CardContents) -> None:
     """`out` appears only when it is whole. Only its owner can read it, since it may hold passwords."""
     if not shutil.which("mcopy"):
         raise TinamouError(
@@ -31,22 +32,19 @@ def write_image(stock: Path, out: Path, kit: Kit, plan: CardContents) -> None:
             f"{out} exists, and is not an unused image from this command, so it may hold results. "
             "Give --output a new file."
         )
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
-        image, boot = Path(scratch, "card.img"), Path(scratch, "boot")
+    with draft_of(out) as image, tempfile.TemporaryDirectory(dir=image.parent) as scratch:
+        boot = Path(scratch)
         _copy_image(stock, image)
         if _has_run(_file_names(image)):
             raise TinamouError(f"{stock} is of a sensor that has run. Start from a stock image.")
-        boot.mkdir()
         _mtools("mcopy", image, "::*", boot)
         check_boot(boot, stock)
-        prepare_boot_partition(boot, kit, plan)
+        prepare_boot_partition(boot, kit, contents)
         changed = [
             boot / name for name in (FOLDER, SETTINGS_FILE, "config.txt", "cmdline.txt", "firstrun.sh")
         ]
         _mtools("mcopy", image, "-s", "-o", "-Q", *filter(Path.exists, changed), "::", check=True)
         image.chmod(0o600)
-        image.replace(out)
 
 
 def _copy_image(stock: Path, image: Path) -> None:

@@ -8,6 +8,7 @@ common/, <suite>-<arch>/    wheels for every system; wheels and Debian packages 
 
 import filecmp
 import hashlib
+import io
 import os
 import re
 import shlex
@@ -27,7 +28,8 @@ from typing import Literal
 import msgspec
 
 from tinamou.errors import TinamouError
-from tinamou.model.bundle import SHIPPED, file_sha256
+from tinamou.model.bundle import SHIPPED
+from tinamou_tools.drafts import draft_of
 
 REQUIREMENTS = SHIPPED / "deploy/requirements.txt"
 INSTALLER = ("deploy/install.sh", "deploy/first-boot.sh", "systemd/tinamou-boot.service")
@@ -93,27 +95,21 @@ def fetch_packages(folder: Path, suite: str, architecture: str) -> None:
 def pack_kit(fetched: Path, out: Path) -> None:
     """The same inputs give the same bytes."""
     systems = sorted(fetched.iterdir())
-    members = {Path(name).name: SHIPPED / name for name in INSTALLER}
+    info = _KitInfo(1, version("tinamou"), [system.name for system in systems])
+    members = {"kit.json": msgspec.json.encode(info), "tinamou.zip": _zip_sensor()}
+    members |= {Path(name).name: (SHIPPED / name).read_bytes() for name in INSTALLER}
     for path in sorted(fetched.glob("*/*")):
         namesakes = [system / path.name for system in systems]
         common = path.suffix == ".whl" and all(
             one.exists() and filecmp.cmp(one, path, False) for one in namesakes
         )
-        members[f"{'common' if common else path.parent.name}/{path.name}"] = path
-    with tempfile.TemporaryDirectory() as scratch:
-        sums, info, package = (Path(scratch, name) for name in ("SHA256SUMS", "kit.json", "tinamou.zip"))
-        info.write_bytes(msgspec.json.encode(_KitInfo(1, version("tinamou"), [one.name for one in systems])))
-        _zip_sensor(package)
-        members = {info.name: info, package.name: package} | members
-        sums.write_bytes("".join(f"{file_sha256(path)}  {name}\n" for name, path in members.items()).encode())
-        part = out.with_name(f"{out.name}.part")
-        with tarfile.open(part, "w", format=tarfile.GNU_FORMAT) as archive:
-            for name, path in ({sums.name: sums} | members).items():
-                entry = tarfile.TarInfo(name)
-                entry.size = path.stat().st_size
-                with path.open("rb") as file:
-                    archive.addfile(entry, file)
-        part.replace(out)
+        members[f"{'common' if common else path.parent.name}/{path.name}"] = path.read_bytes()
+    sums = "".join(f"{hashlib.sha256(data).hexdigest()}  {name}\n" for name, data in members.items())
+    with draft_of(out) as draft, tarfile.open(draft, "w", format=tarfile.GNU_FORMAT) as archive:
+        for name, data in ({"SHA256SUMS": sums.encode()} | members).items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(data)
+            archive.addfile(entry, io.BytesIO(data))
 
 
 def open_kit(path: Path) -> Kit:
@@ -147,10 +143,10 @@ def _pip() -> list[str]:
     return [sys.executable, "-m", "pip"] if find_spec("pip") else ["pip3"]
 
 
-def _zip_sensor(out: Path) -> None:
+def _zip_sensor() -> bytes:
     """The package as it is installed here, so that a kit needs neither a checkout nor a build."""
     package = SHIPPED.parent
-    with zipfile.ZipFile(out, "w") as archive:
+    with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
 
         def add(name: str, data: bytes) -> None:
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
@@ -161,6 +157,7 @@ def _zip_sensor(out: Path) -> None:
                 add(path.relative_to(package.parent).as_posix(), path.read_bytes())
         metadata = f"Metadata-Version: 2.1\nName: tinamou\nVersion: {version('tinamou')}\n"
         add(f"tinamou-{version('tinamou')}.dist-info/METADATA", metadata.encode())
+    return out.getvalue()
 
 
 def _run(title: str, *command: str) -> None:

@@ -25,22 +25,11 @@ _NEW_FILE_HEADER = b"""# Tinamou's settings. After an edit, boot the sensor and 
 
 
 @dataclass(frozen=True)
-class CardOptions:
-    """`config` is None where the options alone make the settings."""
-
-    config: Path | None
-    models: Sequence[str] = ()
-    placement: Placement | None = None
-    any_region: bool = False
-    no_clock: bool = False
-
-
-@dataclass(frozen=True)
 class CardContents:
     """`files` go into the card's `tinamou` folder. `placeholders` need a sensor that has run before.
 
     `settings` names its files where they were found, and `source` is the file that it came from.
-    `accepted` names the checks whose failure the LED is to excuse.
+    `accepted` names the checks whose failure the LED is to excuse: 'model' (its region) and 'clock'.
     """
 
     text: bytes
@@ -49,20 +38,25 @@ class CardContents:
     placeholders: list[str]
     has_sensor_name: bool
     source: Path
-    accepted: list[str]
+    accepted: Sequence[str]
 
 
-def plan_card(options: CardOptions) -> CardContents:
-    """Raises `SettingsError`, and writes nothing that stays."""
-    source = options.config or Path(SETTINGS_FILE)
-    if options.config:
-        _check_as_typed(source, options.placement)
-    data = source.read_bytes() if options.config else _NEW_FILE_HEADER
+def plan_card(
+    config: Path | None,
+    models: Sequence[str] = (),
+    placement: Placement | None = None,
+    accepted: Sequence[str] = (),
+) -> CardContents:
+    """Without `config`, the other arguments alone make the settings. Raises `SettingsError`."""
+    source = config or Path(SETTINGS_FILE)
+    if config:
+        _check_as_typed(source, placement)
+    data = source.read_bytes() if config else _NEW_FILE_HEADER
     before = read_values(data)
     values = dict(before)
-    if options.models:
-        values["models"] = [str(load_bundle(name).folder.absolute()) for name in options.models]
-    values = _with_placement(_with_absolute_paths(values, source.absolute().parent), options.placement)
+    if models:
+        values["models"] = [str(load_bundle(name).folder.absolute()) for name in models]
+    values = _with_placement(_with_absolute_paths(values, source.absolute().parent), placement)
     with tempfile.TemporaryDirectory() as scratch:
         merged, trial = Path(scratch, SETTINGS_FILE), Path(scratch, "trial")
         merged.write_bytes(to_yaml(values).encode())
@@ -71,29 +65,28 @@ def plan_card(options: CardOptions) -> CardContents:
             if not settings.models:
                 how = how_to_make_a_model(settings.site.latitude, settings.site.longitude)
                 other = f"add 'models: [birdnet]' to {source}"
-                other = other if options.config else "name your settings with --config"
+                other = other if config else "name your settings with --config"
                 raise SettingsError(f"No model is named. {how}\nThen give --model birdnet, or {other}.")
             package = package_settings(merged)
-            _check_site_and_clock(options, settings, _without_removed_keys(package).write(trial))
+            _check_site_and_clock(accepted, settings, _without_removed_keys(package).write(trial))
         except SettingsError as fault:
             message = str(fault).replace(str(trial / SETTINGS_FILE), str(source)).replace(f"{trial}/", "")
             raise SettingsError(message.replace(str(merged), str(source))) from None
     text = _rewritten(data, before, package.values_for_folder(FOLDER))
-    accepted = ["model"] * options.any_region + ["clock"] * options.no_clock
     return CardContents(
         text, settings, package.files, placeholders(package), "sensor" in values, source, accepted
     )
 
 
-def describe_card(plan: CardContents, version: str, boot: Path | None) -> str:
-    settings, site = plan.settings, plan.settings.site
+def describe_card(contents: CardContents, version: str, boot: Path | None) -> str:
+    settings, site = contents.settings, contents.settings.site
     unplaced = " (no coordinates, so no model's region was checked)" * (site.latitude is None)
     waiting = len(uncollected(boot)) if boot else 0
     facts = {
         "Tinamou": version,
-        "Sensor": settings.sensor if plan.has_sensor_name else "named after its board's serial number",
+        "Sensor": settings.sensor if contents.has_sensor_name else "named after its board's serial number",
         "Site": f"{site.name or 'unnamed'}{unplaced}",
-        "Models": ", ".join(dict.fromkeys(name.split("/")[1] for name in plan.files if "/" in name)),
+        "Models": ", ".join(dict.fromkeys(name.split("/")[1] for name in contents.files if "/" in name)),
         "Broker": settings.mqtt.url if settings.mqtt else "none, so results stay on the card",
         "Login": settings.mqtt and (settings.mqtt.username or settings.mqtt.url.username),
         "Wi-Fi": settings.wifi and f"{settings.wifi.name}, {settings.wifi.country}",
@@ -158,11 +151,11 @@ def _without_removed_keys(package: SettingsPackage) -> SettingsPackage:
     return SettingsPackage(package.values | {"mqtt": mqtt}, package.files)
 
 
-def _check_site_and_clock(options: CardOptions, settings: Settings, trial: Path) -> None:
+def _check_site_and_clock(accepted: Sequence[str], settings: Settings, trial: Path) -> None:
     problem = settings.site.region_problem(load_config(trial).manifests)
-    if problem and not options.any_region:
+    if problem and "model" not in accepted:
         raise SettingsError(f"{problem} To use it all the same, give --any-region.")
-    if settings.mqtt is None and settings.rtc == "none" and not options.no_clock:
+    if settings.mqtt is None and settings.rtc == "none" and "clock" not in accepted:
         raise SettingsError(
             "With no mqtt and no real-time clock, this sensor may never know the date. Give --fleet the "
             "cards/fleet.csv that 'broker' wrote, set 'rtc: ds3231' or 'rtc: pi5', or give --no-clock."

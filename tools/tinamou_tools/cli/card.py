@@ -84,7 +84,7 @@ def card(
     from tinamou_tools.card.boot import check_boot, prepare_boot_partition
     from tinamou_tools.card.image import write_image
     from tinamou_tools.card.kit import open_kit
-    from tinamou_tools.card.plan import CardOptions, describe_card, plan_card
+    from tinamou_tools.card.plan import describe_card, plan_card
     from tinamou_tools.fleet import read_fleet
 
     if boot:
@@ -94,15 +94,16 @@ def card(
             no_clock |= "clock" in accepted_checks(boot)
         config = config or next(filter(Path.exists, [boot / SETTINGS_FILE]), None)
     placement = read_fleet(fleet).current(sensor) if fleet and sensor else None
-    plan, opened = plan_card(CardOptions(config, model or (), placement, any_region, no_clock)), open_kit(kit)
+    accepted = ["model"] * any_region + ["clock"] * no_clock
+    contents, opened = plan_card(config, model or (), placement, accepted), open_kit(kit)
     if not any(system.endswith("-arm64") for system in opened.systems):
         raise TinamouError(f"{kit} is for {opened.systems[0]}, not for a Pi. Build one with no --processor.")
     if boot:
-        for path in prepare_boot_partition(boot, opened, plan):
+        for path in prepare_boot_partition(boot, opened, contents):
             typer.echo(f"Removed {path}, which the settings no longer name.")
     elif image and out:
-        write_image(image, out, opened, plan)
-    typer.echo(describe_card(plan, opened.version, boot))
+        write_image(image, out, opened, contents)
+    typer.echo(describe_card(contents, opened.version, boot))
     typer.echo(
         "Eject the card." if boot else f"Flash {out} with Imager's 'Use custom', and no customisation."
     )

@@ -1,1 +1,1 @@
-"""A broker, a sensor and a subscriber on one machine."""
+"""A sensor, a broker and a station on one machine."""

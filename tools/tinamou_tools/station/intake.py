@@ -6,7 +6,7 @@ A sensor can be stolen, so nothing that passes here may be able to break the dat
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 
@@ -23,7 +23,7 @@ _MAX_NAME = 200
 _MAX_STREAMS = 100
 
 RefusalKind = Literal["malformed", "oversized", "misattributed", "conflicting", "damaged"]
-REFUSAL_KINDS: tuple[RefusalKind, ...] = ("malformed", "oversized", "misattributed", "conflicting", "damaged")
+REFUSAL_KINDS = get_args(RefusalKind)
 SensorMessage = Scores | Setup | Status
 
 _DECODERS: dict[str, Callable[[bytes], SensorMessage]] = {

@@ -3,13 +3,13 @@
 import os
 import shutil
 import sys
-import tempfile
 import zipfile
 import zlib
 from pathlib import Path
 
 from tinamou.errors import TinamouError, require_extra
 from tinamou.progress import progress
+from tinamou_tools.drafts import draft_of
 
 # The address, the size and the layout are those in version 1.3.1 of the makers' `birdnet` package.
 ARCHIVE_URL = "https://zenodo.org/records/15050749/files/BirdNET_v2.4_tflite.zip"
@@ -86,11 +86,10 @@ def _unpack(archive: Path, folder: Path) -> None:
     try:
         if (size := archive.stat().st_size) != ARCHIVE_BYTES:
             raise zipfile.BadZipFile(f"it has {size:,} bytes, not {ARCHIVE_BYTES:,}")
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, zipfile.ZipFile(archive) as members:
+        with draft_of(folder) as draft, zipfile.ZipFile(archive) as members:
             members.getinfo(MODEL_NAME)
-            members.extractall(draft := Path(scratch, folder.name))
+            members.extractall(draft)
             shutil.rmtree(folder, ignore_errors=True)
-            draft.rename(folder)
     except (zipfile.BadZipFile, zlib.error, KeyError) as fault:
         archive.unlink()
         raise TinamouError(

@@ -10,7 +10,6 @@ embedding.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -25,6 +24,7 @@ from tinamou_tools.bundles.graph import Graph, Operator
 Matrix = NDArray[np.float64]
 
 FRONT_END = Waveform(length_s=3)
+FOLDED_OUTPUTS = Outputs(scores=0, embeddings=1)
 TOLERANCE = 0.05  # of a logit, on the sound that the result is checked with
 
 _FRAMES, _BANDS = 511, 96
@@ -35,16 +35,7 @@ _PRECISION = 1e-6  # with 1e-5, logits move more on recordings of a low rate
 _LARGE_LAYER = 10_000  # weights; such layers are nearly all of the file
 
 
-@dataclass(frozen=True)
-class FoldedModel:
-    """What `write_bundle` needs. The network takes 3 s at 48 kHz, as the stock model does."""
-
-    network: bytes
-    front_end: Waveform
-    outputs: Outputs
-
-
-def fold_birdnet(model: bytes, rows: Sequence[int]) -> FoldedModel | None:
+def fold_birdnet(model: bytes, rows: Sequence[int]) -> bytes | None:
     """Output `i` of the result is output `rows[i]` of the model, which must take 3 s at 48 kHz.
 
     A custom classifier folds too, if it has the same spectrograms and ends in one dense layer. The result
@@ -63,9 +54,7 @@ def fold_birdnet(model: bytes, rows: Sequence[int]) -> FoldedModel | None:
         logits, _ = _run_on_test_sound(network)
     except (LookupError, ValueError, RuntimeError):  # the graph is not laid out as BirdNET 2.4's is
         return None
-    if not np.abs(logits - stock_logits[:, rows]).max() <= TOLERANCE:
-        return None
-    return FoldedModel(network, FRONT_END, Outputs(scores=0, embeddings=1))
+    return network if np.abs(logits - stock_logits[:, rows]).max() <= TOLERANCE else None
 
 
 def _run_on_test_sound(model: bytes) -> tuple[NDArray[np.float32], dict[int, list[int]]]:

@@ -17,7 +17,7 @@ from tinamou.model.bundle import Bundle, ModelClass, Pooling
 from tinamou.report.messages import MAX_CLASSES
 from tinamou_tools.bundles.birdnet import download
 from tinamou_tools.bundles.birdnet.classes import all_classes, listed_classes, read_species_list
-from tinamou_tools.bundles.birdnet.fold import fold_birdnet
+from tinamou_tools.bundles.birdnet.fold import FOLDED_OUTPUTS, fold_birdnet
 from tinamou_tools.bundles.birdnet.local_species import local_classes
 from tinamou_tools.bundles.birdnet.model_files import find_labels, find_range_model, read_model_labels
 from tinamou_tools.bundles.birdnet.places import NamedLocation, region_around
@@ -60,8 +60,7 @@ def import_birdnet(
     network, outputs = model.read_bytes(), signature.outputs
     may_fold = signature.version is V2_4 and not unchanged
     if may_fold and (folded := fold_birdnet(network, [entry.output for entry in classes])):
-        network, outputs = folded.network, folded.outputs
-        front_end = folded.front_end if front_end == signature.version.front_end else front_end
+        network, outputs = folded, FOLDED_OUTPUTS
         classes = [replace(entry, output=output) for output, entry in enumerate(classes)]
 
     keep_earlier(folder)

@@ -58,7 +58,7 @@ def collect(
     """
     require_extra("station", "sqlalchemy", "alembic")
     if cards:
-        _import(cards, database)
+        _import_cards(cards, database)
         return
     if not broker:
         raise UsageError("Give --broker URL, or --import FOLDER for a card.")
@@ -66,21 +66,21 @@ def collect(
     from tinamou_tools.station.collecting.collector import Collector
     from tinamou_tools.station.collecting.subscription import broker_from_options
 
-    own, again = topic_prefix("--prefix", prefix), republish and topic_prefix("--republish", republish)
-    if again and (f"{again}/".startswith(f"{own}/") or own.startswith(f"{again}/")):
-        raise UsageError(f"--republish overlaps the sensors' prefix. Try {own}-decoded.")
-    way = broker_from_options(
-        broker, prefix=own, password_file=password_file, ca_file=ca_file, version=mqtt_version.value
+    prefix, republish = topic_prefix("--prefix", prefix), republish and topic_prefix("--republish", republish)
+    if republish and (f"{republish}/".startswith(f"{prefix}/") or prefix.startswith(f"{republish}/")):
+        raise UsageError(f"--republish overlaps the sensors' prefix. Try {prefix}-decoded.")
+    mqtt_broker = broker_from_options(
+        broker, prefix=prefix, password_file=password_file, ca_file=ca_file, version=mqtt_version.value
     )
-    with _writable(database) as opened:
+    with _open_or_create(database) as opened:
         set_up_logging()
-        collector = Collector(opened, way, again)
+        collector = Collector(opened, mqtt_broker, republish)
         for number in signal.SIGINT, signal.SIGTERM:
             signal.signal(number, lambda *_: collector.stopping.set())
         collector.run()
 
 
-def _writable(address: str) -> "Database":
+def _open_or_create(address: str) -> "Database":
     """Say so when a database is created, since a typing error or another working folder does that too."""
     from tinamou_tools.station.database.connection import Database
 
@@ -90,11 +90,11 @@ def _writable(address: str) -> "Database":
     return database
 
 
-def _import(folders: list[Path], address: str) -> None:
+def _import_cards(folders: list[Path], address: str) -> None:
     from tinamou_tools.station.collecting import cards
 
     boots, faults = [cards.find_boot_folder(folder) for folder in folders], 0
-    with _writable(address) as database:
+    with _open_or_create(address) as database:
         for boot in boots:
             imported = cards.import_card(database, boot)
             print(f"{boot}:", *imported.sentences(), sep="\n  ")

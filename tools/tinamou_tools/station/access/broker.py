@@ -73,7 +73,7 @@ def write_broker_folder(fleet: Fleet, options: BrokerOptions, out: Path) -> Writ
     options = replace(options, hosts=[_checked_host(text) for text in options.hosts], user=user)
     _check_options(fleet, options, out)
     check_folder_and_user(out, user)
-    cards, own, private = out / "cards", out / "mosquitto", out / "private"
+    cards, mosquitto, private = out / "cards", out / "mosquitto", out / "private"
     decided = logins.decide_logins(fleet, out, options.revoke, options.renew)
     make_folders(out)
     authority = _stored_authority(out)
@@ -96,8 +96,8 @@ def write_broker_folder(fleet: Fleet, options: BrokerOptions, out: Path) -> Writ
         f"TINAMOU_BROKER={login}\nTINAMOU_CA_FILE='{out / 'ca.crt'}'\nTINAMOU_PREFIX={options.prefix}\n",
     )
     template = Template((files(__package__) / "mosquitto.conf").read_text(), keep_trailing_newline=True)
-    settings = template.render(options=options, folder=own, packet_bytes=MAX_MESSAGE_BYTES)
-    write_file(own / "mosquitto.conf", settings, 0o644)
+    settings = template.render(options=options, folder=mosquitto, packet_bytes=MAX_MESSAGE_BYTES)
+    write_file(mosquitto / "mosquitto.conf", settings, 0o644)
     secret = {
         "broker.crt": certificate.certificate,
         "broker.key": certificate.key,
@@ -107,7 +107,7 @@ def write_broker_folder(fleet: Fleet, options: BrokerOptions, out: Path) -> Writ
         "staff.acl": _staff_rules(options),
     }
     for name, text in secret.items():
-        write_file(own / name, text)
+        write_file(mosquitto / name, text)
     give_to_mosquitto(out, user)
     return WrittenBrokerFolder(collector, len(decided.passwords), decided.report)
 

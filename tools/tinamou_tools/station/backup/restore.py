@@ -4,8 +4,6 @@ Files are written to temporary paths, and are moved into place only when the dat
 """
 
 import os
-import sys
-import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import permutations
@@ -14,6 +12,7 @@ from pathlib import Path
 from sqlalchemy import inspect
 
 from tinamou.errors import UsageError
+from tinamou_tools.drafts import draft_of
 from tinamou_tools.station.access import broker
 from tinamou_tools.station.backup import broker_files, tables
 from tinamou_tools.station.backup.archive import (
@@ -44,26 +43,19 @@ def restore_backup(path: Path, to: RestoreDestinations) -> list[str]:
     _check_nothing_there(file, to)
     with open_backup(path) as backup, ExitStack() as stack:
         check_backup(backup)
-        drafts = {}
         if to.broker_folder:
             folder = to.broker_folder.absolute()
-            drafts[folder] = _temporary_path(stack, folder)
-            _restore_broker(backup, drafts[folder], folder, to.user)
+            _restore_broker(backup, stack.enter_context(draft_of(folder)), folder, to.user)
         if to.fleet_file:
-            drafts[to.fleet_file] = _temporary_path(stack, to.fleet_file)
-            _restore_fleet(backup, drafts[to.fleet_file])
+            _restore_fleet(backup, stack.enter_context(draft_of(to.fleet_file)))
         if file:
-            drafts[file] = _temporary_path(stack, file)
-            _restore_database(backup, str(drafts[file]))
+            _restore_database(backup, str(draft := stack.enter_context(draft_of(file))))
             if broker.is_root():  # the services have their own account, which could not open root's file
-                os.chown(drafts[file], file.parent.stat().st_uid, file.parent.stat().st_gid)
+                os.chown(draft, file.parent.stat().st_uid, file.parent.stat().st_gid)
         elif to.database:
             _restore_database(backup, to.database)
         _check_nothing_there(file, to)  # a collector may have started meanwhile
-        for destination, draft in drafts.items():
-            move_into_place(draft, destination)
-        manifest = backup.manifest
-        return [f"{path} is sound.", describe_backup(manifest), *_describe_restore(manifest, to)]
+    return [f"{path} is sound.", describe_backup(backup.manifest), *_describe_restore(backup.manifest, to)]
 
 
 def check_backup(backup: Backup) -> None:
@@ -78,22 +70,6 @@ def describe_backup(manifest: BackupManifest) -> str:
     parts += ["the broker's accounts and keys"] * bool(manifest.files.keys() - {FLEET_MEMBER})
     parts += ["the fleet CSV"] * (FLEET_MEMBER in manifest.files)
     return f"It holds the station as of {manifest.made:%Y-%m-%d %H:%M} UTC: {'; '.join(parts)}."
-
-
-def move_into_place(draft: Path, destination: Path) -> None:
-    """When this returns, a power cut can no longer lose the file."""
-    if draft.is_file():
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-    elif destination.is_dir():
-        destination.rmdir()  # which fails unless it is empty
-    draft.rename(destination)
-    if sys.platform == "linux":
-        handle = os.open(destination.parent, os.O_RDONLY)
-        try:
-            os.fsync(handle)
-        finally:
-            os.close(handle)
 
 
 def _check_not_nested(*destinations: Path | None) -> None:
@@ -114,13 +90,6 @@ def _check_nothing_there(database_file: Path | None, to: RestoreDestinations) ->
             f"A restore overwrites nothing, and found {', '.join(map(str, taken))}. "
             "Stop the services and move that aside, or restore to another place."
         )
-
-
-def _temporary_path(stack: ExitStack, destination: Path) -> Path:
-    """A path on the destination's disk, which is removed when the stack closes."""
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=".tinamou-", dir=destination.parent))
-    return Path(folder, destination.name)
 
 
 def _restore_broker(backup: Backup, draft: Path, folder: Path, user: str | None) -> None:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import stat
-import tempfile
 import zipfile
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,9 +10,10 @@ from pathlib import Path
 import msgspec
 
 from tinamou.errors import TinamouError, UsageError
+from tinamou_tools.drafts import draft_of
 from tinamou_tools.fleet import read_fleet
 from tinamou_tools.station.backup import archive, broker_files, tables
-from tinamou_tools.station.backup.restore import check_backup, describe_backup, move_into_place
+from tinamou_tools.station.backup.restore import check_backup, describe_backup
 from tinamou_tools.station.database.connection import Database, revision_of
 
 
@@ -21,8 +21,8 @@ def save_backup(address: str, broker_folder: Path | None, fleet_file: Path | Non
     """Returns sentences that say what was saved and left out. The collector can go on writing meanwhile."""
     _check_output(output, broker_folder)
     paths, left_out = _files_to_save(broker_folder, fleet_file)
-    with tempfile.TemporaryDirectory(prefix=".tinamou-", dir=output.parent) as folder:
-        (draft := Path(folder, output.name)).touch(0o600)
+    with draft_of(output) as draft:
+        draft.touch(0o600)
         with (
             zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as members,
             Database(address, any_revision=True) as database,
@@ -38,7 +38,6 @@ def save_backup(address: str, broker_folder: Path | None, fleet_file: Path | Non
             members.writestr(archive.MANIFEST_MEMBER, msgspec.json.format(msgspec.json.encode(manifest)))
         with archive.open_backup(draft) as backup:
             check_backup(backup)
-        move_into_place(draft, output)
     sentences = [f"Wrote and checked {output}.", describe_backup(manifest)]
     if left_out:
         sentences.append(f"Left out, as no part of a station: {', '.join(left_out)}.")

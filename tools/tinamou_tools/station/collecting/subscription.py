@@ -93,9 +93,9 @@ class Subscription(Connection):
         self.publish(topic, payload, retain)
         self._unanswered += 1
 
-    def flush(self, left: int = 0) -> None:
-        """Wait until the broker has answered all that was sent, but for `left` messages."""
-        while self._unanswered > left:
+    def flush(self, may_remain: int = 0) -> None:
+        """Wait until the broker has answered all that was sent, but for `may_remain` messages."""
+        while self._unanswered > may_remain:
             answer = self.wait_for(lambda: self.answers).popleft()
             self._unanswered -= 1
             if answer.refused and not self._refusal_logged:

@@ -94,27 +94,27 @@ def dashboard_app(database: Database, fleet_file: Path | None) -> Starlette:
                 table = None
                 warnings.append("The fleet CSV is not in use. The dashboard's log says what to mend.")
             with database.reading() as db:
-                page = build(views := PageQueries(db, table, now_s), asked)
+                page = build(queries := PageQueries(db, table, now_s), asked)
             if page is None:
                 raise HTTPException(404, "The station knows no sensor or class of that name.")
-            warnings += views.damage_warnings()
-            if (silent_s := now_s - views.facts.get("connected_s", now_s)) > _COLLECTOR_SILENT_S:
+            warnings += queries.damage_warnings()
+            if (silent_s := now_s - queries.facts.get("connected_s", now_s)) > _COLLECTOR_SILENT_S:
                 warnings.append(
                     f"The collector has been stopped, or away from its broker, for "
                     f"{duration_text(silent_s)}. Sensors that look offline may be well."
                 )
             return _render(
-                template, 200, **asked, **page, now_s=now_s, common=views.common_names, warnings=warnings
+                template, 200, **asked, **page, now_s=now_s, common=queries.common_names, warnings=warnings
             )
 
         return Route(path, respond)
 
     fleet()
     routes = [
-        route("/", "fleet.html", lambda views, _: views.fleet()),
-        route("/sensor", "sensor.html", lambda views, asked: views.sensor(**asked)),
-        route("/classes", "classes.html", lambda views, _: views.classes(SPANS_DAYS[0])),
-        route("/class", "class.html", lambda views, a: views.one_class(a["name"], a["days"], a["until"])),
+        route("/", "fleet.html", lambda queries, _: queries.fleet()),
+        route("/sensor", "sensor.html", lambda queries, asked: queries.sensor(**asked)),
+        route("/classes", "classes.html", lambda queries, _: queries.classes(SPANS_DAYS[0])),
+        route("/class", "class.html", lambda queries, a: queries.one_class(a["name"], a["days"], a["until"])),
         Route("/style.css", lambda _: Response(style, media_type="text/css")),
     ]
     return Starlette(

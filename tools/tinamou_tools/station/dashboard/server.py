@@ -10,7 +10,6 @@ import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -26,13 +25,7 @@ from tinamou_tools.station.database.connection import Database
 
 _SHORTEST_PASSWORD = 8
 
-
-@dataclass(frozen=True)
-class TlsFiles:
-    """Two PEM files that belong together."""
-
-    certificate: Path
-    key: Path
+TlsFiles = tuple[Path, Path]  # a certificate and its key, as PEM
 
 
 def read_tls(certificate: Path | None, key: Path | None) -> TlsFiles | None:
@@ -50,7 +43,7 @@ def read_tls(certificate: Path | None, key: Path | None) -> TlsFiles | None:
             f"{certificate} and {key} are not a certificate and its key. "
             "Both must be PEM files, and the key must have no passphrase."
         ) from None
-    return TlsFiles(certificate, key)
+    return certificate, key
 
 
 def read_password(file: Path | None) -> str | None:
@@ -104,7 +97,7 @@ def new_server(
     options = uvicorn.Config(app, ws="none", lifespan="off", log_level="warning", server_header=False)
     options.timeout_graceful_shutdown = 2
     if tls:
-        options.ssl_certfile, options.ssl_keyfile = tls.certificate, tls.key
+        options.ssl_certfile, options.ssl_keyfile = tls
         options.ssl_ciphers = "ECDHE+AESGCM:ECDHE+CHACHA20"  # older releases of uvicorn default to CBC
     return uvicorn.Server(options)
 

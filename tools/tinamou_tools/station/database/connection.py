@@ -46,8 +46,7 @@ class Database:
             self.engine = create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": _WAIT_S})
         elif writable or self.file.exists():
             self.engine = create_engine(url, connect_args={"timeout": _WAIT_S, "isolation_level": None})
-            event.listen(self.engine, "connect", _read_write if writable else _read_only)
-            event.listen(self.engine, "connect", _accept_damaged_text)
+            event.listen(self.engine, "connect", lambda db, _: _configure_sqlite(db, writable))
         else:
             raise DatabaseError(f"{self.file} does not exist. Check --database, or run 'collect' first.")
         if any_revision:
@@ -172,15 +171,11 @@ def _url(address: str) -> URL:
     return url.set(drivername="sqlite")
 
 
-def _read_write(db: sqlite3.Connection, _: object) -> None:
-    db.execute("PRAGMA synchronous = FULL")
-    db.execute("PRAGMA cache_size = -50000")  # in kB
-
-
-def _read_only(db: sqlite3.Connection, _: object) -> None:
-    db.execute("PRAGMA query_only = ON")
-
-
-def _accept_damaged_text(db: sqlite3.Connection, _: object) -> None:
-    """By default, one cell that is not UTF-8 fails every query that reads it."""
+def _configure_sqlite(db: sqlite3.Connection, writable: bool) -> None:
+    if writable:
+        db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA cache_size = -50000")  # in kB
+    else:
+        db.execute("PRAGMA query_only = ON")
+    # By default, one cell that is not UTF-8 fails every query that reads it.
     db.text_factory = lambda text: text.decode(errors="replace")

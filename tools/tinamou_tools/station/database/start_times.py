@@ -57,9 +57,9 @@ def reposition_windows(
     return len(changes)
 
 
-def update_boot_starts(db: Connection, delivery: IncomingMessages) -> tuple[dict[BootKey, int], int]:
-    """When each boot in the delivery began, where that is known, and how many stored windows have moved."""
-    table, timed = schema.boots, [item for item in delivery.items if not isinstance(item, Setup)]
+def update_boot_starts(db: Connection, messages: IncomingMessages) -> tuple[dict[BootKey, int], int]:
+    """When each boot in the messages began, where that is known, and how many stored windows have moved."""
+    table, timed = schema.boots, [item for item in messages.items if not isinstance(item, Setup)]
     query = select(table).where(table.c.boot.in_({item.boot for item in timed if item.boot}))
     stored = {(row.sensor, row.boot): (row.known_at_s, row.utc_s) for row in db.execute(query)}
     best = dict(stored)
@@ -67,7 +67,7 @@ def update_boot_starts(db: Connection, delivery: IncomingMessages) -> tuple[dict
         if item.boot and (report := _boot_report(item)):
             known_at_s, _ = best.get(key := (item.sensor, item.boot), (-1, 0))
             # In a tie the later message wins, but a card's files can be older than what came by the network.
-            if report[0] > known_at_s or (report[0] == known_at_s and not delivery.by_card):
+            if report[0] > known_at_s or (report[0] == known_at_s and not messages.by_card):
                 best[key] = report
     rows = [
         {"sensor": sensor, "boot": boot, "known_at_s": known_at_s, "utc_s": utc_s}

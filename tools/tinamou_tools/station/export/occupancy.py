@@ -5,15 +5,13 @@ from datetime import date, timedelta
 from typing import TextIO
 
 from tinamou.errors import UsageError
-from tinamou_tools.station.export.selection import DayTotals, ExportFilter, SafeCsvWriter, WindowSelection
+from tinamou_tools.station.export.selection import DayTotals, SafeCsvWriter, WindowSelection
 from tinamou_tools.station.sites import ListeningSite
 
 MOST_OCCASIONS = 2000
 
 
-def write_occupancy(
-    out: TextIO, selection: WindowSelection, wanted: ExportFilter, occasion_days: int
-) -> None:
+def write_occupancy(out: TextIO, selection: WindowSelection, occasion_days: int) -> None:
     """`y` is 1 for a detection, 0 for listening without one, and NA for not listening for that class."""
     sites: dict[ListeningSite, dict[date, DayTotals]] = defaultdict(lambda: defaultdict(DayTotals))
     for record in selection.timed():
@@ -21,7 +19,7 @@ def write_occupancy(
         sites[record.site][record.day].add(record)
     if not (days := {day for own in sites.values() for day in own}):
         return
-    first, last = wanted.first or min(days), wanted.last or max(days)
+    first, last = selection.filter.first or min(days), selection.filter.last or max(days)
     if (count := (last - first).days // occasion_days + 1) > MOST_OCCASIONS:
         raise UsageError(
             f"{first} to {last} makes more than {MOST_OCCASIONS} occasions. "

@@ -71,7 +71,7 @@ class WindowSelection:
     """`counts` is complete once `timed` has been read to its end."""
 
     def __init__(self, db: Connection, fleet: Fleet | None, wanted: ExportFilter) -> None:
-        self._db, self._filter = db, wanted
+        self._db, self.filter = db, wanted
         self.damaged_amendments: list[str] = []
         self.amendments = read_amendments(db, self.damaged_amendments)
         self.reader = WindowReader(db)
@@ -82,7 +82,7 @@ class WindowSelection:
         self.counts = Counter[str]()
         self.cloned: set[str] = set()
         self.seen_sites: set[ListeningSite] = set()
-        self._own = schema.windows.c.owner.in_(self.sensors)
+        self._of_sensors = schema.windows.c.owner.in_(self.sensors)
         self.untimed_count = self._count(schema.windows.c.start_s.is_(None))
 
     def wants(self, label: str) -> bool:
@@ -90,7 +90,7 @@ class WindowSelection:
 
     def timed(self, second_boards: bool = False) -> Iterator[ExportedWindow]:
         """By sensor, then by time. With `second_boards`, a clone's windows come too, at their own site."""
-        first, last = self._filter.first or date.min, self._filter.last or date.max
+        first, last = self.filter.first or date.min, self.filter.last or date.max
         from_s, to_s = midnight_s(first) - _DAY_S, midnight_s(last) + 2 * _DAY_S  # in any time zone
         self.counts.clear()
         with progress("Exporting", self._count(schema.windows.c.start_s.between(from_s, to_s))) as advance:
@@ -104,7 +104,7 @@ class WindowSelection:
 
     def untimed(self) -> Iterator[ExportedWindow]:
         table = schema.windows
-        query = SELECT_WINDOWS.where(self._own, table.c.start_s.is_(None)).order_by(*table.primary_key)
+        query = SELECT_WINDOWS.where(self._of_sensors, table.c.start_s.is_(None)).order_by(*table.primary_key)
         rows = self._db.execute(query, execution_options={"yield_per": 1000})
         for row, window in self.reader.readable(rows):
             share = WindowShare(self.reader.labels(window), window.listened_s, window.classes)
@@ -141,7 +141,7 @@ class WindowSelection:
         return {find_name("class", typed, known, common.get) for typed in typed_names}
 
     def _count(self, condition: Any) -> int:
-        return self._db.scalar(select(func.count()).where(self._own, condition)) or 0
+        return self._db.scalar(select(func.count()).where(self._of_sensors, condition)) or 0
 
 
 class SafeCsvWriter:

@@ -42,7 +42,7 @@ def write_export(
                     if layout.format == "csv":
                         tidy_csv.write_tidy(text, selection, layout.untimed, layout.sparse)
                     else:
-                        occupancy.write_occupancy(text, selection, wanted, layout.occasion_days)
+                        occupancy.write_occupancy(text, selection, layout.occasion_days)
         if not draft.stat().st_size:  # histories have no columns without a day
             raise TinamouError(" ".join(_notes(selection, layout)))
         if special:

@@ -3,21 +3,14 @@
 import hashlib
 import json
 import zlib
-from typing import Any
 
 from alembic import op
 from sqlalchemy import BigInteger, Column, Double, Integer, LargeBinary, Text, text
 
+from tinamou_tools.station.database.migrations.columns import key_columns, not_null
+
 revision = "2"
 down_revision = "1"
-
-
-def _key(kind: Any, *names: str) -> list[Column[Any]]:
-    return [Column(name, kind, primary_key=True, autoincrement=False) for name in names]
-
-
-def _filled(kind: Any, *names: str) -> list[Column[Any]]:
-    return [Column(name, kind, nullable=False) for name in names]
 
 
 def upgrade() -> None:
@@ -26,14 +19,14 @@ def upgrade() -> None:
     _upgrade_setups()
     op.create_table(
         "recording_parts",
-        *_key(Text, "sensor", "recording", "stream"),
-        *_key(BigInteger, "seq"),
-        *_filled(Double, "replayed_s", "began_s", "offset_s"),
+        *key_columns(Text, "sensor", "recording", "stream"),
+        *key_columns(BigInteger, "seq"),
+        *not_null(Double, "replayed_s", "began_s", "offset_s"),
     )
     op.create_table(
-        "amendments", *_key(Integer, "number"), Column("undone_s", BigInteger), *_filled(Text, "body")
+        "amendments", *key_columns(Integer, "number"), Column("undone_s", BigInteger), *not_null(Text, "body")
     )
-    op.create_table("clone_hours", *_key(Text, "sensor"), *_key(BigInteger, "hour_s"))
+    op.create_table("clone_hours", *key_columns(Text, "sensor"), *key_columns(BigInteger, "hour_s"))
     # The rules for overlapping windows have changed, so the collector counts every hour again.
     op.execute(
         "INSERT INTO stale_hours SELECT sensor, hour_s FROM hours "
@@ -45,15 +38,15 @@ def _upgrade_windows() -> None:
     """SQLite cannot change a primary key in place."""
     op.create_table(
         "new_windows",
-        *_key(Text, "sensor", "stream"),
-        *_key(BigInteger, "seq"),
-        *_key(Integer, "reuse"),
-        *_filled(Text, "setup", "boot"),
-        *_filled(BigInteger, "uptime_s"),
+        *key_columns(Text, "sensor", "stream"),
+        *key_columns(BigInteger, "seq"),
+        *key_columns(Integer, "reuse"),
+        *not_null(Text, "setup", "boot"),
+        *not_null(BigInteger, "uptime_s"),
         Column("reported_s", BigInteger),
-        *_filled(Text, "clock"),
-        *_filled(Double, "received_s"),
-        *_filled(LargeBinary, "body"),
+        *not_null(Text, "clock"),
+        *not_null(Double, "received_s"),
+        *not_null(LargeBinary, "body"),
         Column("owner", Text),
         Column("start_s", BigInteger),
         Column("reassigned_by", Integer),
@@ -70,9 +63,9 @@ def _upgrade_windows() -> None:
 def _upgrade_boots() -> None:
     op.create_table(
         "new_boots",
-        *_key(Text, "boot", "sensor"),
-        *_filled(BigInteger, "utc_s"),
-        *_filled(Double, "known_at_s"),
+        *key_columns(Text, "boot", "sensor"),
+        *not_null(BigInteger, "utc_s"),
+        *not_null(Double, "known_at_s"),
     )
     op.execute(
         "INSERT INTO new_boots SELECT boot, sensor, utc_s, coalesce(newest_s, 0) FROM boots LEFT JOIN "
@@ -88,13 +81,13 @@ def _upgrade_setups() -> None:
     op.drop_table("setups")
     setups = op.create_table(
         "setups",
-        *_key(Text, "sensor", "id"),
-        *_filled(Text, "deployment"),
-        *_filled(Integer, "number"),
-        *_filled(Text, "class_list"),
-        *_filled(LargeBinary, "body"),
+        *key_columns(Text, "sensor", "id"),
+        *not_null(Text, "deployment"),
+        *not_null(Integer, "number"),
+        *not_null(Text, "class_list"),
+        *not_null(LargeBinary, "body"),
     )
-    class_lists = op.create_table("class_lists", *_key(Text, "id"), *_filled(LargeBinary, "body"))
+    class_lists = op.create_table("class_lists", *key_columns(Text, "id"), *not_null(LargeBinary, "body"))
     lists, upgraded = {}, []
     for number, row in enumerate(rows, 1):
         try:
