@@ -44,7 +44,7 @@ def evaluate(
     from tinamou_tools.evaluation.summary_text import summary_lines
 
     if report:
-        require_extra("train", "matplotlib", "jinja2")
+        require_extra("head", "matplotlib", "jinja2")
         from tinamou_tools.evaluation.report import check_report_path, write_report
 
         check_report_path(report)

@@ -9,7 +9,7 @@ import typer
 
 from tinamou.cli.app import print_json
 from tinamou.cli.options import JsonOption, output_option
-from tinamou.errors import require_extra
+from tinamou.errors import UsageError, require_extra
 from tinamou_tools.cli.label_options import DataFolders, read_labels, with_label_options
 from tinamou_tools.labels.options import LabelOptions
 
@@ -44,6 +44,10 @@ def train(
     options: LabelOptions,
     data: DataFolders,
     out: BundleOut,
+    base: Annotated[
+        Path | None,
+        typer.Option(metavar="BUNDLE", help="Train only a head on this model, such as an imported BirdNET."),
+    ] = None,
     recipe: RecipeOption = None,
     architecture: Annotated[
         str | None, typer.Option(metavar="NAME", help="In place of the recipe's.")
@@ -59,9 +63,15 @@ def train(
     """Turn labelled recordings into a bundle and a report.
 
     \b
-    Example:
+    Examples:
+      tinamou-tools train recordings --base jura --output jura-local
       tinamou-tools train recordings --output owls --label "Ninox boobook"
     """
+    if base:
+        if architecture or minutes or start_from:
+            raise UsageError("--architecture, --minutes and --start-from are not for a head. Leave them out.")
+        _train_head(options, data, base, out, recipe)
+        return
     _require_extra()
     from tinamou_tools.evaluation.summary_text import summary_lines
     from tinamou_tools.training import checkpoint
@@ -78,6 +88,20 @@ def train(
 
     trained = train(job, minutes)
     print(*summary_lines(trained.out_of_fold), "", *trained.notes, sep="\n")
+    print(f"Bundle: {trained.bundle.folder}\nReport: {trained.report}")
+
+
+def _train_head(options: LabelOptions, data: list[Path], base: Path, out: Path, recipe: Path | None) -> None:
+    require_extra("head", "scipy", "matplotlib", "jinja2")
+    from tinamou.model.bundle import load_bundle
+    from tinamou_tools.evaluation.summary_text import summary_lines
+    from tinamou_tools.heads.base import read_base
+    from tinamou_tools.heads.train import train_head
+    from tinamou_tools.training.recipe import load_recipe
+
+    chosen, opened = load_recipe(recipe), read_base(load_bundle(base))
+    trained = train_head(read_labels(data, options), opened, out, chosen)
+    print(*summary_lines(trained.out_of_fold, trained.of_base), "", *trained.notes, sep="\n")
     print(f"Bundle: {trained.bundle.folder}\nReport: {trained.report}")
 
 

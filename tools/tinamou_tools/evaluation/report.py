@@ -57,8 +57,12 @@ def write_report(
     notes: Sequence[str] = (),
     summary: EvaluationSummary | None = None,
     epoch_plot: str | None = None,
+    base: EvaluationSummary | None = None,
 ) -> None:
-    """Notes that start with 'Warning' go above the results. `epoch_plot` is a data URI."""
+    """Notes that start with 'Warning' go above the results. `epoch_plot` is a data URI.
+
+    `base` has the figures of a head's base on the same segments.
+    """
     summary = summary or summarise(scored, RESAMPLES)
     truth, columns = scored.truth, {c.name: column for column, c in enumerate(scored.classes)}
     curves = []
@@ -75,6 +79,7 @@ def write_report(
         warnings=[note for note in notes if note.startswith("Warning")],
         notes=[note for note in notes if not note.startswith("Warning")],
         summary=summary,
+        base=base,
         untimed=sum(not recording.timed for recording, _ in scored.segments),
         curves=curves,
         epochs=epoch_plot,

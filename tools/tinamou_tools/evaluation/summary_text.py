@@ -6,13 +6,19 @@ from tinamou_tools.evaluation.metrics import ClassSummary, EvaluationSummary, In
 from tinamou_tools.tables.terminal import abbreviated_list, aligned_columns
 
 
-def summary_lines(summary: EvaluationSummary) -> Iterator[str]:
+def summary_lines(summary: EvaluationSummary, base: EvaluationSummary | None = None) -> Iterator[str]:
+    """`base` has the figures of a head's base on the same segments."""
     yield from _table("Class", summary.classes)
     yield from _table("Interference", summary.interference)
+    if base:
+        yield from _table("With the base alone", [*base.classes, *base.interference])
     yield f"{summary.segments} segments from {summary.recordings} recordings in {summary.groups} groups."
     if summary.macro_auc is not None:
         auc = _figure(summary.macro_auc, summary.macro_auc_interval)
         yield f"Macro AUC {auc}, macro AP {_figure(summary.macro_ap, summary.macro_ap_interval)}."
+    if base and base.macro_auc is not None:
+        auc, ap = _figure(base.macro_auc), _figure(base.macro_ap)
+        yield f"The base, on the {len(base.classes)} of these that it has: macro AUC {auc}, macro AP {ap}."
     if summary.float_macro_auc is not None:
         auc, ap = _figure(summary.float_macro_auc), _figure(summary.float_macro_ap)
         yield f"The float original: macro AUC {auc}, macro AP {ap}."

@@ -1,0 +1,105 @@
+"""A head's training in words: what it will do, what its figures rest on, and what the bundle records."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from datetime import date
+from importlib.metadata import version
+
+from tinamou.model.bundle import Bundle
+from tinamou_tools.evaluation.metrics import EvaluationSummary
+from tinamou_tools.heads.examples import ENOUGH_BACKGROUND_S, field_evidence
+from tinamou_tools.heads.validation import ClassOutcome, beats_chance
+from tinamou_tools.tables.terminal import abbreviated_list
+from tinamou_tools.training.plan import NEVER_HELD_OUT, TrainingPlan
+
+
+def describe_head(plan: TrainingPlan, base: Bundle) -> str:
+    in_base = {entry.name for entry in base.manifest.classes}
+    new = [entry.name for entry in plan.classes if entry.name not in in_base]
+    known = len(plan.classes) - len(new)
+    minutes = sum(recording.duration_s for recording in plan.recordings) / 60
+    return (
+        f"Training a head on {base.manifest.name} from {minutes:.1f} minutes of sound. It corrects {known} "
+        f"of the base's classes, and keeps the other {len(in_base) - known} as they are."
+        + (f" New to the base: {abbreviated_list(new)}." if new else "")
+    )
+
+
+def caveats(
+    plan: TrainingPlan, summary: EvaluationSummary, outcomes: dict[str, ClassOutcome]
+) -> Iterator[str]:
+    """Those that start with 'Warning' stand above the report's results."""
+    yield "Each group was scored by a head that never met it. The bundle's head then learnt from all."
+    if seen := plan.folds.count(NEVER_HELD_OUT):
+        yield f"The figures and thresholds leave out {seen} recording(s) whose groups the base had learnt."
+    if left_out := [name for name, outcome in outcomes.items() if outcome is ClassOutcome.LEFT_OUT]:
+        reason = why_not_found(plan, summary, left_out)
+        yield f"Warning: the bundle does not listen for {', '.join(left_out)}. {reason}"
+    if unchanged := [name for name, outcome in outcomes.items() if outcome is ClassOutcome.AS_IN_BASE]:
+        yield (
+            f"Warning: the bundle keeps the base's own row and threshold for {', '.join(unchanged)}. "
+            + why_not_found(plan, summary, unchanged)
+        )
+    everything = (*summary.classes, *summary.interference)
+    if quiet := [
+        one.name for one in everything if not one.recall and outcomes[one.name] is ClassOutcome.LEARNT
+    ]:
+        yield (
+            f"Warning: held-out segments with {', '.join(quiet)} score higher than others, but none reaches "
+            "the threshold, so expect only clear calls to be detected. Label more of them, or ask for less "
+            "precision in the recipe."
+        )
+
+    in_field, without_s = field_evidence(plan)
+    if in_folders := [entry.name for entry, held in zip(plan.classes, in_field, strict=True) if not held]:
+        yield (
+            f"No field recording holds {abbreviated_list(in_folders)}, so the figures include the "
+            "classes' folders, with other classes counted as absent. Expect to find fewer calls in the field."
+        )
+    if few := [entry.name for at, entry in enumerate(plan.classes) if without_s[at] < ENOUGH_BACKGROUND_S]:
+        yield (
+            f"Warning: under {ENOUGH_BACKGROUND_S // 60} minutes of checked field sound are free of "
+            f"{abbreviated_list(few)}, so the thresholds rely on generated counter-examples. Try the "
+            "bundle on recordings from your site, put those with false alarms into a folder named no_calls, "
+            "and train again."
+        )
+
+
+def why_not_found(plan: TrainingPlan, summary: EvaluationSummary, names: Collection[str]) -> str:
+    """One sentence for each cause, with its classes and its remedy."""
+    by_cause = defaultdict(list)
+    for one in (*summary.classes, *summary.interference):
+        if one.name not in names:
+            continue
+        groups = {r.group for r in plan.recordings if any(event.label == one.name for event in r.events)}
+        if len(groups) < 2:
+            cause = "Only one group holds {}, so none could test it. Label other sites or days."
+        elif beats_chance(one, summary.segments):
+            cause = (
+                "Held-out segments with {} score higher than others, but not by enough for a precision of "
+                f"{plan.recipe.precision:.0%}. Label more calls, or lower 'precision' in a recipe. If "
+                "BirdNET knows the species, import a base that has it."
+            )
+        else:
+            cause = "The head did not find {} in groups that it had not met. Check the labels, and add more."
+        by_cause[cause].append(one.name + (f" (AUC {one.auc:.2f})" if one.auc and len(groups) > 1 else ""))
+    return " ".join(cause.format(", ".join(own)) for cause, own in by_cause.items())
+
+
+def provenance(
+    plan: TrainingPlan, base: Bundle, summary: EvaluationSummary, outcomes: dict[str, ClassOutcome]
+) -> dict[str, str]:
+    """It keeps where the network came from, and replaces what an earlier head recorded."""
+    hours = sum(recording.duration_s for recording in plan.recordings) / 3600
+    groups = len({recording.group for recording in plan.recordings})
+    own = {
+        "made": f"{date.today()} by tinamou {version('tinamou')}",
+        "head_on": f"{base.manifest.name} {base.manifest.sha256[:12]}",
+        "data": f"{len(plan.recordings)} recordings in {groups} groups, {hours:.2f} hours",
+        "learnt": ", ".join(name for name, outcome in outcomes.items() if outcome is ClassOutcome.LEARNT),
+        "left_out": ", ".join(name for name, outcome in outcomes.items() if outcome is ClassOutcome.LEFT_OUT),
+        "out_of_fold": ""
+        if summary.macro_auc is None
+        else f"macro AUC {summary.macro_auc:.3f}, macro AP {summary.macro_ap:.3f}",
+    }
+    return {key: text for key, text in (base.manifest.provenance | own).items() if text}
