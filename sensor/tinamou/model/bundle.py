@@ -12,7 +12,7 @@ from tinamou import yamlfile
 from tinamou.errors import SettingsError
 from tinamou.model.frontends import FrontEnd
 
-FORMAT = 2  # the latest; format 1 lacks makers, terms, outputs and a waveform's rate_hz
+FORMAT = 2  # the latest; format 1 lacks makers, terms, outputs, rate_hz, taper and scale
 NETWORK_FILE = "model.tflite"
 MANIFEST_FILE = "model.yaml"
 SHIPPED = Path(__file__).parent.parent / "shipped"

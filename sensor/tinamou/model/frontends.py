@@ -16,7 +16,6 @@ from tinamou.audio.segments import RATE_HZ, SEGMENT_S, Floats
 FRAMES = 512
 HOP = 935  # gives exactly 512 frames of 2048 samples in 10 s
 FRAME_S = HOP / RATE_HZ
-_FRAMES_AT_ONCE = 32  # keeps the transform's working set in the processor's cache
 _BANDS_AT_ONCE = 16  # a run of filters touches few bins, so the filter matrix is used in narrow blocks
 
 
@@ -42,6 +41,11 @@ class Mel(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag="mel"
     floor: Annotated[float, msgspec.Meta(ge=1e-12)] = 1e-5
     # What the filters average. Power keeps more of a faint whistle, and needs fewer logs and medians.
     average: Literal["log", "power"] = "log"
+    # The share of a frame over which the window fades. Without it the window is Hann's, which fades all the
+    # way. A flatter window uses more of each frame, so a shorter and cheaper transform hears as much.
+    taper: Annotated[float, msgspec.Meta(ge=0.1, le=1)] | None = None
+    # A fixed factor, in place of scaling to unit deviation, which makes an empty segment look loud.
+    scale: Annotated[float, msgspec.Meta(gt=0)] | None = None
 
     def __post_init__(self) -> None:
         if self.bins.stop - self.bins.start < 2:
@@ -73,16 +77,17 @@ class Mel(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag="mel"
         if len(samples) < self.fft_size:
             samples = np.pad(samples, (0, self.fft_size - len(samples)))
         frames = sliding_window_view(samples, self.fft_size)[::HOP][:FRAMES]
-        bins, window = self.bins, _hann(self.fft_size)
+        bins, window = self.bins, _window(self.fft_size, self.taper or 1)
         spectrum = np.empty((len(frames), bins.stop - bins.start), np.float32)
-        for first in range(0, len(frames), _FRAMES_AT_ONCE):
-            rows = slice(first, first + _FRAMES_AT_ONCE)
+        at_once = 32 * (2048 // self.fft_size)  # few enough frames to stay in the processor's cache
+        for first in range(0, len(frames), at_once):
+            rows = slice(first, first + at_once)
             # Only with this norm does NumPy keep a float32 transform in float32.
             np.abs(np.fft.rfft(frames[rows] * window, norm="ortho")[:, bins], out=spectrum[rows])
         return np.maximum(spectrum, self.floor, out=spectrum)
 
     def spectrogram(self, spectrum: Floats) -> Floats:
-        """(frames, bins) to (frames, bands): equalised, filtered, with zero mean and unit deviation."""
+        """(frames, bins) to (frames, bands): equalised, filtered and scaled."""
         if self.average == "log":
             logs = np.log(spectrum)
             logs -= median_over_time(logs)
@@ -90,6 +95,8 @@ class Mel(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag="mel"
         else:
             mel = np.log(np.sqrt(self._filtered(np.square(spectrum))))
             mel -= median_over_time(mel)
+        if self.scale:
+            return np.multiply(mel, self.scale, out=mel)
         mel -= mel.mean()
         mel /= max(float(mel.std()), 1e-3)  # digital silence has no deviation
         return mel
@@ -134,7 +141,7 @@ class Mfcc(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag="mfc
         inputs = []
         for index in range(count):
             frames = sliding_window_view(samples[index * 50 * hop :][:RATE_HZ], 2 * hop)[::hop]
-            power = np.abs(np.fft.rfft(frames * _hann(2 * hop), norm="ortho")) ** 2 * (2 * hop)
+            power = np.abs(np.fft.rfft(frames * _window(2 * hop), norm="ortho")) ** 2 * (2 * hop)
             level_db = 10 * np.log10(np.maximum(power @ filters, 1e-10))
             values = np.maximum(level_db, level_db.max() - 80) @ cosines[:, : self.coefficients]
             inputs.append(Input(values.reshape(self.shape), index / 2, min(1, length_s - index / 2), 1))
@@ -182,8 +189,10 @@ def _triangles(away: NDArray[np.float64], sides: NDArray[np.float64]) -> NDArray
 
 
 @cache
-def _hann(size: int) -> Floats:
-    return np.hanning(size + 1)[:-1].astype(np.float32)
+def _window(size: int, taper: float = 1) -> Floats:
+    """A Tukey window: the two halves of a Hann window, with ones between them."""
+    hann = np.hanning(round(size * taper) + 1)[:-1].astype(np.float32)
+    return np.insert(hann, len(hann) // 2, np.ones(size - len(hann)))
 
 
 @cache

@@ -19,6 +19,7 @@ MELS = [
     Mel(low_hz=800, high_hz=11_000, bands=64, average="power"),
     Mel(low_hz=100, high_hz=400, bands=128, fft_size=1500),
 ]
+CHEAP = Mel(low_hz=200, high_hz=12_000, bands=64, fft_size=640, average="power", taper=0.5, scale=1)
 
 
 def reference(samples, mel):
@@ -28,7 +29,7 @@ def reference(samples, mel):
     bins = [k for k in range(size // 2 + 1) if mel.low_hz <= k * 48_000 / size <= mel.high_hz]
     starts = [start for start in range(0, 512 * 935, 935) if start + size <= len(samples)]
     frames = np.array([samples[start : start + size] for start in starts], np.float64)
-    frames *= np.sin(np.pi * n / size) ** 2
+    frames *= np.sin(np.pi * np.minimum(np.minimum(n, size - n) / size / (mel.taper or 1), 0.5)) ** 2
     angles = 2 * np.pi * np.outer(n, bins) / size
     magnitude = np.hypot(frames @ np.cos(angles), frames @ np.sin(angles)) / math.sqrt(size)
     magnitude = np.maximum(magnitude, mel.floor)
@@ -46,7 +47,7 @@ def reference(samples, mel):
     bands = np.stack(columns, axis=1)
     if mel.average == "power":
         bands = np.log(bands) - np.median(np.log(bands), axis=0)
-    return (bands - bands.mean()) / bands.std()
+    return bands / 2 * mel.scale if mel.scale else (bands - bands.mean()) / bands.std()
 
 
 def values(mel, samples):
@@ -178,3 +179,14 @@ def test_a_bag_of_any_length_has_an_instance_every_half_second(length_s, count):
     assert [one.start_s for one in inputs] == [index / 2 for index in range(count)]
     assert inputs[-1].start_s + inputs[-1].length_s == pytest.approx(length_s, abs=0.05)
     assert all(np.isfinite(one.values).all() for one in inputs)
+
+
+def test_a_flatter_window_and_a_fixed_scale_match_the_reference():
+    samples = sound(10, (2, 3, 2000))
+    assert_matches(values(CHEAP, samples), reference(samples, CHEAP))
+
+
+def test_a_fixed_scale_leaves_an_empty_segment_small_and_a_call_as_it_was():
+    empty, one, two = sound(10), sound(10, (2, 3, 2000)), sound(10, (2, 3, 2000), (6, 8, 6000))
+    assert values(CHEAP, empty).std() < 0.5
+    assert values(CHEAP, two)[110:150].max() == pytest.approx(values(CHEAP, one)[110:150].max(), abs=0.05)

@@ -7,7 +7,7 @@ from tinamou import yamlfile
 from tinamou.errors import UsageError
 from tinamou.model import bundle
 from tinamou.model.classifier import self_test_logits
-from tinamou.model.frontends import FrontEnd, Waveform
+from tinamou.model.frontends import FrontEnd, Mel, Waveform
 from tinamou.model.network import Network
 
 SELF_TEST_OUTPUTS = 20
@@ -38,6 +38,7 @@ def write_bundle(
     folder.mkdir(parents=True, exist_ok=True)
     # Sensors that know only format 1 can go on running a bundle that needs nothing later.
     needs_format_2 = bool(outputs or makers or terms) or isinstance(front_end, Waveform)
+    needs_format_2 |= isinstance(front_end, Mel) and bool(front_end.taper or front_end.scale)
     draft = folder / f"{bundle.NETWORK_FILE}.part"
     try:
         draft.write_bytes(network)

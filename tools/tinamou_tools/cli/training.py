@@ -107,6 +107,39 @@ def _train_head(options: LabelOptions, data: list[Path], base: Path, out: Path, 
 
 @app.command()
 @with_label_options
+def teach(
+    options: LabelOptions,
+    teacher: Annotated[str, typer.Argument(metavar="TEACHER", help="The bundle to learn from.")],
+    recordings: Annotated[
+        list[Path], typer.Argument(metavar="RECORDINGS", help="Folders of sound. They need no labels.")
+    ],
+    out: BundleOut,
+    minutes: Annotated[
+        float | None, typer.Option(metavar="N", min=0.01, help="Teach for about this long.")
+    ] = None,
+) -> None:
+    """Teach a small, fast network to score as another bundle does.
+
+    \b
+    Example:
+      tinamou-tools teach jura recordings --output jura-small
+    """
+    _require_extra()
+    from tinamou.model.bundle import load_bundle
+    from tinamou_tools.teaching.job import prepare
+    from tinamou_tools.teaching.report import agreement_lines
+
+    job = prepare(load_bundle(teacher), recordings, options, out, minutes)
+    _load_tensorflow()
+    from tinamou_tools.teaching.teach import teach
+
+    taught = teach(job)
+    print(*agreement_lines(taught.agreement), *taught.notes[1:], sep="\n")
+    print(f"Bundle: {taught.bundle.folder}\nReport: {taught.report}")
+
+
+@app.command()
+@with_label_options
 def convert(
     options: LabelOptions,
     checkpoint: Annotated[

@@ -15,6 +15,7 @@ from tinamou_tools.training.catalogue import (
     IMAGE_NETWORKS,
     LEAN,
     SERIES,
+    STUDENT,
     averages_time,
     default_bands,
 )
@@ -23,6 +24,7 @@ from tinamou_tools.training.checkpoint import Checkpoint
 Tensor = Any
 Model = Any
 
+FIRST_BIAS = -4  # of every output, since most steps hold no call
 _SONG_STEPS = 7  # 2.2 s: enough for a phrase of several kinds of note
 _MOMENTUM = 0.9  # Keras's 0.99 leaves the statistics far behind after a short training
 
@@ -42,7 +44,12 @@ def build_network(name: str, outputs: int, bands: int, width: float = 1, frames:
     if name == DEEP_MIL:
         return _deep_mil(outputs, bands, width)
     spectrogram = keras.Input((frames, bands, 1))
-    if name in LEAN:
+    if name == STUDENT:
+        # The int8 kernels work on eight channels at a time, so a first layer that has only one wastes most
+        # of its time. Here each pair of neighbouring bands makes two channels.
+        stacked = layers.Reshape((-1, bands // 2, 2))(spectrogram)
+        features = _unwrap(_lean_layers(stacked, name, width), 192, 0.1, song=True)
+    elif name in LEAN:
         features = _unwrap(_lean_layers(spectrogram, name, width), 128, 0.2, name == "lean-song")
     elif name[:3] in IMAGE_NETWORKS:
         features = _image_network(spectrogram, IMAGE_NETWORKS[name[:3]])
@@ -50,7 +57,7 @@ def build_network(name: str, outputs: int, bands: int, width: float = 1, frames:
     else:
         features = _unwrap(_paper_blocks(spectrogram, name[0], int(name[1:]), width), 256)
         features = _average(features) if averages_time(name) else features
-    rare = keras.initializers.Constant(-4)  # most steps hold no call
+    rare = keras.initializers.Constant(FIRST_BIAS)
     return keras.Model(spectrogram, layers.Conv2D(outputs, 1, bias_initializer=rare, name="logits")(features))
 
 

@@ -13,12 +13,14 @@ SERIES = {
     "E": tuple(32 << block for block in range(7)),
 }
 # Each layer's (channels, kernel, stride, pool). Striding from the first layer on saves most of the work.
-LEAN = {
+LEAN: dict[str, tuple[tuple[int, int | tuple[int, int], int | tuple[int, int], int], ...]] = {
     "lean-small": ((8, 5, 2, 1), (16, 3, 2, 1), (24, 3, 2, 1), (24, 3, 1, 1), (32, 3, 2, 1), (32, 3, 1, 1)),
     "lean": ((16, 5, 2, 1), (32, 3, 2, 1), (48, 3, 2, 1), (48, 3, 1, 1), (64, 3, 2, 1), (64, 3, 1, 1)),
     "lean-mil": ((12, 5, 2, 1), (16, 3, 1, 2), (32, 3, 1, 2), (48, 3, 1, 1), (64, 3, 1, 2)),
 }
 LEAN["lean-song"] = LEAN["lean-mil"]
+STUDENT = "lean-student"
+LEAN[STUDENT] = ((16, (4, 2), (2, 1), 1), (32, 3, 2, 1), (48, 3, 2, 1), (64, 3, 2, 1), (64, 3, 1, 1))
 DEEP_MIL = "deep-mil"
 IMAGE_NETWORKS = {"DEN": "DenseNet121", "MOB": "MobileNetV2"}
 

@@ -58,6 +58,7 @@ def fit(
     validator: EpochValidator | None = None,
     until: float = 1,
     averaged: bool = False,
+    optimiser_type: Any = keras.optimizers.AdamW,
 ) -> FitState:
     """Train to the recipe's last step or the budget's end, or only `until` that share of the way.
 
@@ -65,7 +66,7 @@ def fit(
     at a low learning rate. With a `validator`, the network ends with the weights of its best epoch. If
     `averaged`, a running average of the weights is validated and kept, because it varies less.
     """
-    optimiser = keras.optimizers.AdamW(recipe.learning_rate, weight_decay=recipe.weight_decay)
+    optimiser = optimiser_type(recipe.learning_rate, weight_decay=recipe.weight_decay)
     optimiser.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
     optimiser.build(model.trainable_variables)
     variables = [*model.variables, *optimiser.variables]

@@ -1,0 +1,1 @@
+"""Teaching: a small network learns to score sound as another bundle does."""
