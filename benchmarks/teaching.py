@@ -43,12 +43,19 @@ NOT_IN_BIRDNET = {
     "Sylvia communis",
     "Sylvia curruca",
 }  # by these names
+# Most of the hundred species have just two recordings of 10 s, for which the command would leave them out.
+WITH_TWO_SEGMENTS = [
+    sys.executable,
+    "-c",
+    "from tinamou_tools import cli; from tinamou_tools.teaching import selection; "
+    "selection.FEWEST_SEGMENTS = 2; cli.main()",
+]
 
 
-def make(bundle, *command):
+def make(bundle, *command, tools=TOOLS):
     if not (bundle / "model.yaml").exists():
         began_s = time.monotonic()
-        subprocess.run([*TOOLS, *map(str, command), "--output", bundle], check=True)
+        subprocess.run([*tools, *map(str, command), "--output", bundle], check=True)
         print(f"{bundle.name} took {(time.monotonic() - began_s) / 60:.1f} minutes.", flush=True)
     return bundle
 
@@ -69,12 +76,12 @@ def teach(folder, name, options):
         teacher = make(
             folder / "birdnet100", "import-birdnet", birdnet_model(), "--classes", folder / "hundred.txt"
         )
-        return teacher, make(folder / name, "teach", teacher, *SOUND, DATA / "jura", *options)
+        return make(folder / name, "teach", teacher, *SOUND, *options, tools=WITH_TWO_SEGMENTS)
     teacher = make(folder / "birdnet20", "import-birdnet", birdnet_model(), "--classes", CLASSES)
     if name == "plain":
-        return teacher, make(folder / name, "teach", teacher, without_labels(folder / "sound"), *options)
+        return make(folder / name, "teach", teacher, without_labels(folder / "sound"), *options)
     teacher = make(folder / "nips4b-head", "train", SOUND[0], "--base", teacher, "--classes", CLASSES)
-    return teacher, make(folder / name, "teach", teacher, *SOUND, "--classes", CLASSES, *options)
+    return make(folder / name, "teach", teacher, *SOUND, "--classes", CLASSES, *options)
 
 
 def score(bundle, split):
@@ -128,9 +135,7 @@ def main():
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for name in arguments.students:
-        _, student = teach(
-            arguments.folder, name, ["--minutes", arguments.minutes] if arguments.minutes else []
-        )
+        student = teach(arguments.folder, name, ["--minutes", arguments.minutes] if arguments.minutes else [])
         if name != "hundred" and arguments.score != "none":
             score(student, arguments.score)
         if arguments.cost:

@@ -15,6 +15,7 @@ from tinamou_tools.teaching.teacher import Teacher
 
 CONFIRMED_SHARE = 0.8
 _LEAST_AUC = 0.7
+_FEWEST_FROM_FIELD = 20
 _MARGINS = np.arange(-1, 6, 0.05)  # in logits, above the teacher's thresholds
 
 
@@ -72,7 +73,10 @@ def measure_agreement(
     detected, holds = survey.detected[held_out], survey.holds[held_out]
     thresholds = teacher.threshold_logits[selection.columns]
     excess = slope * logits + offset - thresholds
-    margin = _margin(excess, holds)
+    # A sound library's recordings are louder and cleaner than the field, and would make the margin too low.
+    field = np.array([not survey.excerpts[index].in_class_folder for index in selection.held_out])
+    rows = field if holds[field].sum() >= _FEWEST_FROM_FIELD else slice(None)
+    margin = _margin(excess[rows], holds[rows])
     learnt_from = survey.holds[np.ix_(selection.learnt, selection.columns)].sum(axis=0)
 
     classes = []

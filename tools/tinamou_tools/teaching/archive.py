@@ -45,6 +45,10 @@ class Excerpt:
     timed: bool
     checked: bool
 
+    @property
+    def in_class_folder(self) -> bool:
+        return bool(self.events) and not self.checked and not self.timed
+
     def read(self) -> Floats:
         """The samples at 48 kHz. There are none if the file cannot be read."""
         try:
@@ -96,7 +100,7 @@ def sample_archive(
     excerpts = _spread([replace(r, group=groups[r.path]) for r in recordings], names, most, rng)
     if not excerpts:
         raise TinamouError(f"{', '.join(map(str, paths))} holds no readable sound of {SHORTEST_S} s or more.")
-    filed = sum(bool(excerpt.events) and not excerpt.checked and not excerpt.timed for excerpt in excerpts)
+    filed = sum(excerpt.in_class_folder for excerpt in excerpts)
     note = (
         f"Found {len(files.roots)} recording(s), of which {len({r.path for r in labelled})} have labels. "
         f"{filed} segment(s) lie in a folder that is named for a class."

@@ -33,7 +33,7 @@ class Costs:
         return (scoring_s + schedule.steps * self.step_s + FINISHING_S) / 60
 
 
-USUAL = Schedule(surveyed=4000, mixtures=20_000, steps=10_000)
+USUAL = Schedule(surveyed=4000, mixtures=16_000, steps=10_000)
 
 
 def fit_schedule(costs: Costs, segments: int, minutes: float | None, spent_minutes: float = 0) -> Schedule:

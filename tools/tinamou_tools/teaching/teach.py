@@ -26,6 +26,7 @@ from tinamou.model.timing import noise_segment
 from tinamou.progress import progress
 from tinamou_tools.bundles.folders import float_folder, keep_earlier, training_report
 from tinamou_tools.bundles.packing import write_bundle
+from tinamou_tools.drafts import draft_of
 from tinamou_tools.teaching.agreement import Agreement, measure_agreement, scarce_classes
 from tinamou_tools.teaching.archive import Excerpt
 from tinamou_tools.teaching.batches import SHIFT, TEMPERATURE, MixtureBatches
@@ -144,9 +145,8 @@ def _settle_schedule(job: TeachingJob, wanted: Schedule | None) -> Schedule:
     )
     for stale in job.work.parent.glob("teaching-*"):  # each may hold gigabytes
         shutil.rmtree(stale)
-    job.work.mkdir(parents=True)
-    saved.with_suffix(".part").write_bytes(msgspec.json.encode(schedule))
-    saved.with_suffix(".part").replace(saved)
+    with draft_of(saved) as draft:
+        draft.write_bytes(msgspec.json.encode(schedule))
     return schedule
 
 
