@@ -13,6 +13,7 @@ from tinamou.model.classifier import Ensemble
 from tinamou_tools.evaluation.metrics import summarise
 from tinamou_tools.evaluation.report import check_report_path, write_report
 from tinamou_tools.evaluation.scoring import join_scores, score_recordings
+from tinamou_tools.evaluation.summary_text import summary_lines
 from tinamou_tools.labels.dataset import load_dataset
 from tinamou_tools.labels.duplicates import fingerprint
 from tinamou_tools.labels.model import IGNORED, Event, LabelledRecording
@@ -37,6 +38,16 @@ def test_truth_follows_events_into_each_segment_and_skips_what_is_unreviewed(tmp
     assert [start_s for _, start_s in scored.segments] == [0, 10, 20]
     assert scored.truth.tolist() == [[True, False], [True, True], [False, False]]
     assert (scored.scores[:, 0] > 0.5).tolist() == [True, True, False]
+
+
+def test_false_alarms_are_not_counted_where_every_segment_holds_a_target(tmp_path):
+    path = recording(tmp_path / "a.wav", 10, (2, 4, LOW_HZ))
+    labelled = LabelledRecording(path, 10, "g", (Event(0, 10, "low"),), timed=False, from_folder=True)
+    scored = score_recordings(Ensemble([whistle_bundle(tmp_path / "b")]), [labelled])
+    write_report(tmp_path / "report.html", scored, "")
+    for text in ((tmp_path / "report.html").read_text("utf-8"), "\n".join(summary_lines(summarise(scored)))):
+        assert "0 of 0" not in text
+        assert "not measured" in text
 
 
 def test_a_fold_with_no_reviewed_segment_does_not_stop_the_others(tmp_path):

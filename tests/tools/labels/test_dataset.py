@@ -267,6 +267,13 @@ def test_inspect_prints_classes_and_problems_in_any_locale(folder, monkeypatch):
     assert "a.txt, row 3: the selection has no length, so it is ignored." in lines[-1]
 
 
+def test_inspect_does_not_call_class_folders_checked(folder):
+    said = tools("inspect", folder({"owl/a.wav": 1, "owl/b.wav": 1, "frog/c.wav": 1})).stdout
+    assert "3 recording(s), of which 3 can be used" in said
+    assert "3 recording(s) are labelled only by their folder's name" in said
+    assert "checked" not in said
+
+
 def test_one_file_brings_only_its_own_partner(folder):
     root = folder({"a.wav": 1, "a.txt": OWL, "b.wav": 1})
     shutil.copy(root / "a.txt", root / "b.txt")

@@ -3,11 +3,12 @@ import json
 import shutil
 from types import SimpleNamespace
 
+import msgspec
 import numpy as np
 import pytest
 
 from rigs.commands import tools
-from tinamou.errors import UsageError
+from tinamou.errors import TinamouError, UsageError
 from tinamou.model.bundle import MANIFEST_FILE, load_bundle
 from tinamou.model.classifier import Classifier
 from tinamou.model.timing import noise_segment
@@ -18,8 +19,7 @@ from tinamou_tools.training.batches.spectra import SpectrumCache
 from tinamou_tools.training.conversion import convert_checkpoint
 from tinamou_tools.training.job import prepare_job
 from tinamou_tools.training.plan import plan_training
-from tinamou_tools.training.provenance import caveats
-from tinamou_tools.training.recipe import FrontEndRecipe, Recipe
+from tinamou_tools.training.recipe import FrontEndRecipe, Recipe, load_recipe
 from tinamou_tools.training.sweep import sweep
 from tinamou_tools.training.train import FoldTrainer, train
 
@@ -75,23 +75,69 @@ def test_convert_knows_its_own_checkpoint_through_a_link(trained, recordings, tm
     assert bundle.manifest.classes == load_bundle(trained).manifest.classes
 
 
-def test_training_from_a_checkpoint_keeps_what_it_knew_within_a_time_budget(trained, new_voices, tmp_path):
-    start, recipe = checkpoint.load(trained), Recipe(steps=10**6, batch=4, learning_rate=1e-4, folds=2)
-    result = train(prepare_job(load_dataset([new_voices]), recipe, tmp_path / "b", start), minutes=0.02)
+def slow_clock(monkeypatch, step_s):
+    """Training reads the clock once in each step, so each seems to take `step_s`."""
+    clock = SimpleNamespace(monotonic=itertools.count(step=step_s).__next__)
+    monkeypatch.setattr("tinamou_tools.training.fitting.time", clock)
+    monkeypatch.setattr("tinamou_tools.training.train.time", clock)
+    return clock
+
+
+@pytest.fixture
+def earlier(trained, tmp_path):
+    """A copy of the trained bundle, with its checkpoint and its report."""
+    shutil.copytree(trained.with_suffix(".float"), tmp_path / "voices.float")
+    shutil.copy(trained.with_suffix(".html"), tmp_path)
+    return shutil.copytree(trained, tmp_path / "voices")
+
+
+def test_training_from_a_checkpoint_fits_its_minutes_and_keeps_the_earlier_model(
+    trained, earlier, new_voices, monkeypatch, capsys
+):
+    clock, start = slow_clock(monkeypatch, 1), checkpoint.load(trained)
+    recipe = Recipe(steps=5000, batch=4, scene_s=2, learning_rate=1e-4, folds=2)
+    result = train(prepare_job(load_dataset([new_voices]), recipe, earlier, start), minutes=6.5)
+    assert 5.5 < clock.monotonic() / 60 <= 6.5
+    assert "takes about 7 minute(s)" in capsys.readouterr().err
     assert result.out_of_fold.macro_auc > 0.95
     assert any("time budget" in note for note in result.notes)
-    assert checkpoint.load(tmp_path / "b").fingerprints > start.fingerprints
+    assert checkpoint.load(earlier).fingerprints > start.fingerprints
 
-
-def test_training_again_to_the_same_folder_keeps_the_earlier_model(trained, voices, tmp_path):
-    out = shutil.copytree(trained, tmp_path / trained.name)
-    shutil.copytree(trained.with_suffix(".float"), out.with_suffix(".float"))
-    shutil.copy(trained.with_suffix(".html"), tmp_path)
-    result = train(prepare_job(load_dataset([voices]), Recipe(**TINY), out))
-    (kept,) = out.with_suffix(".earlier").glob(f"*/{out.name}")
+    (kept,) = earlier.with_suffix(".earlier").glob("*/voices")
     assert load_bundle(kept).manifest == load_bundle(trained).manifest != result.bundle.manifest
-    assert checkpoint.load(kept).bundle.manifest == checkpoint.load(trained).bundle.manifest
+    assert checkpoint.load(kept).bundle.manifest == start.bundle.manifest
     assert kept.with_suffix(".html").read_bytes() == trained.with_suffix(".html").read_bytes()
+
+
+def test_a_busy_machine_refuses_too_few_minutes_before_it_trains(voices, tmp_path, monkeypatch):
+    clock = slow_clock(monkeypatch, 6)
+    recipe = Recipe(architecture="lean-small", batch=2, scene_s=1)
+    with pytest.raises(UsageError, match=r"6 minute\(s\) are too few.* 100 steps take about 5\d minutes"):
+        train(prepare_job(load_dataset([voices]), recipe, tmp_path / "b"), minutes=6)
+    assert clock.monotonic() < 120
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_model_that_finds_nothing_gives_no_bundle_and_replaces_nothing(earlier, voices, tmp_path):
+    def files():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    before, recipe = files(), Recipe(architecture="lean-small", **TINY)
+    with pytest.raises(TinamouError, match=r"No bundle is written.* faller, riser .* only 6 steps"):
+        train(prepare_job(load_dataset([voices]), recipe, earlier))
+    assert files() == before
+
+
+def test_a_class_that_is_not_found_is_left_out_of_the_bundle(voices, quick_recipe, tmp_path):
+    """The labels give a mute class to half of the recordings at each site, whatever is in them."""
+    data = shutil.copytree(voices, tmp_path / "data")
+    with (data / "labels.csv").open("a") as labels:
+        labels.writelines(f"clip{index:02}.wav,2.3,2.5,mute\r\n" for index in range(0, 24, 2))
+    recipe = msgspec.structs.replace(load_recipe(quick_recipe), steps=200)
+    result = train(prepare_job(load_dataset([data]), recipe, tmp_path / "b"))
+    assert [(one.name, one.output) for one in result.bundle.manifest.classes] == [("faller", 0), ("riser", 2)]
+    assert "does not listen for mute" in result.report.read_text()
+    assert checkpoint.load(tmp_path / "b").bundle.manifest.classes == result.bundle.manifest.classes
 
 
 def test_a_run_that_stopped_halfway_through_replacing_does_not_spoil_the_kept_model(trained, tmp_path):
@@ -102,14 +148,6 @@ def test_a_run_that_stopped_halfway_through_replacing_does_not_spoil_the_kept_mo
     original.write_bytes(b"the new one")
     assert keep_earlier(out) == kept
     assert (kept / "owls.float" / "model.tflite").read_bytes() == before
-
-
-def test_notes_say_what_the_figures_leave_out_and_warn_of_a_class_never_detected(recordings):
-    plan = plan_training(recordings, Recipe(), seen_groups=frozenset({recordings[0].group}))
-    summary = SimpleNamespace(classes=[SimpleNamespace(name="riser", recall=0)], interference=[])
-    _, left_out, deaf = caveats(plan, plan.recipe.steps, plan.recipe.epochs, summary)
-    assert "leave out 6 recording(s)" in left_out
-    assert deaf.startswith("Warning: no held-out call reaches the threshold for riser")
 
 
 def test_an_interrupted_training_resumes_to_the_same_weights(recordings, tmp_path, monkeypatch):

@@ -54,7 +54,7 @@ def train(
     ] = None,
     minutes: Annotated[
         float | None,
-        typer.Option(metavar="N", min=0.01, help="Cut training short, to end in about this time."),
+        typer.Option(metavar="N", min=0.01, help="Train for fewer steps, to end in about this time."),
     ] = None,
     start_from: Annotated[
         Path | None, typer.Option(metavar="BUNDLE", help="Start from this model's float checkpoint.")

@@ -24,7 +24,9 @@ def summary_lines(summary: EvaluationSummary, base: EvaluationSummary | None = N
         yield f"The float original: macro AUC {auc}, macro AP {ap}."
     if summary.precision is not None or summary.recall is not None:
         yield f"At threshold: precision {_percent(summary.precision)}, recall {_percent(summary.recall)}."
-    if summary.classes:
+    if summary.classes and not summary.empty_segments:
+        yield "False alarms were not measured, as every segment holds a target. Add recordings with no calls."
+    elif summary.classes:
         yield f"{summary.false_alarms} of {summary.empty_segments} segments with no target had a false alarm."
     everything = (*summary.classes, *summary.interference)
     for why in sorted({one.unscored for one in everything if one.unscored}):

@@ -29,11 +29,15 @@ class ClassCounts(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Inspection(msgspec.Struct, frozen=True, kw_only=True):
-    """`events` and `labels` count what the files say, even where it is unreviewed or has no recording."""
+    """`events` and `labels` count what the files say, even where it is unreviewed or has no recording.
+
+    `checked` counts the recordings that can be used. `by_folder` of them have only a folder's name as a label.
+    """
 
     format: int = 1
     recordings: int
     checked: int
+    by_folder: int
     empty: int
     checked_s: float
     groups: dict[str, int]
@@ -82,6 +86,7 @@ def inspect_dataset(dataset: Dataset) -> Inspection:
     return Inspection(
         recordings=dataset.recording_count,
         checked=len(checked),
+        by_folder=sum(recording.from_folder for recording in checked),
         empty=sum(not recording.events for recording in checked),
         checked_s=round(sum(recording.duration_s for recording in checked), 3),
         groups=dict(sorted(Counter(recording.group for recording in checked).items())),
@@ -107,9 +112,14 @@ def _against_classes_file(dataset: Dataset, labels: Collection[str]) -> Iterator
 def inspection_lines(found: Inspection) -> Iterator[str]:
     tables = ", ".join(f"{count} {name}" for name, count in found.tables.items()) or "none"
     yield (
-        f"{found.recordings} recording(s), {found.checked} of them checked ({found.checked_s / 60:.1f} min). "
-        f"{found.events} event(s). Label files: {tables}."
+        f"{found.recordings} recording(s), of which {found.checked} can be used "
+        f"({found.checked_s / 60:.1f} min). {found.events} event(s). Label files: {tables}."
     )
+    if found.by_folder:
+        yield (
+            f"{found.by_folder} recording(s) are labelled only by their folder's name, and each counts as one "
+            "event. Nothing says when the class calls in them, or what else does."
+        )
     if found.unreviewed:
         yield f"{found.unreviewed} of the events are candidates that nobody has reviewed. They are not truth."
     yield from found.notes

@@ -39,13 +39,17 @@ class BatchSource(Protocol):
 
 @dataclass
 class FitState:
-    """How far a training has come. `done` is the share of it that is finished, from 0 to 1."""
+    """How far a training has come. `done` is the share of it that is finished, from 0 to 1.
+
+    `step_ends_s` has the clock's reading after each step of this run, and is not saved.
+    """
 
     steps: int = 0
     done: float = 0
     epochs: list[EpochMetrics] = field(default_factory=list)
     best_weights: list[Floats] = field(default_factory=list)
     mean_weights: list[Floats] = field(default_factory=list)
+    step_ends_s: list[float] = field(default_factory=list)
 
 
 def fit(
@@ -91,6 +95,7 @@ def fit(
             if not math.isfinite(float(train_step(*batches.batch(state.steps)))):
                 raise TinamouError("Training diverged. Lower learning_rate in the recipe.")
             state.steps, now, before = state.steps + 1, time.monotonic(), state.done
+            state.step_ends_s.append(now)
             by_time = 0 if budget_s is None else resumed_at + (1 - resumed_at) * (now - started) / budget_s
             state.done = min(1, max(before, state.steps / recipe.steps, by_time))
             advance(state.done - before)

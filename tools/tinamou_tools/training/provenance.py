@@ -6,6 +6,13 @@ from importlib.metadata import version
 from tinamou.analyze.regions import band_hz
 from tinamou_tools.evaluation.metrics import EvaluationSummary
 from tinamou_tools.training.checkpoint import Checkpoint
+from tinamou_tools.training.duration import FEWEST_STEPS
+from tinamou_tools.training.missed_classes import (
+    classes_in_one_fold,
+    missed_classes,
+    untested_classes,
+    why_not_found,
+)
 from tinamou_tools.training.plan import NEVER_HELD_OUT, TrainingPlan
 
 
@@ -17,42 +24,44 @@ def describe_plan(plan: TrainingPlan) -> str:
     )
 
 
-def _classes_in_one_fold(plan: TrainingPlan) -> list[str]:
-    folds_of: dict[str, set[int]] = {entry.name: set() for entry in plan.classes}
-    for recording, fold in zip(plan.recordings, plan.folds, strict=True):
-        for event in recording.events:
-            folds_of.get(event.label, set()).add(fold)
-    return [name for name, folds in folds_of.items() if len(folds) < 2]
+def why_missed(plan: TrainingPlan, steps: int, summary: EvaluationSummary) -> str:
+    """A training that was too short says nothing about the labels, so then they are not blamed."""
+    missed = missed_classes(plan, summary)
+    if steps < plan.recipe.steps:
+        cause = f"--minutes left time for only {steps} of the recipe's {plan.recipe.steps} steps"
+    elif steps < FEWEST_STEPS:
+        cause = f"the recipe has only {steps} steps"
+    else:
+        return why_not_found(plan, summary, missed)
+    return f"The model did not find {', '.join(missed)} in held-out groups, and {cause}. Train for longer."
 
 
-def caveats(plan: TrainingPlan, steps: int, epoch: int, summary: EvaluationSummary) -> list[str]:
+def caveats(plan: TrainingPlan, steps: int, epoch_share: float, summary: EvaluationSummary) -> list[str]:
     notes = ["Each group was scored by a network that never met it. The bundle then learnt from all."]
     if seen := plan.folds.count(NEVER_HELD_OUT):
         notes.append(
             f"The figures and thresholds leave out {seen} recording(s), from groups that the starting model "
             "had learnt."
         )
-    if undetected := [one.name for one in (*summary.classes, *summary.interference) if one.recall == 0]:
+    if missed := missed_classes(plan, summary):
         notes.append(
-            f"Warning: no held-out call reaches the threshold for {', '.join(undetected)}, so expect few "
-            "detections. Label more of them, train for longer, or ask for less precision in the recipe."
+            f"Warning: the bundle does not listen for {', '.join(missed)}. "
+            f"{why_missed(plan, steps, summary)} The figures cover every class that was trained."
         )
     if plan.weak:
         notes.append(
-            f"The bundle is the network from {epoch / plan.recipe.epochs:.0%} of the way through its "
+            f"The bundle is the network from {epoch_share:.0%} of the way through its "
             "training. The held-out groups chose that epoch, so their figures lean high."
         )
     if len(plan.evaluation_recordings) > len(plan.field_recordings):
         notes.append("The figures come from the classes' folders, with other classes counted as absent.")
-    if alone := _classes_in_one_fold(plan):
+    if untested := untested_classes(plan, summary):
         notes.append(
-            f"Warning: the figures for {', '.join(alone)} mean nothing, as no fold could both learn and test "
-            "them. Label them at other sites or on other days."
+            f"Warning: the bundle lists {', '.join(untested)} untested, as no fold could both learn and test "
+            "them. Any figures for them mean nothing. Label them in field recordings from two sites or days."
         )
     if steps < plan.recipe.steps:
-        notes.append(
-            f"The time budget ended training after {steps} of the recipe's {plan.recipe.steps} steps."
-        )
+        notes.append(f"The time budget allowed {steps} of the recipe's {plan.recipe.steps} steps.")
     return notes
 
 
@@ -66,8 +75,12 @@ def provenance_of(
         "network": f"{plan.recipe.architecture}, {steps} steps, seed {plan.recipe.seed}",
         "data": f"{len(plan.recordings)} recordings in {groups} groups, {hours:.2f} hours",
     }
-    if summary.macro_auc is not None and not _classes_in_one_fold(plan):
+    if summary.macro_auc is not None and not classes_in_one_fold(plan):
         provenance["out_of_fold"] = f"macro AUC {summary.macro_auc:.3f}, macro AP {summary.macro_ap:.3f}"
+    if missed := missed_classes(plan, summary):
+        provenance["left_out"] = ", ".join(missed)
+    if untested := untested_classes(plan, summary):
+        provenance["untested"] = ", ".join(untested)
     if start:
         provenance["started_from"] = f"{start.bundle.manifest.name} {start.bundle.manifest.sha256[:12]}"
     return provenance

@@ -4,7 +4,9 @@ Every architecture takes this path. They differ only in their network (`architec
 of their batches (`batches/sources.py`). The job has been checked already, before TensorFlow loaded.
 """
 
+import math
 import shutil
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
@@ -14,6 +16,7 @@ import keras
 import msgspec
 import numpy as np
 
+from tinamou.errors import TinamouError, UsageError
 from tinamou.model.bundle import Bundle, ModelClass
 from tinamou.model.classifier import Ensemble
 from tinamou_tools.bundles.folders import float_folder, keep_earlier, training_report
@@ -29,13 +32,15 @@ from tinamou_tools.training.batches.sources import cache_features, make_batch_so
 from tinamou_tools.training.calibration import HeldOutLogits, calibrate
 from tinamou_tools.training.catalogue import DEEP_MIL
 from tinamou_tools.training.conversion import to_tflite
+from tinamou_tools.training.duration import TrainingCosts, epochs_for, steps_within
 from tinamou_tools.training.fitting import BatchSource, FitState, fit
 from tinamou_tools.training.job import TrainingJob, plan_folder
+from tinamou_tools.training.missed_classes import missed_classes
 from tinamou_tools.training.plan import TrainingPlan
-from tinamou_tools.training.provenance import caveats, provenance_of
+from tinamou_tools.training.provenance import caveats, provenance_of, why_missed
 from tinamou_tools.training.validation import EpochValidator, best_epoch, calibration_rows
 
-_FITTING_SHARE = 0.85  # of a time budget; converting and scoring take the rest
+_TIMED_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -48,19 +53,19 @@ class TrainingResult:
 
 
 def train(job: TrainingJob, minutes: float | None = None) -> TrainingResult:
-    deadline = time.monotonic() + minutes * 60 * _FITTING_SHARE if minutes else None
+    started_s = time.monotonic()
     plan, recipe, out = job.plan, job.plan.recipe, job.out
     float_out, work, report = float_folder(out), Path(f"{out}.work"), training_report(out)
 
-    # 1. Read the recordings, and cache their features on disk.
+    # 1. Read the recordings, cache their features on disk, and see how many steps there is time for.
     trainer = FoldTrainer(plan, work / f"{minutes or 'all'}-minutes", job.start)
+    steps = _choose_steps(trainer, minutes, started_s)
 
     # 2. Fit a network for each fold, to learn how scores behave on recordings that it was not trained on.
-    # Each gets the same time as the final network, because their scores are used to calibrate that one.
-    budget_s = max(deadline - time.monotonic(), 0.01) / (recipe.folds + 1) if deadline else None
+    # Each gets as many steps as the final network, because their scores are used to calibrate that one.
     states, bundles, rows = [], [], []
     for fold in range(recipe.folds):
-        fitted = trainer.fit(fold, f"Fold {fold + 1} of {recipe.folds}", budget_s)
+        fitted = trainer.fit(fold, f"Fold {fold + 1} of {recipe.folds}", steps)
         states.append(fitted.state)
         int8 = trainer.write(fitted, trainer.folder / f"fold{fold}")
         bundles.append((int8, trainer.write(fitted, trainer.folder / f"fold{fold}.float", int8=False)))
@@ -75,11 +80,16 @@ def train(job: TrainingJob, minutes: float | None = None) -> TrainingResult:
     ]
     scored = join_scores(parts)
     summary = summarise(scored, RESAMPLES)
+    missed = missed_classes(plan, summary)
+    classes = [entry for entry in classes if entry.name not in missed]
+    if not classes or (plan.targets and plan.targets <= set(missed)):
+        _remove_work(trainer)
+        raise TinamouError(f"No bundle is written. {why_missed(plan, steps, summary)}")
 
     # 4. Fit the final network on all the recordings, for as long as the folds' networks were fitted.
-    steps = round(np.mean([state.steps for state in states]))
-    epoch = round(np.median([best_epoch(s.epochs).number for s in states])) if plan.weak else recipe.epochs
-    fitted = trainer.fit(None, "Final network", steps=steps, until=epoch / recipe.epochs)
+    epochs = epochs_for(recipe, steps)
+    epoch = round(np.median([best_epoch(s.epochs).number for s in states])) if plan.weak else epochs
+    fitted = trainer.fit(None, "Final network", steps, until=epoch / epochs)
 
     # 5. Write the float checkpoint, the int8 bundle and the report.
     provenance = provenance_of(plan, fitted.state.steps, summary, job.start)
@@ -87,16 +97,12 @@ def train(job: TrainingJob, minutes: float | None = None) -> TrainingResult:
     trainer.write(fitted, float_out, classes, provenance, int8=False)
     checkpoint.save(float_out, fitted.model.get_weights(), recipe, plan.outputs, job.fingerprints)
     bundle = trainer.write(fitted, out, classes, provenance)
-    notes = [*caveats(plan, steps, epoch, summary), *notes]
+    notes = [*caveats(plan, steps, epoch / epochs, summary), *notes]
     title = f"{out.name}: cross-validation over {recipe.folds} folds"
     curves = [np.array([astuple(one)[:3] for one in state.epochs]) for state in states if state.epochs]
     epoch_plot = f1_by_epoch(curves) if curves else None
     write_report(report, scored, title, [*notes, *job.dataset.report_notes], summary, epoch_plot)
-
-    # 6. Delete what was kept for resuming. Runs with another time budget keep theirs.
-    shutil.rmtree(trainer.folder.parent)
-    if not any(work.iterdir()):
-        work.rmdir()
+    _remove_work(trainer)
     return TrainingResult(bundle, report, scored, summary, notes)
 
 
@@ -126,10 +132,10 @@ class FoldTrainer:
         self,
         fold: int | None,
         title: str,
-        budget_s: float | None = None,
         steps: int | None = None,
         until: float = 1,
         validate: bool = True,
+        epochs: int | None = None,
     ) -> FittedNetwork:
         """Fit a new network. Its batches, backgrounds and quantisation samples all come from outside `fold`.
 
@@ -137,7 +143,10 @@ class FoldTrainer:
         off to keep the fold as an untouched test set.
         """
         plan = self.plan
-        recipe = msgspec.structs.replace(plan.recipe, steps=steps or plan.recipe.steps)
+        steps = steps or plan.recipe.steps
+        recipe = msgspec.structs.replace(
+            plan.recipe, steps=steps, epochs=epochs or epochs_for(plan.recipe, steps)
+        )
         keras.utils.set_random_seed(recipe.seed)
         model = build_network(recipe.architecture, len(plan.outputs), plan.front_end.shape[1], recipe.width)
         if self._start:
@@ -148,8 +157,8 @@ class FoldTrainer:
         if validate and plan.weak and held_out:
             validator = EpochValidator(self.cache, training, held_out, recipe.classes, plan.pooling)
         averaged = validate and plan.weak and recipe.architecture != DEEP_MIL
-        path = self.folder / f"{fold}.npz"
-        state = fit(model, batches, recipe, path, title, budget_s, validator, until, averaged)
+        path = self.folder / f"{fold}-{steps}-{recipe.epochs}.npz"
+        state = fit(model, batches, recipe, path, title, None, validator, until, averaged)
         return FittedNetwork(model, batches, state)
 
     def write(
@@ -173,6 +182,54 @@ class FoldTrainer:
             region=plan.recipe.region,
             provenance=provenance or {},
         )
+
+
+def _choose_steps(trainer: FoldTrainer, minutes: float | None, started_s: float) -> int:
+    """Say how long the training will take. A run that resumes keeps the steps that it began with."""
+    recipe, saved = trainer.plan.recipe, trainer.folder / "steps.txt"
+    if saved.exists():
+        print("Resuming where this command stopped.", file=sys.stderr)
+        return int(saved.read_text())
+    costs = _measure_costs(trainer, started_s)
+    try:
+        steps = steps_within(minutes, recipe, costs) if minutes else recipe.steps
+    except UsageError:
+        _remove_work(trainer)
+        raise
+    print(
+        f"Training {recipe.folds + 1} networks for {steps} steps each takes about "
+        f"{math.ceil(costs.minutes(recipe, steps))} minute(s) in all.",
+        file=sys.stderr,
+    )
+    saved.with_suffix(".part").write_text(str(steps))
+    saved.with_suffix(".part").replace(saved)
+    return steps
+
+
+def _measure_costs(trainer: FoldTrainer, started_s: float) -> TrainingCosts:
+    """Time one short epoch by the clock, so that other work on the machine counts."""
+    for earlier_trial in trainer.folder.glob("*.npz"):
+        earlier_trial.unlink()
+    cached_s = time.monotonic()
+    ends_s = trainer.fit(0, "Timing a few steps", _TIMED_STEPS, epochs=1).state.step_ends_s
+    now_s = time.monotonic()
+    # The first two steps also compile the network. Each of its two conversions takes about as long again.
+    network_s = 3 * (ends_s[1] - cached_s)
+    # Calibration and the report go through the recordings twice more.
+    scoring_s = 2 * (cached_s - started_s)
+    return TrainingCosts(
+        step_s=float(np.diff(ends_s[1:]).mean()),
+        epoch_end_s=now_s - ends_s[-1],
+        fixed_s=now_s - started_s + (trainer.plan.recipe.folds + 1) * network_s + scoring_s,
+    )
+
+
+def _remove_work(trainer: FoldTrainer) -> None:
+    """Delete what was kept for resuming. Runs with another time budget keep theirs."""
+    own = trainer.folder.parent
+    shutil.rmtree(own)
+    if not any(own.parent.iterdir()):
+        own.parent.rmdir()
 
 
 def _calibrated(bundle: Bundle, classes: Sequence[ModelClass]) -> Ensemble:
