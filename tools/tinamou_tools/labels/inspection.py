@@ -31,7 +31,7 @@ class ClassCounts(msgspec.Struct, frozen=True, kw_only=True):
 class Inspection(msgspec.Struct, frozen=True, kw_only=True):
     """`events` and `labels` count what the files say, even where it is unreviewed or has no recording.
 
-    `checked` counts the recordings that can be used. `by_folder` of them have only a folder's name as a label.
+    `checked` counts the recordings that can be used. `by_folder` of them are labelled by their folder.
     """
 
     format: int = 1
@@ -117,8 +117,8 @@ def inspection_lines(found: Inspection) -> Iterator[str]:
     )
     if found.by_folder:
         yield (
-            f"{found.by_folder} recording(s) are labelled only by their folder's name, and each counts as one "
-            "event. Nothing says when the class calls in them, or what else does."
+            f"{found.by_folder} recording(s) are labelled only by their folder's name, and each counts as "
+            "one event. Nothing says when the class calls in them, or what else does."
         )
     if found.unreviewed:
         yield f"{found.unreviewed} of the events are candidates that nobody has reviewed. They are not truth."
