@@ -27,7 +27,7 @@ def peak_mb(folder, minutes):
             rows.append(f"minute{index:04}.wav,{start},{start + 0.5},beep")
         soundfile.write(data / f"minute{index:04}.wav", sound, RATE)
     (data / "labels.csv").write_text("\n".join(rows))
-    (folder / "recipe.yaml").write_text("steps: 30\nfolds: 2\n")
+    (folder / "recipe.yaml").write_text("steps: 150\nfolds: 2\n")
     arguments = "train", data, "--output", folder / "bundle", "--recipe", folder / "recipe.yaml"
     process = subprocess.Popen([sys.executable, "-m", "tinamou_tools", *arguments], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)

@@ -1,15 +1,15 @@
 """A head's training in words: what it will do, what its figures rest on, and what the bundle records."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from datetime import date
 from importlib.metadata import version
 
 from tinamou.model.bundle import Bundle
 from tinamou_tools.evaluation.metrics import EvaluationSummary
 from tinamou_tools.heads.examples import ENOUGH_BACKGROUND_S, field_evidence
-from tinamou_tools.heads.validation import ClassOutcome, beats_chance
+from tinamou_tools.heads.validation import ClassOutcome
 from tinamou_tools.tables.terminal import abbreviated_list
+from tinamou_tools.training.missed_classes import why_not_found
 from tinamou_tools.training.plan import NEVER_HELD_OUT, TrainingPlan
 
 
@@ -63,27 +63,6 @@ def caveats(
             "bundle on recordings from your site, put those with false alarms into a folder named no_calls, "
             "and train again."
         )
-
-
-def why_not_found(plan: TrainingPlan, summary: EvaluationSummary, names: Collection[str]) -> str:
-    """One sentence for each cause, with its classes and its remedy."""
-    by_cause = defaultdict(list)
-    for one in (*summary.classes, *summary.interference):
-        if one.name not in names:
-            continue
-        groups = {r.group for r in plan.recordings if any(event.label == one.name for event in r.events)}
-        if len(groups) < 2:
-            cause = "Only one group holds {}, so none could test it. Label other sites or days."
-        elif beats_chance(one, summary.segments):
-            cause = (
-                "Held-out segments with {} score higher than others, but not by enough for a precision of "
-                f"{plan.recipe.precision:.0%}. Label more calls, or lower 'precision' in a recipe. If "
-                "BirdNET knows the species, import a base that has it."
-            )
-        else:
-            cause = "The head did not find {} in groups that it had not met. Check the labels, and add more."
-        by_cause[cause].append(one.name + (f" (AUC {one.auc:.2f})" if one.auc and len(groups) > 1 else ""))
-    return " ".join(cause.format(", ".join(own)) for cause, own in by_cause.items())
 
 
 def provenance(

@@ -33,6 +33,7 @@ from tinamou_tools.heads.validation import (
 )
 from tinamou_tools.labels.dataset import Dataset
 from tinamou_tools.labels.duplicates import fingerprint
+from tinamou_tools.training.missed_classes import why_not_found
 from tinamou_tools.training.plan import TrainingPlan, plan_training
 from tinamou_tools.training.recipe import Recipe
 
@@ -75,7 +76,7 @@ def train_head(dataset: Dataset, base: HeadBase, out: Path, recipe: Recipe) -> T
 
     outcomes = class_outcomes(summary, of_base)
     if ClassOutcome.LEARNT not in outcomes.values():
-        reason = notes.why_not_found(plan, summary, outcomes)
+        reason = why_not_found(plan, summary, outcomes)
         raise TinamouError(f"No bundle is written, as the head finds none of its classes. {reason}")
 
     keep_earlier(out)

@@ -1,6 +1,5 @@
 """Cross-validation of a head: its logits for held-out groups, as calibration and the report take them."""
 
-import math
 from collections.abc import Sequence
 from enum import Enum, auto
 
@@ -11,7 +10,7 @@ from tinamou.audio.segments import SEGMENT_S, Floats
 from tinamou.model.bundle import ModelClass
 from tinamou.model.classifier import sigmoid
 from tinamou.progress import progress
-from tinamou_tools.evaluation.metrics import ClassSummary, EvaluationSummary
+from tinamou_tools.evaluation.metrics import EvaluationSummary
 from tinamou_tools.evaluation.scoring import LabelledScores
 from tinamou_tools.heads.examples import (
     ENOUGH_BACKGROUND_S,
@@ -24,6 +23,7 @@ from tinamou_tools.heads.examples import (
 from tinamou_tools.heads.fitting import fit_rows
 from tinamou_tools.labels.model import LabelledRecording
 from tinamou_tools.training.calibration import HeldOutLogits, calibrate
+from tinamou_tools.training.missed_classes import beats_chance, is_found
 from tinamou_tools.training.plan import NEVER_HELD_OUT, TrainingPlan
 
 _FEWEST_TO_DOUBT_BASE = 5  # segments; one or two faint calls do not show that the base is deaf to a class
@@ -126,18 +126,10 @@ def class_outcomes(head: EvaluationSummary, base: EvaluationSummary | None) -> d
     outcomes = {}
     for one in (*head.classes, *head.interference):
         before = of_base.get(one.name)
-        if beats_chance(one, head.segments) and (before or one.recall):
+        if is_found(one, head.segments) or (before and beats_chance(one, head.segments)):
             outcomes[one.name] = ClassOutcome.LEARNT
         elif before and (before.positives < _FEWEST_TO_DOUBT_BASE or beats_chance(before, head.segments)):
             outcomes[one.name] = ClassOutcome.AS_IN_BASE
         else:
             outcomes[one.name] = ClassOutcome.LEFT_OUT
     return outcomes
-
-
-def beats_chance(one: ClassSummary, segments: int) -> bool:
-    """Whether the AUC is higher than 19 in 20 random rankings would give, and high enough to be of use."""
-    if one.auc is None:  # where every segment holds the class, only its detections can speak for it
-        return bool(one.recall)
-    by_chance = math.sqrt((segments + 1) / (12 * one.positives * (segments - one.positives)))
-    return one.auc >= min(max(0.5 + 1.64 * by_chance, 0.6), 0.9)

@@ -21,6 +21,7 @@ from tinamou.model.bundle import Bundle, ModelClass
 from tinamou.model.classifier import Ensemble
 from tinamou_tools.bundles.folders import float_folder, keep_earlier, training_report
 from tinamou_tools.bundles.packing import write_bundle
+from tinamou_tools.drafts import draft_of
 from tinamou_tools.evaluation.metrics import RESAMPLES, EvaluationSummary, summarise
 from tinamou_tools.evaluation.pictures import f1_by_epoch
 from tinamou_tools.evaluation.report import write_report
@@ -201,8 +202,8 @@ def _choose_steps(trainer: FoldTrainer, minutes: float | None, started_s: float)
         f"{math.ceil(costs.minutes(recipe, steps))} minute(s) in all.",
         file=sys.stderr,
     )
-    saved.with_suffix(".part").write_text(str(steps))
-    saved.with_suffix(".part").replace(saved)
+    with draft_of(saved) as draft:
+        draft.write_text(str(steps))
     return steps
 
 
