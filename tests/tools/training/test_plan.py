@@ -78,3 +78,10 @@ def test_train_refuses_a_mistake_before_it_loads_tensorflow(voices, tmp_path, mi
     listing_imports = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     said = tools("train", voices, "--output", tmp_path / "b", *mistake, env=listing_imports).stderr
     assert (cause in said, "numpy" in said, "keras" in said) == (True, True, False)
+
+
+def test_a_recipe_can_ask_for_a_taught_network_s_front_end(recordings, tmp_path):
+    (tmp_path / "r.yaml").write_text("front_end: {fft_size: 640, average: power, taper: 0.5, scale: 1}")
+    plan = plan_training(recordings, load_recipe(tmp_path / "r.yaml"))
+    for front_end in (plan.front_end, plan.recipe.front_end):
+        assert (front_end.fft_size, front_end.taper, front_end.scale) == (640, 0.5, 1)

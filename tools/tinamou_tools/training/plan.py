@@ -181,6 +181,8 @@ def _front_end(
         bands=band.bands or default_bands(architecture),
         fft_size=fft_size,
         average=band.average or "log",
+        taper=band.taper,
+        scale=band.scale,
     )
 
 

@@ -23,8 +23,10 @@ class FrontEndRecipe(Struct, frozen=True, kw_only=True):
     low_hz: Annotated[float, Meta(ge=0, le=24_000)] | None = None
     high_hz: Annotated[float, Meta(ge=0, le=24_000)] | None = None
     bands: Literal[32, 64, 96, 128] | None = None  # the architecture's own number, if left out
-    fft_size: Literal[1024, 2048] | None = None
+    fft_size: Literal[640, 1024, 2048] | None = None
     average: Literal["log", "power"] | None = None
+    taper: Annotated[float, Meta(ge=0.1, le=1)] | None = None
+    scale: Annotated[float, Meta(gt=0)] | None = None
     coefficients: Literal[15, 30, 60, 120] | None = None  # deep-mil's MFCCs: its only setting, 60 if left out
 
 
