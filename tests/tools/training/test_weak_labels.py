@@ -87,7 +87,8 @@ def test_raven_tables_and_folders_of_mp3s_train_together(tmp_path):
         # A riser sings unmarked behind every other faller.
         behind = [("riser", 3)][: index % 2]
         write(library / "faller" / f"XC{index}.mp3", 4, ("faller", 0.5 + index / 5), *behind, seed=50 + index)
-    trained = train(prepare_job(load_dataset([field, library]), Recipe(**QUICK), tmp_path / "b"))
+    recipe = Recipe(**QUICK, calls_per_hour=180)  # four held-out calls cannot support a stricter threshold
+    trained = train(prepare_job(load_dataset([field, library]), recipe, tmp_path / "b"))
 
     assert trained.out_of_fold.recordings == 8, "only the field recordings judge"
     assert any(note.startswith("Warning: the thresholds for faller are guesses") for note in trained.notes)
@@ -127,7 +128,7 @@ def test_a_folder_of_rain_is_not_the_background_of_every_call(tmp_path):
 def test_a_deep_mil_presence_bundle_publishes_beside_europe20(tmp_path):
     dataset = listed(tmp_path / "data", 3, "file;bird", "110")
     (tmp_path / "r.yaml").write_text(
-        "{width: 0.05, epochs: 80, batch: 3, folds: 2, front_end: {coefficients: 15}}"
+        "{width: 0.05, epochs: 80, batch: 3, folds: 2, calls_per_hour: 180, front_end: {coefficients: 15}}"
     )
     trained = train(prepare_job(dataset, load_recipe(tmp_path / "r.yaml", "Deep-MIL"), tmp_path / "presence"))
     assert trained.out_of_fold.macro_auc > 0.9
