@@ -1,8 +1,9 @@
-"""The daemon's peak memory and share of a core, between the virtual microphone and a real Mosquitto.
+"""The live daemon's processor time and peak memory, between the virtual microphone and a real Mosquitto.
 
-    python benchmarks/listening.py [--model BUNDLE] [--minutes 6] [--clips]
+    python benchmarks/listening.py [--model BUNDLE] [--minutes 6] [--clips] [--against CHECKOUT]
 
-It runs with default settings, and without the unit's environment. The start is left out of the share.
+It runs with default settings, and without the unit's environment. The start is left out of the time.
+`--against` runs another checkout with its own `europe20` at the same time, so that load falls on both.
 """
 
 import argparse
@@ -12,47 +13,85 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
-import psutil
 import soundfile
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+ROOT = Path(__file__).parents[1]
+sys.path.insert(0, str(ROOT / "tests"))
 from rigs.commands import TINAMOU
 from rigs.mosquitto import Mosquitto
 from rigs.pulse import VirtualMicrophone
+from tinamou.audio.segments import RATE_HZ, SEGMENT_S
 from tinamou.model.bundle import load_bundle
 
 
-def measure(folder, model, length_s, clips):
-    """Print the figures, and return the share of a core."""
-    with soundfile.SoundFile(folder / "noise.wav", "w", 48_000, 1) as file:
-        random = np.random.default_rng(0)
-        for _ in range(round(length_s) + 120):
-            file.write(random.normal(0, 0.003, 48_000))
+@contextmanager
+def running_daemon(folder, checkout, model, sound, clips):
+    """Yield the daemon's folder in /proc, and what its broker hears."""
+    folder.mkdir()
     with VirtualMicrophone() as microphone, Mosquitto(folder) as broker, broker.subscribe() as heard:
         (folder / "tinamou.yaml").write_text(
             f"microphone: {{device: virtual}}\nstate_dir: state\nclips: {{enabled: {clips}}}\n"
             f"models: {json.dumps(str(model))}\nmqtt:\n  url: {broker.url}\n"
         )
-        microphone.play(folder / "noise.wav")
-        daemon = subprocess.Popen([*TINAMOU, "run", "--config", folder / "tinamou.yaml"], env=microphone.env)
+        microphone.play(sound)
+        env = microphone.env | {"PYTHONPATH": str(checkout.resolve() / "sensor")}
+        daemon = subprocess.Popen([*TINAMOU, "run", "--config", folder / "tinamou.yaml"], env=env)
         try:
-            heard.wait_for("status", where=lambda status: status.get("listening"))
-            process = psutil.Process(daemon.pid)
-            before_s = sum(process.cpu_times()[:2])
-            time.sleep(length_s)
-            share = (sum(process.cpu_times()[:2]) - before_s) / length_s
-            peak_kib = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{daemon.pid}/status").read_text())[1])
+            yield Path(f"/proc/{daemon.pid}"), heard
         finally:
             daemon.terminate()
             daemon.wait()
-        peak_mb = peak_kib * 1024 / 1e6
         heard.wait_for("status", where=lambda status: status["state"] == "offline")
+
+
+def thread_usage(process):
+    """For each thread, in the order of starting: its processor time in ms, and how often it has slept."""
+    usage = {}
+    for thread in sorted((process / "task").iterdir(), key=lambda path: int(path.name)):
+        spent_ms = int((thread / "schedstat").read_text().split()[0]) / 1e6
+        sleeps = int(re.search(r"^voluntary_ctxt_switches:\s*(\d+)", (thread / "status").read_text(), re.M)[1])
+        usage[thread.name, (thread / "comm").read_text().strip()] = np.array([spent_ms, sleeps])
+    return usage
+
+
+def measure(folder, daemons, length_s, clips=False):
+    """Run each pair of a checkout and a model at once. Print the figures, and return each one's ms for 10 s."""
+    with soundfile.SoundFile(folder / "noise.wav", "w", RATE_HZ, 1) as file:
+        random = np.random.default_rng(0)
+        for _ in range(round(length_s) + 120):
+            file.write(random.normal(0, 0.003, RATE_HZ))
+    with ExitStack() as stack:
+        running = [
+            stack.enter_context(running_daemon(folder / str(index), *daemon, folder / "noise.wav", clips))
+            for index, daemon in enumerate(daemons)
+        ]
+        for _, heard in running:
+            heard.wait_for("status", where=lambda status: status.get("listening"))
+        before = [thread_usage(process) for process, _ in running]
+        time.sleep(length_s)
+        after = [thread_usage(process) for process, _ in running]
+        peaks_kib = [int(re.search(r"VmHWM:\s*(\d+)", (one / "status").read_text())[1]) for one, _ in running]
+    totals_ms = []
+    for (checkout, model), (_, heard), first, last, peak_kib in zip(
+        daemons, running, before, after, peaks_kib, strict=True
+    ):
+        assert first.keys() == last.keys(), "the microphone was opened again, so its time is not all counted"
+        threads = {thread: (last[thread] - first[thread]) * SEGMENT_S / length_s for thread in last}
+        total_ms, wake_ups = sum(threads.values())
         listened_s = sum(window["listened_s"] for window in heard.json("scores"))
-    print(f"{100 * share:.2f}% of a core, peak RSS {peak_mb:.0f} MB, {listened_s:.0f} s listened to")
-    return share
+        print(
+            f"{checkout} with {Path(model).name}: {total_ms:.1f} ms and {wake_ups:.0f} wake-ups for 10 s, "
+            f"{total_ms / 10 / SEGMENT_S:.2f}% of a core, peak RSS {peak_kib * 1024 / 1e6:.0f} MB, "
+            f"{listened_s:.0f} s listened to"
+        )
+        for (number, name), (spent_ms, wake_ups) in threads.items():
+            print(f"  thread {number} ({name}): {spent_ms:.1f} ms, {wake_ups:.0f} wake-ups")
+        totals_ms.append(total_ms)
+    return totals_ms
 
 
 def main():
@@ -60,10 +99,17 @@ def main():
     parser.add_argument("--model", default="europe20", help="a bundle's folder, or a shipped name")
     parser.add_argument("--minutes", type=float, default=6)
     parser.add_argument("--clips", action="store_true", help="turn evidence clips on")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="such as a worktree of a release")
     arguments = parser.parse_args()
+    daemons = [(ROOT, load_bundle(arguments.model).folder.resolve())]
+    if arguments.against:
+        if not (arguments.against / "sensor/tinamou").is_dir():
+            parser.error(f"{arguments.against} is not a checkout of Tinamou")
+        daemons.append((arguments.against, "europe20"))
     with tempfile.TemporaryDirectory() as folder:
-        model = load_bundle(arguments.model).folder.resolve()
-        measure(Path(folder), model, 60 * arguments.minutes, arguments.clips)
+        spent_ms = measure(Path(folder), daemons, 60 * arguments.minutes, arguments.clips)
+    if arguments.against:
+        print(f"This checkout takes {spent_ms[0] / spent_ms[1]:.2f} of the other's processor time.")
 
 
 if __name__ == "__main__":
