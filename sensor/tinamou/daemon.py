@@ -55,7 +55,7 @@ def listen(config_path: Path) -> None:
         stuck = recorder.stuck
         recorder.stop()
         for item in inbox.drain():
-            pipeline.worker.process(item, live_origin(clock))
+            pipeline.step(item)
         if stuck:
             raise TinamouError(f"{recorder.problem} The scores are saved; start Tinamou again.")
 
@@ -98,9 +98,9 @@ class Pipeline:
 
     def step(self, item: TimelineItem | None) -> None:
         """One round of a live run, with the inbox's next item if there is one."""
-        origin, now_s = live_origin(self.clock), self.clock.uptime_s()
-        self.store.set_clock(origin, now_s)
+        now_s = self.clock.uptime_s()
         if item:
+            self.store.set_clock(origin := live_origin(self.clock), now_s)
             self.worker.process(item, origin)
             self.systemd.feed_watchdog()  # only here, so that it vouches for recorder, worker and store
         self.spooler.write_if_due(now_s)

@@ -20,7 +20,7 @@ from tinamou.status_file import LastDayWindows, write_snapshot
 from tinamou.store.failover import FailoverStore
 from tinamou.store.schema import STORE_FILE
 from tinamou.system.clock import Clock
-from tinamou.system.health import BoardHealth, board_id, read_health
+from tinamou.system.health import BoardHealth, board_id, read_health, under_voltage
 from tinamou.system.service import SystemdNotifier
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,8 @@ _HOT_C = 80  # where a Pi starts to slow down
 _RECENT_S = 3600
 _MANY_RESTARTS = 3
 _SATURATED_IN_A_ROW = 6
-_CHECK_EVERY_S = 1.0
+_QUICK_CHECK_EVERY_S = 1.0
+_FULL_CHECK_EVERY_S = 10.0
 _LEAST_WRITE_GAP_S = 60.0
 # The status file is rewritten whole, so these two bound what it writes to the card in a day.
 MOST_LISTED_CLASSES = 200
@@ -124,6 +125,8 @@ class StatusReporter:
         self._started_s = clock.uptime_s()
         self.up_since_s: float | None = None  # when the daemon first got past "Starting"
         self._overloaded_s = self._dipped_s = self._checked_s = self._written_s = -math.inf
+        self._quick_checked_s = -math.inf
+        self._signs: object = None
         self._shown: object = None
         self._logged: list[Problem] = []
         self._file_is_stale = True
@@ -184,7 +187,10 @@ class StatusReporter:
     def report_changes(self) -> None:
         """Call this often. It passes a change on to the broker, to systemd and to the status file."""
         now_s = self._clock.uptime_s()
-        if now_s - self._checked_s < _CHECK_EVERY_S:
+        if now_s - self._quick_checked_s < _QUICK_CHECK_EVERY_S:
+            return
+        self._quick_checked_s, last_signs, self._signs = now_s, self._signs, self._quick_signs()
+        if self._signs == last_signs and now_s - self._checked_s < _FULL_CHECK_EVERY_S:
             return
         self._checked_s = now_s
         problems = self._problems(read_health(self._settings.state_dir))
@@ -209,6 +215,12 @@ class StatusReporter:
         last_day = self._last_day.summary(live_origin(self._clock), MOST_LISTED_CLASSES)
         self._listed_classes = len(last_day.classes)
         write_snapshot(self._settings.state_dir, self.status(state, None), self._link_state(), last_day)
+
+    def _quick_signs(self) -> object:
+        """What must not wait for the next full check, which reads a dozen of the kernel's files."""
+        microphone = self.recorder.problem if self.recorder else None
+        broker = self.publisher.problems() if self.publisher else None
+        return self._activity, self._link_state(), self._file_is_stale, microphone, broker, under_voltage()
 
     def _link_state(self) -> str:
         if self.publisher is None:

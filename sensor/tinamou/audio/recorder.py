@@ -53,7 +53,7 @@ class _CaptureThread(threading.Thread):
         self._dropped_a_block = False
         self._resampler: soxr.ResampleStream | None = None
         self._blocks: deque[tuple[Floats, MicrophoneFormat, float, bool]] = deque()
-        self._block_arrived, self.closing = threading.Event(), threading.Event()
+        self.closing = threading.Event()
         self.format: MicrophoneFormat | None = None
         self.problem = _STALLED_PROBLEM
 
@@ -67,14 +67,14 @@ class _CaptureThread(threading.Thread):
     def _on_block(self, block: Floats, opened: MicrophoneFormat, overflowed: bool) -> None:
         if not (is_full := len(self._blocks) >= _MAX_QUEUED_BLOCKS):
             self._blocks.append((block, opened, self._clock.uptime_s(), overflowed or self._dropped_a_block))
-            self._block_arrived.set()
         self._dropped_a_block = is_full
 
+    @property
+    def has_blocks(self) -> bool:
+        return bool(self._blocks)
+
     def next_block(self) -> tuple[Floats, float, bool] | None:
-        """A block at 48 kHz, when it arrived, and whether sound was lost before it. Waits up to one tick."""
-        self._block_arrived.clear()
-        if not self._blocks:
-            self._clock.wait(self._block_arrived, _TICK_S)
+        """A block at 48 kHz, when it arrived, and whether sound was lost before it. It never waits."""
         if not self._blocks:
             return None
         is_first = self.format is None
@@ -155,7 +155,10 @@ class Recorder:
         """Pass on sound for as long as it comes and is wanted. Return why listening ended."""
         last_block_s, has_sound, overflowed_s = self._clock.uptime_s(), False, -_OVERFLOW_SHOWN_S
         flat_before = self._timeline.flat_segments
-        while not self._stopping.is_set():
+        while not self._stopping.is_set() or capture.has_blocks:
+            if not capture.has_blocks:
+                # Each block has its time of arrival, so the thread need not wake for every one.
+                self._clock.wait(self._stopping, _TICK_S)
             if (arrival := capture.next_block()) is None:
                 silent_s = self._clock.uptime_s() - last_block_s
                 if not capture.is_alive() or silent_s > (STALL_S if has_sound else _FIRST_BLOCK_TIMEOUT_S):

@@ -1,6 +1,8 @@
 """The unit of listening: 10 s of mono sound at 48 kHz."""
 
 import mmap
+import weakref
+from collections import deque
 from dataclasses import dataclass
 from typing import Literal
 
@@ -80,17 +82,21 @@ class Gap:
 
 TimelineItem = Segment | Missed
 
+_freed_memory: deque[mmap.mmap] = deque(maxlen=1)
+
 
 class SegmentCutter:
     """Cuts a stream of blocks of any size into whole segments."""
 
     def __init__(self) -> None:
-        self._samples: Floats = _empty_segment()
+        self._samples: Floats = np.empty(0, np.float32)
         self.buffered = 0
 
     def add(self, block: Floats) -> list[Floats]:
         whole = []
         while len(block):
+            if not self.buffered:
+                self._samples = _empty_segment()
             taken = min(len(block), SEGMENT_SAMPLES - self.buffered)
             self._samples[self.buffered : self.buffered + taken] = block[:taken]
             self.buffered += taken
@@ -102,10 +108,19 @@ class SegmentCutter:
     def flush(self) -> Floats:
         """Return the buffered samples, which may be none, and start a new segment."""
         samples = self._samples[: self.buffered]
-        self._samples, self.buffered = _empty_segment(), 0
+        self._samples, self.buffered = np.empty(0, np.float32), 0
         return samples
 
 
 def _empty_segment() -> Floats:
-    """A memory map goes back to the system when it is freed. On the heap, segments leave 3 MB of holes."""
-    return np.frombuffer(mmap.mmap(-1, 4 * SEGMENT_SAMPLES, access=mmap.ACCESS_COPY), np.float32)
+    """A memory map goes back to the system when it is freed. On the heap, segments leave 3 MB of holes.
+
+    The last map that was freed is used again, because the page faults of a new one take about a millisecond.
+    """
+    try:
+        memory = _freed_memory.pop()
+    except IndexError:
+        memory = mmap.mmap(-1, 4 * SEGMENT_SAMPLES, access=mmap.ACCESS_COPY)
+    samples = np.frombuffer(memory, np.float32)
+    weakref.finalize(samples, _freed_memory.append, memory)  # every view of `samples` keeps it alive
+    return samples

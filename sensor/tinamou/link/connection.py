@@ -161,6 +161,13 @@ class Connection:
             if self._client.loop(timeout_s) or self._client.socket() is None:
                 raise self._why_closed()
 
+    def interrupt_poll(self) -> None:
+        """Make the current or the next `poll` return at once. Any thread may call this."""
+        # paho wakes its own loop through this socket, and has no public call that does only that.
+        with suppress(OSError):
+            if wake_up := self._client._sockpairW:
+                wake_up.send(b"0")
+
     def wait_for(self, answer: Callable[[], T | None]) -> T:
         """Poll until `answer` gives something true."""
         deadline_s = time.monotonic() + _ANSWER_TIMEOUT_S

@@ -11,13 +11,21 @@ from tinamou.link.connection import SESSION_S, Broker, Connection, LinkError
 from tinamou.link.outbox import Outbox
 from tinamou.link.outgoing import status_message
 from tinamou.link.resends import MAX_REQUEST_BYTES, parse_request
-from tinamou.link.states import GOODBYE_S, STATUS_S, LinkAction, LinkObservation, LinkStateMachine
+from tinamou.link.states import (
+    GOODBYE_S,
+    LONG_QUIET_S,
+    STATUS_S,
+    LinkAction,
+    LinkObservation,
+    LinkStateMachine,
+)
 from tinamou.report.messages import Alert, Scores, Setup, State, Status, encode
 from tinamou.store.failover import FailoverStore
 
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.5
+_IDLE_POLL_S = 5.0  # new work and the broker's packets both end a wait early, so only timers depend on this
 
 
 class Publisher:
@@ -58,14 +66,16 @@ class Publisher:
 
     def alert(self, alert: Alert) -> None:
         self._outbox.alerts.add(alert, self._now_s())
-        self._wake.set()
+        self._wake_thread()
 
     def window_closed(self, window: Scores, setup: Setup) -> None:
         if self._mqtt.class_topics or self._mqtt.home_assistant:
             self._newest_window.append((window, setup))
+        self._wake_thread()
 
     def status_changed(self) -> None:
         self._problems_changed = True
+        self._wake_thread()
 
     def problems(self) -> list[str]:
         problems = [self._failure] if self._failure else []
@@ -78,12 +88,17 @@ class Publisher:
     def drain(self) -> None:
         """From now on, connect without delay and stay connected."""
         self._draining = True
-        self._wake.set()
+        self._wake_thread()
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
-        self._wake.set()
+        self._wake_thread()
         self._thread.join(3 * GOODBYE_S if self.connected else _POLL_S)
+
+    def _wake_thread(self) -> None:
+        self._wake.set()
+        if connection := self._connection:
+            connection.interrupt_poll()
 
     def _run(self) -> None:
         while self._link.state != "stopped":
@@ -115,7 +130,7 @@ class Publisher:
         self._idle = False
         match action:
             case "wait":
-                self._wake.wait(min(self._link.deadline_s - self._now_s(), 1))
+                self._wake.wait(min(self._link.deadline_s - self._now_s(), _IDLE_POLL_S))
                 self._wake.clear()
             case "connect":
                 self._connect()
@@ -170,7 +185,7 @@ class Publisher:
             outbox.in_flight[number] = message
         idle = outbox.idle
         try:
-            connection.poll(0 if outbox.has_unread or (idle and self._link.state != "online") else _POLL_S)
+            connection.poll(self._poll_timeout_s(idle))
         finally:  # what came just before a failure still counts
             while connection.answers:
                 self._answered_s = self._now_s()
@@ -182,6 +197,13 @@ class Publisher:
             outbox.save_progress(now_s)
         self._idle = idle and outbox.idle
         self.drained = draining and self._idle
+
+    def _poll_timeout_s(self, idle: bool) -> float:
+        if self._outbox.has_unread or (idle and self._link.state != "online"):
+            return 0
+        # Every short timer starts with a message, so after a long quiet none of them is running.
+        is_quiet = idle and self._now_s() - self._link.busy_s > LONG_QUIET_S + _POLL_S
+        return _IDLE_POLL_S if is_quiet and not self._draining else _POLL_S
 
     def _disconnect(self, planned: bool) -> None:
         try:

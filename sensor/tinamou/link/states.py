@@ -101,14 +101,15 @@ class LinkStateMachine:
         self.deadline_s = math.inf  # when the event `timeout` begins to hold
         self._connect_every_s = connect_every_s or 0
         self._retry_s = _FIRST_RETRY_S
-        self._entered_s = self._busy_s = self._next_connection_s = self._status_s = 0.0
+        self.busy_s = 0.0  # when the link last had something to do
+        self._entered_s = self._next_connection_s = self._status_s = 0.0
         self._delivered_count = 0
         self._said_sleeping = False
 
     def next_action(self, seen: LinkObservation) -> LinkAction | None:
         now_s, metered = seen.now_s, bool(self._connect_every_s)
         if not seen.idle:
-            self._busy_s = now_s
+            self.busy_s = now_s
         steady = self.state == "online" and now_s - seen.unanswered_s > self._entered_s + _STEADY_S
         if (steady and not seen.failed) or seen.delivered_count > self._delivered_count:
             self._retry_s, self._delivered_count = _FIRST_RETRY_S, seen.delivered_count
@@ -121,7 +122,7 @@ class LinkStateMachine:
             "stop": seen.stopping,
             "connection due": seen.draining or seen.has_alert or now_s >= self._next_connection_s,
             "status due": now_s - self._status_s >= status_gap_s,
-            "quiet": metered and not seen.draining and now_s - self._busy_s >= quiet_s,
+            "quiet": metered and not seen.draining and now_s - self.busy_s >= quiet_s,
             "all sent": seen.idle,
             "status sent": not seen.status_pending,
             "timeout": now_s >= self.deadline_s,

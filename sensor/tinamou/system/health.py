@@ -17,7 +17,7 @@ class BoardHealth:
 
 
 def read_health(state_dir: Path, root: Path = Path("/")) -> BoardHealth:
-    return BoardHealth(disk_free_mb(state_dir), _temperature_c(root), _under_voltage(root))
+    return BoardHealth(disk_free_mb(state_dir), _temperature_c(root), under_voltage(root))
 
 
 def disk_free_mb(folder: Path) -> int | None:
@@ -50,7 +50,7 @@ def _temperature_c(root: Path) -> float | None:
     return None if millidegrees is None else round(millidegrees / 1000, 1)
 
 
-def _under_voltage(root: Path) -> bool | None:
+def under_voltage(root: Path = Path("/")) -> bool | None:
     for device in root.glob("sys/class/hwmon/hwmon*"):
         if read_text(device / "name") == "rpi_volt":
             alarm = read_number(device / "in0_lcrit_alarm")

@@ -112,6 +112,8 @@ def _matches(pattern, topic):
 class Client:
     """The part of paho's client that `Connection` uses. A cut loses the packets that are on their way."""
 
+    _sockpairW = None
+
     def __init__(self, broker, _api, client_id, manual_ack, **_):
         self._broker, self._scheduler, self._manual_ack = broker, broker.scheduler, manual_ack
         self.client_id, self.process = client_id, current_process()
