@@ -19,13 +19,15 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-ROOT = Path(__file__).parents[1]
-sys.path.insert(0, str(ROOT / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from rigs.commands import TINAMOU
 from rigs.mosquitto import Mosquitto
 from rigs.pulse import VirtualMicrophone
 from tinamou.audio.segments import RATE_HZ, SEGMENT_S
 from tinamou.model.bundle import load_bundle
+
+ROOT = Path(__file__).parents[1]
+PULSE_THREAD = "threaded-ml"  # the virtual microphone's own, which a sound card does not have
 
 
 @contextmanager
@@ -48,18 +50,25 @@ def running_daemon(folder, checkout, model, sound, clips):
         heard.wait_for("status", where=lambda status: status["state"] == "offline")
 
 
+def status_field(process, name):
+    return int(re.search(rf"^{name}:\s*(\d+)", (process / "status").read_text(), re.MULTILINE)[1])
+
+
 def thread_usage(process):
     """For each thread, in the order of starting: its processor time in ms, and how often it has slept."""
     usage = {}
     for thread in sorted((process / "task").iterdir(), key=lambda path: int(path.name)):
         spent_ms = int((thread / "schedstat").read_text().split()[0]) / 1e6
-        sleeps = int(re.search(r"^voluntary_ctxt_switches:\s*(\d+)", (thread / "status").read_text(), re.M)[1])
+        sleeps = status_field(thread, "voluntary_ctxt_switches")
         usage[thread.name, (thread / "comm").read_text().strip()] = np.array([spent_ms, sleeps])
     return usage
 
 
 def measure(folder, daemons, length_s, clips=False):
-    """Run each pair of a checkout and a model at once. Print the figures, and return each one's ms for 10 s."""
+    """Run each pair of a checkout and a model at once. Print the figures.
+
+    Return each one's ms for 10 s, with and without PulseAudio's thread.
+    """
     with soundfile.SoundFile(folder / "noise.wav", "w", RATE_HZ, 1) as file:
         random = np.random.default_rng(0)
         for _ in range(round(length_s) + 120):
@@ -74,7 +83,7 @@ def measure(folder, daemons, length_s, clips=False):
         before = [thread_usage(process) for process, _ in running]
         time.sleep(length_s)
         after = [thread_usage(process) for process, _ in running]
-        peaks_kib = [int(re.search(r"VmHWM:\s*(\d+)", (one / "status").read_text())[1]) for one, _ in running]
+        peaks_kib = [status_field(process, "VmHWM") for process, _ in running]
     totals_ms = []
     for (checkout, model), (_, heard), first, last, peak_kib in zip(
         daemons, running, before, after, peaks_kib, strict=True
@@ -90,7 +99,8 @@ def measure(folder, daemons, length_s, clips=False):
         )
         for (number, name), (spent_ms, wake_ups) in threads.items():
             print(f"  thread {number} ({name}): {spent_ms:.1f} ms, {wake_ups:.0f} wake-ups")
-        totals_ms.append(total_ms)
+        pulse_ms = sum(usage[0] for (_, name), usage in threads.items() if name == PULSE_THREAD)
+        totals_ms.append((total_ms, total_ms - pulse_ms))
     return totals_ms
 
 
@@ -109,7 +119,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         spent_ms = measure(Path(folder), daemons, 60 * arguments.minutes, arguments.clips)
     if arguments.against:
-        print(f"This checkout takes {spent_ms[0] / spent_ms[1]:.2f} of the other's processor time.")
+        whole, without_pulse = np.divide(*spent_ms)
+        print(f"The ratio is {whole:.2f}, or {without_pulse:.2f} without PulseAudio's thread.")
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ from tinamou.audio.segments import (
 from tinamou.errors import TinamouError, UsageError
 from tinamou.link.publisher import Publisher
 from tinamou.progress import progress
+from tinamou.recordings.decoder import RecordingHeader, read_header
 from tinamou.recordings.files import RecordingError, find_recordings
 from tinamou.recordings.identity import RecordingIdentity, digest, identify_recording
 from tinamou.recordings.start_time import TimeSource, read_start
@@ -68,7 +69,9 @@ def make_playlist(paths: Sequence[Path], zone: tzinfo | None, source: TimeSource
     recordings, unreadable = [], 0
     for path in find_recordings(paths):
         try:
-            recordings.append(PlaylistEntry(path, start := _start_time(path, zone, source), recorded_s(path)))
+            header = read_header(path)
+            start = _start_time(path, header, zone, source)
+            recordings.append(PlaylistEntry(path, start, recorded_s(path, header)))
         except RecordingError as fault:
             log.error("%s", fault)
             unreadable += 1
@@ -81,8 +84,10 @@ def make_playlist(paths: Sequence[Path], zone: tzinfo | None, source: TimeSource
     return Playlist(recordings, unreadable)
 
 
-def _start_time(path: Path, zone: tzinfo | None, source: TimeSource | None) -> datetime | None:
-    start = read_start(path, zone, source)
+def _start_time(
+    path: Path, header: RecordingHeader, zone: tzinfo | None, source: TimeSource | None
+) -> datetime | None:
+    start = read_start(path, zone, source, header)
     if start.conflict:
         raise RecordingError(f"{start.conflict} Choose with --time-from name or --time-from header.")
     if start.stated and not start.time:

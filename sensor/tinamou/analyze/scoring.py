@@ -89,7 +89,8 @@ def score_recording(
     ensemble: Ensemble, options: AnalyzeOptions, path: Path, advance: Callable[[float], None] = lambda _: None
 ) -> AnalyzedRecording:
     """`advance` is given the share of the recording just done."""
-    header, start = read_header(path), read_start(path, options.zone, options.time_from)
+    header = read_header(path)
+    start = read_start(path, options.zone, options.time_from, header)
     member_thresholds = [class_thresholds(member.classes, options.threshold) for member in ensemble.members]
     listed_from = 0 if options.all_scores else np.concatenate(member_thresholds)
     segments, regions, gaps, unstored_s, played_s = [], [], [], 0.0, 0.0

@@ -32,6 +32,11 @@ def is_flat(samples: Floats) -> bool:
     return not (len(samples) and _FLAT_PEAK_TO_PEAK < float(samples.max()) - float(samples.min()) < math.inf)
 
 
+def has_signal(samples: Floats) -> bool:
+    """A quicker opposite of `is_flat`. If the first few samples vary, it does not look at the rest."""
+    return not is_flat(samples[:_BLOCK_SAMPLES]) or not is_flat(samples)
+
+
 def measure_levels(samples: Floats) -> Levels:
     if is_flat(samples):
         return Levels(SILENCE_DBFS, 0, flat=True, saturated=False, wind=False)

@@ -92,21 +92,33 @@ def read_blocks(path: Path, channel: int = 1, from_s: float = 0) -> Iterator[Sou
 
     Sound before `from_s` may be passed over, and is then given as a gap.
     """
+    with open_recording(path, channel, from_s) as (_, items):
+        yield from items
+
+
+@contextmanager
+def open_recording(
+    path: Path, channel: int = 1, from_s: float = 0
+) -> Iterator[tuple[RecordingHeader, Iterator[SoundBlock | Gap]]]:
+    """What `read_header` and `read_blocks` give, for the cost of opening the file once."""
     with _open(path, packet_bytes=65_536) as (header, container, stream):
         if not 1 <= channel <= header.channels:
             raise RecordingError(
                 f"{path} has {header.channels} channel(s), so there is no channel {channel}."
             )
-        has_sound = has_damage = False
-        if from_s > _JITTER_S and _seeks_exactly(header, stream):
+        if seeks := from_s > _JITTER_S and _seeks_exactly(header, stream):
             container.seek(int(from_s * header.rate_hz), stream=stream)
-            has_sound = True  # nothing is known of the part that is passed over
-        for item in _join_into_blocks(_frames_and_gaps(header, container, stream)):
-            if isinstance(item, SoundBlock) and not _is_usable(item, channel):
-                item = Gap(item.start_s, item.end_s, "damaged")
-            has_sound |= isinstance(item, SoundBlock)
-            has_damage |= isinstance(item, Gap) and item.reason == "damaged"
-            yield item
+        items = _join_into_blocks(_frames_and_gaps(header, container, stream), channel)
+        # After a seek, nothing is known of the part that is passed over.
+        yield header, items if seeks else _requiring_sound(path, items)
+
+
+def _requiring_sound(path: Path, items: Iterator[SoundBlock | Gap]) -> Iterator[SoundBlock | Gap]:
+    has_sound = has_damage = False
+    for item in items:
+        has_sound |= isinstance(item, SoundBlock)
+        has_damage |= isinstance(item, Gap) and item.reason == "damaged"
+        yield item
     if has_damage and not has_sound:
         raise RecordingError(f"{path} is damaged, or its samples are not numbers. Copy or export it again.")
     if not has_sound:
@@ -122,8 +134,11 @@ def _seeks_exactly(header: RecordingHeader, stream: "AudioStream") -> bool:
     )
 
 
-def _is_usable(block: SoundBlock, channel: int) -> bool:
-    return channel <= len(block.samples) and bool(np.abs(block.samples[channel - 1]).max() <= _MAX_SAMPLE)
+def _is_usable(block: SoundBlock, channel: int, sample_format: str) -> bool:
+    if channel > len(block.samples):
+        return False
+    is_float = sample_format.startswith(("flt", "dbl"))
+    return not is_float or bool(np.abs(block.samples[channel - 1]).max() <= _MAX_SAMPLE)
 
 
 @contextmanager
@@ -234,16 +249,19 @@ def _decode(container: "InputContainer", stream: "AudioStream") -> Iterator["Aud
         yield _Undecoded()
 
 
-def _join_into_blocks(frames: Iterator["AudioFrame | Gap"]) -> Iterator[SoundBlock | Gap]:
+def _join_into_blocks(frames: Iterator["AudioFrame | Gap"], channel: int) -> Iterator[SoundBlock | Gap]:
     """Joins frames into blocks, because a NumPy call for each frame would cost more than decoding it."""
     import av
 
     queue, at_s, shape = av.AudioFifo(), 0.0, None
 
-    def read_queued(count: int = 0) -> Iterator[SoundBlock]:
+    def read_queued(count: int = 0) -> Iterator[SoundBlock | Gap]:
         nonlocal at_s
         while queue.samples >= max(count, 1) and (frame := queue.read(count)):
-            yield (block := SoundBlock(at_s, frame.sample_rate, _float_samples(frame)))
+            block = SoundBlock(at_s, frame.sample_rate, _float_samples(frame))
+            yield (
+                block if _is_usable(block, channel, frame.format.name) else Gap(at_s, block.end_s, "damaged")
+            )
             at_s = block.end_s
 
     for frame in frames:
@@ -263,13 +281,18 @@ def _join_into_blocks(frames: Iterator["AudioFrame | Gap"]) -> Iterator[SoundBlo
 
 
 def _float_samples(frame: "AudioFrame") -> Floats:
-    values = frame.to_ndarray()
-    if not frame.format.is_planar:
-        values = values.reshape(frame.samples, -1).T
+    """Converts straight from FFmpeg's memory, which `to_ndarray` would copy first."""
+    from av.audio.frame import format_dtypes
+
+    dtype = np.dtype(format_dtypes[frame.format.name])
+    samples = np.empty((frame.layout.nb_channels, frame.samples), np.float32)
+    # A planar frame has a plane for each channel. Any other has one, in which the channels alternate.
+    planes = frame.planes
     with np.errstate(over="ignore", invalid="ignore"):  # absurd doubles become infinite, and count as damage
-        samples: Floats = np.ascontiguousarray(values, np.float32)
-    if values.dtype.kind == "u":
+        for plane, rows in zip(planes, samples.reshape(len(planes), -1, frame.samples), strict=True):
+            rows[:] = np.frombuffer(plane, dtype, rows.size).reshape(frame.samples, -1).T
+    if dtype.kind == "u":
         samples -= 128
-    if values.dtype.kind != "f":
-        samples *= 2.0 ** (1 - 8 * values.itemsize)
+    if dtype.kind != "f":
+        samples *= 2.0 ** (1 - 8 * dtype.itemsize)
     return samples

@@ -65,9 +65,11 @@ class StartTime:
     conflict: str | None = None
 
 
-def read_start(path: Path, zone: tzinfo | None, source: TimeSource | None = None) -> StartTime:
+def read_start(
+    path: Path, zone: tzinfo | None, source: TimeSource | None = None, header: RecordingHeader | None = None
+) -> StartTime:
     """`source` is the one to believe if they disagree. An unreadable recording raises `RecordingError`."""
-    in_header = _times_in_header(read_header(path))
+    in_header = _times_in_header(header or read_header(path))
     in_name = [("its name", time) for time in _times_in_name(path.stem)]
     if in_header:  # of several times in a name, the header tells which is the start
         agreeing = [(where, time) for where, time in in_name if _agree(time, in_header[0][1], zone)]

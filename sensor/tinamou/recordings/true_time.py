@@ -6,9 +6,16 @@ from itertools import groupby
 from pathlib import Path
 from typing import cast
 
-from tinamou.audio.levels import is_flat
+from tinamou.audio.levels import has_signal
 from tinamou.audio.segments import SEGMENT_S, Gap, GapReason, Segment
-from tinamou.recordings.decoder import RecordingError, RecordingHeader, SoundBlock, read_blocks, read_header
+from tinamou.recordings.decoder import (
+    RecordingError,
+    RecordingHeader,
+    SoundBlock,
+    open_recording,
+    read_blocks,
+    read_header,
+)
 from tinamou.recordings.files import Segmenter, duration_s
 from tinamou.recordings.triggered import expand_triggered, is_triggered
 
@@ -28,10 +35,13 @@ GAP_CAUSES: dict[GapReason, str] = {
 
 def read_timeline(path: Path, channel: int = 1) -> Iterator[Segment | Gap]:
     """One channel, counted from 1, at 48 kHz. After a gap, the next segment starts where the sound does."""
-    header = read_header(path)
-    _refuse_time_expansion(path, header)
-    items = read_blocks(path, channel)
-    blocks_and_gaps, start_s = expand_triggered(items) if is_triggered(path, header) else items, 0.0
+    with open_recording(path, channel) as (header, items):
+        _refuse_time_expansion(path, header)
+        yield from _cut_stretches(expand_triggered(items) if is_triggered(path, header) else items, channel)
+
+
+def _cut_stretches(blocks_and_gaps: Iterable[SoundBlock | Gap], channel: int) -> Iterator[Segment | Gap]:
+    start_s = 0.0
     for is_sound, run in groupby(blocks_and_gaps, lambda item: isinstance(item, SoundBlock)):
         if is_sound:
             yield from _cut_stretch(cast("Iterator[SoundBlock]", run), start_s, channel)
@@ -41,9 +51,9 @@ def read_timeline(path: Path, channel: int = 1) -> Iterator[Segment | Gap]:
                 yield gap
 
 
-def recorded_s(path: Path) -> float:
+def recorded_s(path: Path, header: RecordingHeader | None = None) -> float:
     """The true length, with the stretches that a triggered recorder left out."""
-    if not is_triggered(path, header := read_header(path)):
+    if not is_triggered(path, header := header or read_header(path)):
         return header.length_s if header.exact else duration_s(path)
     items = expand_triggered(read_blocks(path))
     return max(item.end_s for item in items if isinstance(item, SoundBlock) or item.reason != "cut")
@@ -71,12 +81,12 @@ def _cut_stretch(blocks: Iterable[SoundBlock], start_s: float, channel: int) -> 
 
     def segment_or_flat_gap(segment: Segment) -> Segment | Gap:
         channels = with_signal.pop(index(segment.start_s + _ROUNDING_S), set())
-        if channel in channels and not is_flat(segment.samples):
+        if channel in channels and has_signal(segment.samples):
             return segment
         return Gap(segment.start_s, segment.end_s, "flat", min(channels - {channel}, default=None))
 
     for block in blocks:
-        channels = {number for number, samples in enumerate(block.samples, 1) if not is_flat(samples)}
+        channels = {number for number, samples in enumerate(block.samples, 1) if has_signal(samples)}
         for at_s in block.start_s + _ROUNDING_S, block.end_s - _ROUNDING_S:
             with_signal[index(at_s)] |= channels
         yield from map(segment_or_flat_gap, segmenter.add(block.samples[channel - 1], block.rate_hz))
