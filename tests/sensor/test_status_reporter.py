@@ -44,6 +44,22 @@ def test_problems_come_in_words_and_go_when_they_are_over(tmp_path, monkeypatch)
         assert (sensor.problems(), sensor.status().listening) == ("", False)
 
 
+def test_a_dip_of_the_voltage_that_shows_for_two_seconds_is_reported(tmp_path, monkeypatch):
+    with Simulation(tmp_path) as sensor:
+        sensor.hear(1)
+        dip_s = sensor.clock.at_s + 5
+
+        def dipping():
+            return dip_s <= sensor.clock.at_s < dip_s + 2
+
+        monkeypatch.setattr(status_reporter, "under_voltage", dipping)
+        monkeypatch.setattr(status_reporter, "read_health", lambda folder: BoardHealth(5000, 45.0, dipping()))
+        for _ in range(9):
+            sensor.clock.at_s += 1
+            sensor.reporter.report_changes()
+        assert sensor.status().problem_codes == ("voltage",)
+
+
 def test_a_sensor_at_rest_differs_from_a_deaf_one_without_reading_its_problems(tmp_path):
     with Simulation(tmp_path) as sensor:
         assert sensor.status().missed_for is None

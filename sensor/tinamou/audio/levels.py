@@ -27,6 +27,9 @@ class Levels:
     wind: bool
 
 
+_FLAT = Levels(SILENCE_DBFS, 0, flat=True, saturated=False, wind=False)
+
+
 def is_flat(samples: Floats) -> bool:
     """Samples that are not numbers count as flat too."""
     return not (len(samples) and _FLAT_PEAK_TO_PEAK < float(samples.max()) - float(samples.min()) < math.inf)
@@ -38,13 +41,15 @@ def has_signal(samples: Floats) -> bool:
 
 
 def measure_levels(samples: Floats) -> Levels:
-    if is_flat(samples):
-        return Levels(SILENCE_DBFS, 0, flat=True, saturated=False, wind=False)
+    if not has_signal(samples):
+        return _FLAT
     # einsum rather than a matrix product, which would wake BLAS's threads on every core.
     size = min(_BLOCK_SAMPLES, len(samples))
     blocks = samples[: len(samples) // size * size].reshape(-1, size)
     means = np.einsum("ij->i", blocks).astype(np.float64) / size
     squares = np.einsum("ij,ij->i", blocks, blocks).astype(np.float64)
+    if not (np.isfinite(squares).all() and np.isfinite(samples[blocks.size :]).all()):
+        return _FLAT
     power = float(squares.mean() / size - means.mean() ** 2)
     clipped = 0.0
     if squares.max() >= _FULL_SCALE**2:

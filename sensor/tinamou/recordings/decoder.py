@@ -101,7 +101,7 @@ def open_recording(
     path: Path, channel: int = 1, from_s: float = 0
 ) -> Iterator[tuple[RecordingHeader, Iterator[SoundBlock | Gap]]]:
     """What `read_header` and `read_blocks` give, for the cost of opening the file once."""
-    with _open(path, packet_bytes=65_536) as (header, container, stream):
+    with _open(path, packet_bytes=262_144) as (header, container, stream):
         if not 1 <= channel <= header.channels:
             raise RecordingError(
                 f"{path} has {header.channels} channel(s), so there is no channel {channel}."

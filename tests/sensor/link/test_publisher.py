@@ -4,6 +4,7 @@ import itertools
 import json
 import logging
 import signal
+import threading
 import time
 
 import jinja2
@@ -330,3 +331,17 @@ def test_a_probe_that_is_given_the_daemons_session_leaves_its_requests_and_its_w
         daemon = Connection(Broker(mqtt, "s1"), "tinamou/s1")
         assert [message.payload for message in daemon.wait_for(lambda: daemon.inbox)] == [b"unread"]
         daemon.close(goodbye=True)
+
+
+def test_another_thread_ends_a_long_poll(tmp_path, broker):
+    settings = load_settings(write_settings(tmp_path, "", broker.url)).mqtt
+    connection = Connection(Broker(settings, "s1"), "s1")
+    connection.poll(0)  # takes the wake-up that connecting left behind
+    polling = threading.Thread(target=connection.poll, args=(3600,), daemon=True)
+    polling.start()
+    polling.join(0.2)
+    assert polling.is_alive()
+    connection.interrupt_poll()
+    wait_until(lambda: not polling.is_alive(), "the poll to end")
+    connection.close()
+    connection.interrupt_poll()
