@@ -18,9 +18,9 @@ import tempfile
 import time
 from pathlib import Path
 
-import birdnet
 import false_alarms
 import numpy as np
+import replaying
 
 from rigs.birdnet import birdnet_model
 from rigs.commands import TOOLS
@@ -28,7 +28,7 @@ from tinamou.audio.segments import SEGMENT_SAMPLES
 from tinamou.model.bundle import load_bundle
 from tinamou.model.classifier import Ensemble
 from tinamou.model.timing import noise_segment, time_stages
-from tinamou.recordings.files import find_recordings, read_segments
+from tinamou.recordings.files import find_recordings
 from tinamou_tools.evaluation.metrics import summarise
 from tinamou_tools.evaluation.scoring import score_recordings
 from tinamou_tools.labels.dataset import load_dataset
@@ -113,16 +113,13 @@ def cost(bundle):
     rounds = []
     for _ in range(9):
         timing = time_stages(ensemble, noise, 100)
-        stock_ms = birdnet.stock_ms(np.resize(noise, 3 * SEGMENT_SAMPLES))
+        stock_ms = replaying.stock_ms(np.resize(noise, 3 * SEGMENT_SAMPLES))
         own_ms = [1000 * one for one in (timing.front_end_s, timing.network_s, timing.end_to_end_s)]
         rounds.append([*own_ms, stock_ms, stock_ms / own_ms[-1]])
     line = "{}: front end {:.2f} ms, network {:.2f}, in all {:.2f}. Stock BirdNET {:.0f}, ratio {:.1f}."
     print(line.format(bundle.name, *np.median(rounds, axis=0)), flush=True)
-    sound = np.concatenate(
-        [one.samples for clip in find_recordings([DATA / "jura"]) for one in read_segments(clip)]
-    )
     with tempfile.TemporaryDirectory() as folder:
-        birdnet.compare_replays(Path(folder), load_bundle(bundle), sound, days=3)
+        replaying.compare_replays(Path(folder), load_bundle(bundle), replaying.jura_sound(), days=24)
 
 
 def main():

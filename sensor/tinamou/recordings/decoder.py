@@ -101,7 +101,7 @@ def open_recording(
     path: Path, channel: int = 1, from_s: float = 0
 ) -> Iterator[tuple[RecordingHeader, Iterator[SoundBlock | Gap]]]:
     """What `read_header` and `read_blocks` give, for the cost of opening the file once."""
-    with _open(path, packet_bytes=262_144) as (header, container, stream):
+    with _open(path, packet_bytes=131_072) as (header, container, stream):
         if not 1 <= channel <= header.channels:
             raise RecordingError(
                 f"{path} has {header.channels} channel(s), so there is no channel {channel}."
@@ -290,7 +290,7 @@ def _float_samples(frame: "AudioFrame") -> Floats:
     planes = frame.planes
     with np.errstate(over="ignore", invalid="ignore"):  # absurd doubles become infinite, and count as damage
         for plane, rows in zip(planes, samples.reshape(len(planes), -1, frame.samples), strict=True):
-            rows[:] = np.frombuffer(plane, dtype, rows.size).reshape(frame.samples, -1).T
+            rows[:] = np.frombuffer(memoryview(plane), dtype, rows.size).reshape(frame.samples, -1).T
     if dtype.kind == "u":
         samples -= 128
     if dtype.kind != "f":
