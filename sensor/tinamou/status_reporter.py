@@ -201,7 +201,7 @@ class StatusReporter:
         if (shown := (problems, self._activity, self._link_state())) != self._shown:
             self._shown, self._file_is_stale = shown, True
             state = f"{_ACTIVITY_WORDS[self._activity]}, {self._link_state()}."
-            self._systemd.status(" ".join([state, *(problem.text for problem in problems)]))
+            self._systemd.notify_status(" ".join([state, *(problem.text for problem in problems)]))
             if self.up_since_s is None and self._activity != "starting":
                 self.up_since_s = now_s
             if self.publisher:

@@ -15,7 +15,7 @@ from tinamou.link.publisher import Publisher
 from tinamou.recordings.identity import digest
 from tinamou.report.alerts import WatchList
 from tinamou.report.messages import BIN_EDGES, Setup, SetupMicrophone, SetupModel
-from tinamou.report.setups import sparse_if_large, with_id
+from tinamou.report.setups import to_sparse_setup_if_large, with_id
 from tinamou.report.windows import (
     OpenWindow,
     ScoredSegment,
@@ -135,4 +135,4 @@ def _first_setup(loaded: LoadedConfig, store: FailoverStore) -> Setup:
         floor=settings.floor,
         board=board_id(),
     )
-    return with_id(sparse_if_large(setup))
+    return with_id(to_sparse_setup_if_large(setup))

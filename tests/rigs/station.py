@@ -154,7 +154,7 @@ def store(database, *items, now_s=None, **options):
     """As one delivery, with the totals brought up to date."""
     with database.writing() as db:
         receipt = ingest.store_messages(db, IncomingMessages(list(items), **options), now_s or time.time())
-    totals.refresh_all(database)
+    totals.recount_all_stale_hours(database)
     return receipt
 
 

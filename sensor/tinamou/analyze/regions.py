@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tinamou.audio.segments import RATE_HZ, Floats
-from tinamou.model.classifier import Classifier, Steps
+from tinamou.model.classifier import Classifier, StepLogits
 from tinamou.model.frontends import FrontEnd, Mel
 
 TOUCHING_S = 0.05  # a spectrogram's last step ends 27 ms ahead of the next segment
@@ -25,7 +25,7 @@ class DetectedRegion:
 
 
 def find_regions(
-    classifier: Classifier, steps: Steps, offset_s: float, thresholds: Sequence[float] | Floats
+    classifier: Classifier, steps: StepLogits, offset_s: float, thresholds: Sequence[float] | Floats
 ) -> list[DetectedRegion]:
     """Runs of steps at or over their class's threshold, in one segment that starts at `offset_s`.
 

@@ -14,7 +14,7 @@ from tinamou.boot.board import sync_rtc
 from tinamou.boot.card import STATUS_FILE, accepted_checks
 from tinamou.check import CheckResult, checks_as_text, microphone_by_daemon
 from tinamou.config import load_settings
-from tinamou.report.results import SPOOL_FOLDER, SUFFIX, uncollected
+from tinamou.report.results import SPOOL_FOLDER, SUFFIX, uncollected_files
 from tinamou.status import read_report
 from tinamou.status_reporter import AFTER_START_S, read_boot_notes
 from tinamou.system.clock import Clock
@@ -71,7 +71,7 @@ def show_status(config: Path, boot: Path) -> None:
             if copied is None or spooled - copied:
                 copied = spooled
                 copy_failed = subprocess.run(["systemctl", "start", _COPY_UNIT]).returncode != 0
-                waiting = len(uncollected(boot))
+                waiting = len(uncollected_files(boot))
             report = read_report(config, clock)
             connected = report.link == "connected" or (connected and settings.link == "metered")
             if (report.running and report.status.listening is not None) or spent_s > _FIRST_REPORT_TIMEOUT_S:

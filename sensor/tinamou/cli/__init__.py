@@ -1,9 +1,9 @@
 """The `tinamou` command. Commands import their work when they run, so that `--help` is quick."""
 
 from tinamou.cli import analyze, sensor
-from tinamou.cli.app import new_app, run_app
+from tinamou.cli.app import new_command_group, run_app
 
-app = new_app(
+app = new_command_group(
     """An acoustic biodiversity sensor: every second is accounted for, and no score is lost.
 
     \b

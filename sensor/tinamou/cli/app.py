@@ -11,7 +11,7 @@ import typer
 from tinamou.errors import TinamouError
 
 
-def new_app(description: str) -> typer.Typer:
+def new_command_group(description: str) -> typer.Typer:
     app = typer.Typer(
         help=description,
         no_args_is_help=True,

@@ -15,7 +15,7 @@ from tinamou.model.network import Network, logit
 
 
 @dataclass(frozen=True)
-class Steps:
+class StepLogits:
     """A segment at the network's own time resolution. Times are (steps,), from the segment's start."""
 
     start_s: NDArray[np.float64]
@@ -24,7 +24,7 @@ class Steps:
     logits: Floats  # (steps, outputs)
 
 
-def run_network(network: Callable[[Floats], Floats], inputs: Iterable[Input]) -> Steps:
+def run_network(network: Callable[[Floats], Floats], inputs: Iterable[Input]) -> StepLogits:
     """Run the network on each input, and keep the steps that cover real sound and not only padding."""
     starts, ends, logits = [], [], []
     for one in inputs:
@@ -35,10 +35,10 @@ def run_network(network: Callable[[Floats], Floats], inputs: Iterable[Input]) ->
         starts.append(one.start_s + offsets)
         ends.append(one.start_s + np.minimum(offsets + step_s, one.length_s))
         logits.append(output[: len(offsets)])
-    return Steps(np.concatenate(starts), np.concatenate(ends), step_s, np.concatenate(logits))
+    return StepLogits(np.concatenate(starts), np.concatenate(ends), step_s, np.concatenate(logits))
 
 
-def pool(steps: Steps, pooling: Pooling) -> Floats:
+def pool(steps: StepLogits, pooling: Pooling) -> Floats:
     """One logit per output."""
     if pooling.kind == "mean":
         return logit(sigmoid(steps.logits).mean(axis=0, dtype=np.float64))
@@ -95,10 +95,10 @@ class Classifier:
                 f"Undo any edit to the front end or pooling in {MANIFEST_FILE}, or copy the bundle again."
             )
 
-    def steps(self, samples: Floats) -> Steps:
+    def steps(self, samples: Floats) -> StepLogits:
         return run_network(self.network, self.bundle.manifest.front_end.inputs(samples))
 
-    def embed(self, samples: Floats) -> tuple[Steps, Floats]:
+    def embed(self, samples: Floats) -> tuple[StepLogits, Floats]:
         """A segment's steps, and from the same pass their embeddings, of shape (steps, features)."""
         if not self.network.features:
             raise BundleError(f"{self.bundle.folder} gives no embeddings. Use a bundle from import-birdnet.")
@@ -111,7 +111,7 @@ class Classifier:
         """A segment's score for each class, from 0 to 1."""
         return self.score_steps(self.steps(samples))
 
-    def score_steps(self, steps: Steps) -> Floats:
+    def score_steps(self, steps: StepLogits) -> Floats:
         return self.calibrate(pool(steps, self.bundle.manifest.pooling))
 
     def calibrate(self, logits: Floats) -> Floats:

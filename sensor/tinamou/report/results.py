@@ -121,7 +121,7 @@ def mark_collected(boot: Path, paths: Iterable[Path]) -> None:
         )
 
 
-def uncollected(boot: Path) -> list[Path]:
+def uncollected_files(boot: Path) -> list[Path]:
     names = _collected_names(boot)
     return [path for path in result_files(boot) if path.name not in names]
 

@@ -23,7 +23,7 @@ def with_id(setup: Setup) -> Setup:
     return replace(setup, id=hashlib.sha256(encode(replace(setup, id=""))).hexdigest()[:8])
 
 
-def sparse_if_large(setup: Setup) -> Setup:
+def to_sparse_setup_if_large(setup: Setup) -> Setup:
     """Version 2 has no slugs, and no common names where they would make its message too large."""
     if len(setup.targets) <= MAX_DENSE_CLASSES:
         return setup

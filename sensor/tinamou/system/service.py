@@ -21,16 +21,16 @@ class SystemdNotifier:
             if self._daemon is None:
                 raise missing_extra("systemd", "systemd-python")
 
-    def ready(self) -> None:
+    def notify_ready(self) -> None:
         self._notify("READY=1")
 
     def feed_watchdog(self) -> None:
         self._notify("WATCHDOG=1")
 
-    def stopping(self) -> None:
+    def notify_stopping(self) -> None:
         self._notify("STOPPING=1")
 
-    def status(self, text: str) -> None:
+    def notify_status(self, text: str) -> None:
         """The line that `systemctl status` shows."""
         self._notify("STATUS=" + " ".join(text.split()))  # a line break would start another notice
 

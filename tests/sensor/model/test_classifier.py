@@ -4,14 +4,14 @@ import pytest
 from rigs.whistles import HIGH_HZ, LOW_HZ, STEP_S, dense_network, sound, whistle_bundle
 from tinamou.errors import SettingsError
 from tinamou.model.bundle import Pooling
-from tinamou.model.classifier import Classifier, Ensemble, Steps, load_ensemble, pool, sigmoid
+from tinamou.model.classifier import Classifier, Ensemble, StepLogits, load_ensemble, pool, sigmoid
 from tinamou.model.network import Network
 from tinamou.model.timing import noise_segment, time_stages
 
 
 def steps_of(*logits):
     starts = np.arange(len(logits)) * 0.5
-    return Steps(starts, starts + 0.5, 0.5, np.array(logits, np.float32)[:, None])
+    return StepLogits(starts, starts + 0.5, 0.5, np.array(logits, np.float32)[:, None])
 
 
 def test_each_class_hears_its_own_sound(tmp_path):

@@ -12,7 +12,7 @@ from tinamou.report.results import (
     mark_collected,
     read_results,
     result_files,
-    uncollected,
+    uncollected_files,
 )
 
 
@@ -81,9 +81,9 @@ def test_the_quota_costs_only_collected_files_and_the_rest_waits(tmp_path, spool
     with pytest.raises(TinamouError, match="no room"):
         copy_results(spool, tmp_path, 2 * 4096)
     collected = on_card(tmp_path)
-    assert len(uncollected(tmp_path)) == 2
+    assert len(uncollected_files(tmp_path)) == 2
     mark_collected(tmp_path, result_files(tmp_path))
-    assert not uncollected(tmp_path)
+    assert not uncollected_files(tmp_path)
     copy_results(spool, tmp_path, 2 * 4096)
     assert in_order(collected + on_card(tmp_path)) == windows
 

@@ -14,7 +14,7 @@ from tinamou.model.bundle import ModelClass
 from tinamou.report.alerts import WatchList
 from tinamou.report.batch import decode_batch, encode_batch
 from tinamou.report.messages import BIN_EDGES, MAX_CLASSES, MAX_MESSAGE_BYTES, Setup, encode
-from tinamou.report.setups import pack_setup, setup_classes, sparse_if_large, unpack_setup, with_id
+from tinamou.report.setups import pack_setup, setup_classes, to_sparse_setup_if_large, unpack_setup, with_id
 from tinamou.report.window_message import summarise_window
 from tinamou.report.windows import ScoredSegment, TimeOrigin, WindowBuilder, pack_scores
 
@@ -47,7 +47,7 @@ def make_setup(count, window_s=300, thresholds=None):
         classes=setup_classes(classes, thresholds or {}),
         floor=0.1,
     )
-    return with_id(sparse_if_large(setup))
+    return with_id(to_sparse_setup_if_large(setup))
 
 
 def windows_of(setup, rows):

@@ -19,10 +19,10 @@ def test_notices_reach_systemd_and_a_status_cannot_forge_one(tmp_path, monkeypat
         manager.settimeout(30)
         monkeypatch.setenv("NOTIFY_SOCKET", str(tmp_path / "n"))
         service = SystemdNotifier()
-        service.ready()
+        service.notify_ready()
         service.feed_watchdog()
-        service.status("heard\nWATCHDOG=trigger")
-        service.stopping()
+        service.notify_status("heard\nWATCHDOG=trigger")
+        service.notify_stopping()
         notices = [manager.recv(100) for _ in range(4)]
     assert notices == [b"READY=1", b"WATCHDOG=1", b"STATUS=heard WATCHDOG=trigger", b"STOPPING=1"]
 
@@ -30,7 +30,7 @@ def test_notices_reach_systemd_and_a_status_cannot_forge_one(tmp_path, monkeypat
 def test_systemd_python_is_needed_only_under_a_unit(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "systemd.daemon", None)
     monkeypatch.delenv("NOTIFY_SOCKET", raising=False)
-    SystemdNotifier().ready()
+    SystemdNotifier().notify_ready()
     monkeypatch.setenv("NOTIFY_SOCKET", str(tmp_path / "n"))
     with pytest.raises(TinamouError, match=r'pip install "\.\[systemd\]"'):
         SystemdNotifier()

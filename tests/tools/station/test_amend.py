@@ -29,14 +29,14 @@ def day(number, **fields):
 def amended(database, sensor="s1", **options):
     with database.writing() as db:
         lines = make_amendment(db, AmendOptions(sensor, **options), None, apply=True)
-    totals.refresh_all(database)
+    totals.recount_all_stale_hours(database)
     return "\n".join(lines)
 
 
 def undone(database, number):
     with database.writing() as db:
         undo_amendment(db, number, apply=True)
-    totals.refresh_all(database)
+    totals.recount_all_stale_hours(database)
 
 
 def owls(database, folder):

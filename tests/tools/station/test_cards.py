@@ -7,7 +7,7 @@ from rigs.commands import tools
 from rigs.simulation import NEW_YEAR_S, FakeClock, Simulation
 from rigs.station import in_key_order, rows, store, stored, total
 from tinamou.errors import UsageError
-from tinamou.report.results import FOLDER, SPOOL_FOLDER, copy_results, result_files, uncollected
+from tinamou.report.results import FOLDER, SPOOL_FOLDER, copy_results, result_files, uncollected_files
 from tinamou_tools.station.collecting.cards import find_boot_folder, import_card
 from tinamou_tools.station.database import schema
 
@@ -53,7 +53,7 @@ def test_ninety_offline_days_with_nightly_power_cuts_import_from_the_boot_folder
     assert total(either, schema.hours.c.listened_s) == (DAYS - 1) * (12 * 3600 + 60)
     assert len({row.hour_s // 86_400 for row in rows(either, schema.hours)}) == DAYS - 1
     assert {row.id for row in rows(either, schema.setups)} == {window.setup for window in made}
-    assert uncollected(boot) == []
+    assert uncollected_files(boot) == []
 
 
 def test_the_command_names_a_damaged_file_takes_the_rest_and_is_safe_to_repeat(carried, database, tmp_path):
@@ -67,7 +67,7 @@ def test_the_command_names_a_damaged_file_takes_the_rest_and_is_safe_to_repeat(c
     count = len(stored(database))
     assert f"s1: {count} new window(s), and 0 already" in done.stdout
     assert f"s1: 0 new window(s), and {count} already" in done.stdout
-    assert uncollected(tmp_path / "boot") == [damaged]
+    assert uncollected_files(tmp_path / "boot") == [damaged]
     assert "new database" not in done.stdout
     with pytest.raises(UsageError, match="has no results"):
         find_boot_folder(tmp_path)

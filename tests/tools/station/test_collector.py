@@ -104,7 +104,7 @@ def test_a_message_that_breaks_the_storing_does_not_block_the_others(broker, dat
 
 @pytest.mark.parametrize(
     ("owner", "job"),
-    [(totals, "refresh"), (gaps.ResendScheduler, "requests"), (IncomingMessages, "add_message")],
+    [(totals, "recount_stale_hours"), (gaps.ResendScheduler, "requests"), (IncomingMessages, "add_message")],
 )
 def test_a_fault_that_nobody_foresaw_does_not_stop_the_collector(broker, database, monkeypatch, owner, job):
     faults, sound = [], getattr(owner, job)

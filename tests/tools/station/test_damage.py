@@ -24,7 +24,7 @@ def scan(database):
     scanner = DamageScan()
     with database.writing() as db:
         missing = [key for _ in range(3) for key in scanner.step(db, 0)]
-    totals.refresh_all(database)
+    totals.recount_all_stale_hours(database)
     return missing
 
 

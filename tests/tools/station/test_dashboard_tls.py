@@ -19,7 +19,7 @@ PASSWORD = "open sesame"
 
 @pytest.fixture
 def pem(tmp_path):
-    authority = certificates.new_authority()
+    authority = certificates.new_certificate_authority()
     own = certificates.broker_certificate(authority, ["127.0.0.1"])
     for name, text in zip(("ca.crt", "ca.key", "own.crt", "own.key"), (*authority, *own), strict=True):
         (tmp_path / name).write_text(text)

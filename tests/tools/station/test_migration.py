@@ -47,7 +47,7 @@ def test_it_exports_what_it_did_and_goes_on_collecting(old, tmp_path):
         before = [rows(database, table) for table in (schema.hours, schema.detections)]
         with database.writing() as db:
             DamageScan().step(db, 0)
-        totals.refresh_all(database)
+        totals.recount_all_stale_hours(database)
         assert [rows(database, table) for table in (schema.hours, schema.detections)] == before
         assert [row.kind for row in rows(database, schema.set_aside)] == ["conflicting"]
         for form, name in ("csv", "windows.csv"), ("occupancy", "histories.csv"), ("dwca", "occurrence.csv"):
@@ -65,6 +65,6 @@ def test_a_damaged_setup_does_not_stop_the_upgrade(old):
     with Database(old, True, any_revision=True) as database, database.writing() as db:
         db.execute(text("UPDATE setups SET body = '{\"v\":' WHERE sensor = 's1'"))
     with Database(old, writable=True) as database:
-        totals.refresh_all(database)
+        totals.recount_all_stale_hours(database)
         assert len(stored(database)) == 13
         assert "setup a of s1" in rows(database, schema.set_aside)[-1].reason

@@ -55,7 +55,7 @@ def test_the_dashboard_reads_what_the_collector_makes_while_the_broker_is_away(t
 
 @pytest.mark.timeout(900)
 def test_the_services_use_a_database_that_root_restored_and_a_key_that_only_root_may_read(database, tmp_path):
-    systemd, authority = station_server(tmp_path), certificates.new_authority()
+    systemd, authority = station_server(tmp_path), certificates.new_certificate_authority()
     own = certificates.broker_certificate(authority, ["127.0.0.1"])
     systemd.write("tinamou/ca.crt", authority.certificate)
     systemd.write("tinamou/fullchain.pem", own.certificate).chmod(0o600)

@@ -15,7 +15,7 @@ from tinamou.boot.settings_text import encoding, read_values, to_yaml
 from tinamou.config import Settings, load_config, load_settings
 from tinamou.errors import SettingsError, how_to_make_a_model
 from tinamou.model.bundle import load_bundle
-from tinamou.report.results import uncollected
+from tinamou.report.results import uncollected_files
 from tinamou_tools.fleet import Placement
 
 FOLDER = "tinamou"
@@ -81,7 +81,7 @@ def plan_card(
 def describe_card(contents: CardContents, version: str, boot: Path | None) -> str:
     settings, site = contents.settings, contents.settings.site
     unplaced = " (no coordinates, so no model's region was checked)" * (site.latitude is None)
-    waiting = len(uncollected(boot)) if boot else 0
+    waiting = len(uncollected_files(boot)) if boot else 0
     facts = {
         "Tinamou": version,
         "Sensor": settings.sensor if contents.has_sensor_name else "named after its board's serial number",

@@ -1,9 +1,9 @@
 """The `tinamou-tools` command. Commands import their work when they run, so that `--help` is quick."""
 
-from tinamou.cli.app import new_app, run_app
+from tinamou.cli.app import new_command_group, run_app
 from tinamou_tools.cli import benchmarks, birdnet, card, demo, evaluation, labels, station, training
 
-app = new_app(
+app = new_command_group(
     """Tinamou's host tools: train and judge models, prepare SD cards, and collect a fleet's results.
 
     \b

@@ -16,7 +16,7 @@ from tinamou_tools.training.batches.segments import (
     Segments,
     TrainingSegment,
     bag_labels,
-    bags_of,
+    group_into_bags,
     pooled_logits,
 )
 
@@ -53,8 +53,8 @@ class EpochValidator:
         pooling: Pooling,
     ) -> None:
         self._cache, self._names, self._pooling = cache, names, pooling
-        self._held_out = _sample(bags_of(held_out), _MOST_BAGS)
-        self._training = _sample(bags_of(training), len(self._held_out))
+        self._held_out = _sample(group_into_bags(held_out), _MOST_BAGS)
+        self._training = _sample(group_into_bags(training), len(self._held_out))
 
     def __call__(self, model: Model, number: int) -> EpochMetrics:
         training_f1, _ = self._f1_and_auc(model, self._training)
@@ -94,7 +94,7 @@ def calibration_rows(
 
     rows = []
     # A sound library's recordings are louder and cleaner than the field, and would mislead a threshold.
-    for bag in bags_of(segment for segment in held_out if segment.complete):
+    for bag in group_into_bags(segment for segment in held_out if segment.complete):
         truth, known = bag_labels(bag, names)
         draws = _BACKGROUND_DRAWS if backgrounds and bag[0].frames < FRAMES else 1
         weight = (trained_on & known) / draws

@@ -77,4 +77,4 @@ def amend(
                 lines = amending.make_amendment(db, options, table, apply)
         print(*lines, sep="\n", flush=True)
         if apply:
-            totals.refresh_all(opened)
+            totals.recount_all_stale_hours(opened)

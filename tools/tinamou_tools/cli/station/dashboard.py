@@ -47,6 +47,6 @@ def dashboard(
     password, tls = server.read_password(password_file), server.read_tls(cert_file, key_file)
     with server.open_listener(listen, port, password, tls) as socket, Database(database) as opened:
         pages = server.new_server(opened, fleet, password, tls)
-        print(f"The dashboard is at {server.address_of(socket, tls)}", flush=True)
+        print(f"The dashboard is at {server.dashboard_url(socket, tls)}", flush=True)
         with suppress(KeyboardInterrupt):
             pages.run([socket])

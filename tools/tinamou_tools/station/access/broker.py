@@ -178,7 +178,7 @@ def _password_file(passwords: Mapping[str, str]) -> str:
 def _stored_authority(out: Path) -> certificates.CertificateAndKey:
     certificate, key = out / "ca.crt", out / "private/ca.key"
     if not certificate.exists() and not (out / "cards/ca.crt").exists():
-        authority = certificates.new_authority()
+        authority = certificates.new_certificate_authority()
         write_file(key, authority.key)
         write_file(certificate, authority.certificate, 0o644)
     return certificates.CertificateAndKey(certificate.read_text("utf-8"), key.read_text("utf-8"))

@@ -26,7 +26,7 @@ class CertificateAndKey(NamedTuple):
     key: str
 
 
-def new_authority() -> CertificateAndKey:
+def new_certificate_authority() -> CertificateAndKey:
     key = ec.generate_private_key(ec.SECP256R1())
     name = _x509_name(f"Tinamou fleet {x509.random_serial_number() % 16**8:08x}")
     builder = _builder(name, key, authority=True).issuer_name(name)

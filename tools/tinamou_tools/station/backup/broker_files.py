@@ -51,7 +51,7 @@ def saved_user(files: Mapping[str, bytes]) -> str:
     return bytes.decode(_USER_LINE.findall(files[_SETTINGS])[0])
 
 
-def relocate(files: Mapping[str, bytes], folder: Path, user: str) -> dict[str, bytes]:
+def rewrite_folder_and_user(files: Mapping[str, bytes], folder: Path, user: str) -> dict[str, bytes]:
     """The same files, with another folder and account named in the settings."""
     old_folder = re.compile(
         rb"(?<=[ '])" + re.escape(_FOLDER_LINE.findall(files[_SETTINGS])[0]) + rb"(?=[/\\])"

@@ -98,7 +98,7 @@ def _restore_broker(backup: Backup, draft: Path, folder: Path, user: str | None)
     user = user or broker_files.saved_user(files)
     broker.check_folder_and_user(folder, user)
     broker.make_folders(draft)
-    for name, content in broker_files.relocate(files, folder, user).items():
+    for name, content in broker_files.rewrite_folder_and_user(files, folder, user).items():
         broker.write_file(draft / name, content, backup.manifest.files[BROKER_PREFIX + name].mode)
     broker.give_to_mosquitto(draft, user)
 

@@ -54,7 +54,7 @@ def import_card(database: Database, boot: Path) -> CardImport:
         for results in read_results(boot):
             with database.writing() as db:
                 stored = ingest.store_messages(db, incoming := _checked_messages(results), time())
-                totals.refresh(db)
+                totals.recount_stale_hours(db)
             imported.sensors |= {item.sensor for item in incoming.items}
             imported.new, imported.repeated = imported.new + stored.new, imported.repeated + stored.repeated
             if results.fault:
@@ -64,7 +64,7 @@ def import_card(database: Database, boot: Path) -> CardImport:
             else:
                 complete_files.append(results.path)
             advance(1)
-    totals.refresh_all(database)
+    totals.recount_all_stale_hours(database)
     with database.reading() as db:
         untimed = schema.windows.c.sensor.in_(imported.sensors), schema.windows.c.start_s.is_(None)
         imported.untimed = db.scalar(select(func.count()).where(*untimed)) or 0

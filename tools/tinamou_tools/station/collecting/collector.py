@@ -246,7 +246,7 @@ class Collector:
     def _refresh_totals(self) -> bool:
         """Returns whether there may be more to do."""
         with self._logging_failure("Totalling"), self._database.writing() as db:
-            return totals.refresh(db) > 0
+            return totals.recount_stale_hours(db) > 0
         return False
 
     def _log_counts(self) -> None:

@@ -85,7 +85,7 @@ def open_listener(
         ) from None
 
 
-def address_of(listener: socket.socket, tls: TlsFiles | None = None) -> str:
+def dashboard_url(listener: socket.socket, tls: TlsFiles | None = None) -> str:
     host, port = listener.getsockname()[:2]
     return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}/"
 
@@ -106,7 +106,7 @@ def new_server(
 def serving(database: Database, fleet_file: Path | None = None, password: str | None = None) -> Iterator[str]:
     """Serve the pages from a thread, on a free port of loopback. Yields their URL."""
     with open_listener("127.0.0.1", 0, password) as listener:
-        server, address = new_server(database, fleet_file, password), address_of(listener)
+        server, address = new_server(database, fleet_file, password), dashboard_url(listener)
         (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
         try:
             yield address

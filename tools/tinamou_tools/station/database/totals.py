@@ -1,4 +1,4 @@
-"""Hourly totals. Whatever changes a window marks its hour as stale, and `refresh` counts that hour anew.
+"""Hourly totals. Whatever changes a window marks its hour as stale, and that hour is then counted again.
 
 A window belongs whole to the hour in which it starts.
 """
@@ -17,7 +17,7 @@ from tinamou_tools.station.database.windows import HOUR_S, WindowReader
 _HOURS_AT_ONCE = 1000
 
 
-def refresh(db: Connection) -> int:
+def recount_stale_hours(db: Connection) -> int:
     """Recount as many stale hours as take about a second at most. Returns how many that was."""
     stale = schema.stale_hours
     due = db.execute(select(stale).order_by(*stale.primary_key).limit(_HOURS_AT_ONCE)).all()
@@ -71,10 +71,10 @@ def _insert(db: Connection, table: Table, rows: Collection[tuple[object, ...]]) 
         db.execute(insert(table), [dict(zip(names, row, strict=True)) for row in rows])
 
 
-def refresh_all(database: Database) -> None:
+def recount_all_stale_hours(database: Database) -> None:
     while True:
         with database.writing() as db:
-            if not refresh(db):
+            if not recount_stale_hours(db):
                 return
 
 

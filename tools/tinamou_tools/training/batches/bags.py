@@ -11,7 +11,13 @@ from tinamou.audio.segments import Floats
 from tinamou.model.frontends import Input, Mfcc
 from tinamou_tools.labels.model import LabelledRecording
 from tinamou_tools.training.architectures import Model, Tensor
-from tinamou_tools.training.batches.segments import FeatureCache, Segments, bag_labels, bags_of, cut_segments
+from tinamou_tools.training.batches.segments import (
+    FeatureCache,
+    Segments,
+    bag_labels,
+    cut_segments,
+    group_into_bags,
+)
 from tinamou_tools.training.recipe import Recipe
 
 _LARGEST_BAG = 119  # instances in one minute, which is the paper's bag
@@ -48,7 +54,7 @@ class BagBatches:
         self, model: Model, cache: FeatureCache, segments: Segments, outputs: Sequence[str], recipe: Recipe
     ) -> None:
         self._model, self._cache, self._outputs, self._recipe = model, cache, outputs, recipe
-        self._bags = bags_of(segments)
+        self._bags = group_into_bags(segments)
 
     def batch(self, step: int) -> tuple[Floats, ...]:
         size, count = self._recipe.batch, len(self._bags)

@@ -75,7 +75,7 @@ def cut_segments(
                 advance(audio.length_s)
 
 
-def bags_of(segments: Iterable[TrainingSegment]) -> list[list[TrainingSegment]]:
+def group_into_bags(segments: Iterable[TrainingSegment]) -> list[list[TrainingSegment]]:
     """Group the segments that share labels: a whole recording if it has no times, else each one alone."""
     bags: dict[tuple[int, int], list[TrainingSegment]] = defaultdict(list)
     for segment in segments:
