@@ -61,23 +61,23 @@ def room_for_scores_mb(settings: Settings) -> int:
     return _RESERVE_MB + max(0, settings.store_mb - used_mb)
 
 
-class Problem(NamedTuple):
+class SensorProblem(NamedTuple):
     """Programs go by `code`, which docs/sensor.md lists. `text` is for people, and has the remedy."""
 
     code: str
     text: str
 
 
-def board_problems(health: BoardHealth, dipped: bool) -> list[Problem]:
+def board_problems(health: BoardHealth, dipped: bool) -> list[SensorProblem]:
     problems = []
     if dipped:
         text = "The supply voltage has dipped within the last hour. Check the battery and the cable."
-        problems.append(Problem("voltage", text))
+        problems.append(SensorProblem("voltage", text))
     if (health.temperature_c or 0) >= _HOT_C:
-        problems.append(Problem("heat", f"The board is at {_HOT_C} °C or more. Give it shade and air."))
+        problems.append(SensorProblem("heat", f"The board is at {_HOT_C} °C or more. Give it shade and air."))
     if health.disk_free_mb is not None and health.disk_free_mb < _RESERVE_MB / 2:
         text = f"The disk has less than {_RESERVE_MB // 2} MB free. Make room, or use a larger card."
-        problems.append(Problem("disk", text))
+        problems.append(SensorProblem("disk", text))
     return problems
 
 
@@ -128,7 +128,7 @@ class StatusReporter:
         self._quick_checked_s = -math.inf
         self._signs: object = None
         self._shown: object = None
-        self._logged: list[Problem] = []
+        self._logged: list[SensorProblem] = []
         self._file_is_stale = True
         self._listed_classes = 0
 
@@ -227,7 +227,7 @@ class StatusReporter:
             return "storing only"
         return "connected" if self.publisher.connected else "not connected"
 
-    def _problems(self, health: BoardHealth) -> list[Problem]:
+    def _problems(self, health: BoardHealth) -> list[SensorProblem]:
         reading = self._clock.read()
         now_s = reading.uptime_s
         if health.under_voltage:
@@ -240,15 +240,17 @@ class StatusReporter:
             "broker": self.publisher.problems() if self.publisher else [],
             "region": [self._region_problem],
         }
-        problems = [Problem(code, text) for code, texts in texts_by_code.items() for text in texts if text]
+        problems = [
+            SensorProblem(code, text) for code, texts in texts_by_code.items() for text in texts if text
+        ]
         if now_s - self._overloaded_s < _RECENT_S:
             text = "The sensor fell behind within the last hour, and dropped sound. Use a smaller model."
-            problems.append(Problem("overload", text))
+            problems.append(SensorProblem("overload", text))
         if self._saturated_in_a_row >= _SATURATED_IN_A_ROW:
-            problems.append(Problem("clipping", CLIPPING_PROBLEM))
+            problems.append(SensorProblem("clipping", CLIPPING_PROBLEM))
         if self._live and not reading.synced:
-            problems.append(Problem("clock", _CLOCK_TEXT))
+            problems.append(SensorProblem("clock", _CLOCK_TEXT))
         if self._restarts >= _MANY_RESTARTS and now_s - self._started_s < _RECENT_S:
             text = f"The daemon has restarted {self._restarts} times since boot. The log says why."
-            problems.append(Problem("restarts", text))
+            problems.append(SensorProblem("restarts", text))
         return problems + board_problems(health, dipped=now_s - self._dipped_s < _RECENT_S)

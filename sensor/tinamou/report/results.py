@@ -58,7 +58,7 @@ class ResultsFile:
 class _ExportedStore(Protocol):
     """What the spooler needs of the store, which this package may not import."""
 
-    def unexported(self, limit: int, most_batches: int) -> list[list[Scores]]: ...
+    def unexported_windows(self, limit: int, most_batches: int) -> list[list[Scores]]: ...
     def setup(self, setup_id: str) -> Setup | None: ...
     def mark_exported(self, last: Scores) -> bool: ...
 
@@ -83,7 +83,7 @@ class ResultsSpooler:
 
     def _write_next_file(self) -> bool:
         """Return whether windows remain. After a power cut in between, some are only written twice."""
-        if not (batches := self._store.unexported(_WINDOWS_PER_FILE, _MOST_BATCHES)):
+        if not (batches := self._store.unexported_windows(_WINDOWS_PER_FILE, _MOST_BATCHES)):
             return False
         setup_ids = dict.fromkeys(window.setup for batch in batches for window in batch)
         setups = [encode(setup) for setup in map(self._store.setup, setup_ids) if setup]

@@ -76,7 +76,7 @@ class FailoverStore:
     windows = _with_failover(Store.windows)
     newest_windows = _with_failover(Store.newest_windows)
     entries = _with_failover(Store.entries)
-    unexported = _with_failover(Store.unexported)
+    unexported_windows = _with_failover(Store.unexported_windows)
     mark_exported = _with_failover(Store.mark_exported)
     replayed_s = _with_failover(Store.replayed_s)
     backlog = _with_failover(Store.backlog)

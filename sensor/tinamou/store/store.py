@@ -255,7 +255,7 @@ class Store:
         """All windows, oldest first. Each comes with its id, to give as `after` in the next call."""
         return self._read_windows("WHERE id > ? ORDER BY id", (after,), limit)
 
-    def unexported(self, limit: int, most_batches: int) -> list[list[Scores]]:
+    def unexported_windows(self, limit: int, most_batches: int) -> list[list[Scores]]:
         """The oldest windows that are in no results file yet, in batches of a bounded size."""
         after = read_fact(self.db, "exported", int, 0)
         batches: list[list[Scores]] = []

@@ -62,7 +62,7 @@ def test_an_absent_sensor_is_asked_once_and_one_that_does_not_answer_ever_more_s
     assert [now_s for now_s in (0, 10, 86_400) if asked(database, asker, now_s)] == [0]
     times_s = []
     for now_s in range(100_000, 120_000, 300):
-        asker.heard(["s1"], now_s - 5)
+        asker.note_sensors_heard(["s1"], now_s - 5)
         times_s += [now_s] * bool(asked(database, asker, now_s))
     assert (times_s[:2], times_s[-1] - times_s[-2]) == ([100_000, 100_300], 3600)
     store(database, window(4))
@@ -94,7 +94,7 @@ def test_many_streams_are_all_asked_for_and_take_turns_once_that_is_futile(datab
     store(database, *(window(2, stream=f"k{number}") for number in range(60)))
     asker, rounds = ResendScheduler(), []
     for now_s in range(0, 24 * 21_600, 21_600):
-        asker.heard(["s1"], now_s)
+        asker.note_sensors_heard(["s1"], now_s)
         with database.writing() as db:
             rounds.append({request.stream for _, request in asker.requests(db, now_s)})
     assert [len(streams) for streams in (rounds[0], rounds[1], rounds[-1])] == [60, 60, MOST_STALLED_REQUESTS]

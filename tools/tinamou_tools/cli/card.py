@@ -12,7 +12,7 @@ from tinamou.errors import TinamouError, UsageError
 app = typer.Typer()
 
 
-class Suite(StrEnum):
+class DebianRelease(StrEnum):
     bookworm = "bookworm"
     trixie = "trixie"
 
@@ -26,7 +26,8 @@ class Processor(StrEnum):
 def kit(
     out: Annotated[Path, output_option("FILE", "The archive to write.")] = Path("tinamou-kit.tar"),
     release: Annotated[
-        list[Suite] | None, typer.Option(metavar="<bookworm|trixie>", help="Only this one.  [default: both]")
+        list[DebianRelease] | None,
+        typer.Option(metavar="<bookworm|trixie>", help="Only this one.  [default: both]"),
     ] = None,
     processor: Annotated[Processor, typer.Option(help="amd64 is for a PC.")] = Processor.arm64,
 ) -> None:
@@ -38,7 +39,7 @@ def kit(
     """
     from tinamou_tools.card.kit import build_kit
 
-    build_kit(out, sorted({suite.value for suite in release or Suite}), processor.value)
+    build_kit(out, sorted({suite.value for suite in release or DebianRelease}), processor.value)
     typer.echo(f"Wrote {out}, {out.stat().st_size / 1e6:.0f} MB. Next: tinamou-tools card --help")
 
 

@@ -60,7 +60,9 @@ class HeatMapGrid:
         ]
 
 
-def rate_levels(listened_s: Mapping[GridCell, float], detections: Mapping[GridCell, int]) -> dict[int, str]:
+def detection_colour_levels(
+    listened_s: Mapping[GridCell, float], detections: Mapping[GridCell, int]
+) -> dict[int, str]:
     """An SVG path for each shade. Shade 0 is listening with nothing heard. Not listening has no path."""
     shades: dict[int, list[GridCell]] = defaultdict(list)
     for cell, count in detections.items():
@@ -70,7 +72,7 @@ def rate_levels(listened_s: Mapping[GridCell, float], detections: Mapping[GridCe
     return {shade: _svg_path(cells) for shade, cells in sorted(shades.items())}
 
 
-def share_levels(listened_s: Mapping[GridCell, float]) -> dict[int, str]:
+def listening_colour_levels(listened_s: Mapping[GridCell, float]) -> dict[int, str]:
     """An SVG path for each shade, by the share of each hour that was listened to."""
     shades: dict[int, list[GridCell]] = defaultdict(list)
     for cell, effort_s in listened_s.items():

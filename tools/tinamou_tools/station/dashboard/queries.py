@@ -10,7 +10,13 @@ from sqlalchemy import Column, ColumnElement, Connection, Table, case, func, sel
 
 from tinamou.report.messages import Scores
 from tinamou_tools.fleet import Fleet
-from tinamou_tools.station.dashboard.charts import DayRange, GridCell, HeatMapGrid, rate_levels, share_levels
+from tinamou_tools.station.dashboard.charts import (
+    DayRange,
+    GridCell,
+    HeatMapGrid,
+    detection_colour_levels,
+    listening_colour_levels,
+)
 from tinamou_tools.station.dashboard.conditions import SensorCondition
 from tinamou_tools.station.database import gaps, schema
 from tinamou_tools.station.database.connection import read_facts
@@ -81,7 +87,8 @@ class PageQueries:
         return {
             "conditions": sorted(self._conditions(names), key=lambda condition: condition.rank),
             "strips": {
-                name: (share_levels(recent[name]), sum(recent[name].values()) / 86_400) for name in names
+                name: (listening_colour_levels(recent[name]), sum(recent[name].values()) / 86_400)
+                for name in names
             },
             "set_aside": {kind: self.facts[kind] for kind in REFUSAL_KINDS if kind in self.facts},
             "refusals": self._db.execute(newest).all(),
@@ -200,10 +207,11 @@ class PageQueries:
         return {
             "site": site,
             "grid": own.grid,
-            "listening": share_levels(effort(ANY_CLASS)),
+            "listening": listening_colour_levels(effort(ANY_CLASS)),
             "listened_s": sum(effort(ANY_CLASS).values()),
             "maps": [
-                (label, counts[label], rate_levels(effort(label), own.detections[label])) for label in drawn
+                (label, counts[label], detection_colour_levels(effort(label), own.detections[label]))
+                for label in drawn
             ],
             "others": [(label, counts[label]) for label in labels if label not in drawn],
         }

@@ -56,7 +56,7 @@ class ResendScheduler:
         """Whether a sensor is back after a silence, so that `requests` should be called soon."""
         return bool(self._returned)
 
-    def heard(self, sensors: Iterable[str], now_s: float) -> None:
+    def note_sensors_heard(self, sensors: Iterable[str], now_s: float) -> None:
         for sensor in sensors:
             if self._is_away(sensor, now_s):
                 self._arrived_s[sensor] = now_s
@@ -66,7 +66,7 @@ class ResendScheduler:
     def note(self, items: Iterable[Scores | Setup | Status], now_s: float) -> None:
         """Pass it messages in their order of arrival, but not retained ones, which may be old."""
         for item in items:
-            self.heard([item.sensor], now_s)
+            self.note_sensors_heard([item.sensor], now_s)
             if isinstance(item, Status) and item.state != "online":
                 self._heard_s[item.sensor] = self._arrived_s.pop(item.sensor)
                 self._returned.discard(item.sensor)

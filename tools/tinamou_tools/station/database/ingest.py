@@ -152,7 +152,7 @@ class _Ingestion:
     def _row(self, copy: _StoredCopy, reported_s: int | None) -> dict[str, Any]:
         row = {name: getattr(copy.window, name) for name in _COPIED_COLUMNS}
         row |= {"reuse": copy.reuse, "received_s": copy.received_s, "body": compress_window(copy.window)}
-        return row | start_times.derived_columns(row, reported_s, self._amendments)
+        return row | start_times.derived_window_columns(row, reported_s, self._amendments)
 
     def _stream(self, sensor: str, stream: str) -> StreamState:
         if (sensor, stream) not in self._streams:

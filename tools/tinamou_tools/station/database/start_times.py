@@ -31,7 +31,9 @@ _UPDATE_BY_KEY = update(_windows).where(
 )
 
 
-def derived_columns(row: WindowColumns, start_s: int | None, amendments: list[Amendment]) -> dict[str, Any]:
+def derived_window_columns(
+    row: WindowColumns, start_s: int | None, amendments: list[Amendment]
+) -> dict[str, Any]:
     """The columns of `windows` that follow from the start that the sensor has reported."""
     clock = "synced" if row["clock"] == "unsynced" and start_s is not None else row["clock"]
     columns = {"reported_s": start_s, "clock": clock}
@@ -47,7 +49,7 @@ def reposition_windows(
     amendments, changes, starts = read_amendments(db), [], set()
     query = SELECT_WITHOUT_BODY.where(*conditions)
     for row in db.execute(query, execution_options={"yield_per": 5000}).mappings():
-        new = derived_columns(row, reported_s(row) if reported_s else row["reported_s"], amendments)
+        new = derived_window_columns(row, reported_s(row) if reported_s else row["reported_s"], amendments)
         if any(row[name] != value for name, value in new.items()):
             changes.append(new | {f"key_{column.name}": row[column.name] for column in _windows.primary_key})
             starts |= {(row["owner"], row["start_s"]), (new["owner"], new["start_s"])}
