@@ -128,7 +128,8 @@ def test_a_folder_of_rain_is_not_the_background_of_every_call(tmp_path):
 def test_a_deep_mil_presence_bundle_publishes_beside_europe20(tmp_path):
     dataset = listed(tmp_path / "data", 3, "file;bird", "110")
     (tmp_path / "r.yaml").write_text(
-        "{width: 0.05, epochs: 80, batch: 3, folds: 2, calls_per_hour: 180, front_end: {coefficients: 15}}"
+        "{width: 0.05, epochs: 120, batch: 3, schedule: cosine, folds: 2, calls_per_hour: 180,"
+        " front_end: {coefficients: 15}}"
     )
     trained = train(prepare_job(dataset, load_recipe(tmp_path / "r.yaml", "Deep-MIL"), tmp_path / "presence"))
     assert trained.out_of_fold.macro_auc > 0.9

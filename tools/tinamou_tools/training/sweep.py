@@ -109,10 +109,8 @@ def plot_sweep(runs: Sequence[SweepRun]) -> Figure:
             for index, members in enumerate(series.values()):
                 places = [getattr(own[0], measure) for own in members.values()]
                 scores = [[getattr(run, score) for run in own] for own in members.values()]
-                panel.plot_sweep(
-                    places, np.mean(scores, axis=1), "o-" if by_field else "o", color=f"C{index}"
-                )
-                panel.plot_sweep(places, scores, ".", color=f"C{index}", alpha=0.35)
+                panel.plot(places, np.mean(scores, axis=1), "o-" if by_field else "o", color=f"C{index}")
+                panel.plot(places, scores, ".", color=f"C{index}", alpha=0.35)
                 for name, place, own in zip(members, places, scores, strict=True):
                     panel.annotate(name, (place, float(np.mean(own))), (5, 5), textcoords="offset points")
             panel.set(xlabel=measure_title, ylabel=score_title)
