@@ -19,13 +19,14 @@ import time
 from pathlib import Path
 
 import false_alarms
+import msgspec
 import numpy as np
 import replaying
 
 from rigs.birdnet import birdnet_model
 from rigs.commands import TOOLS
 from tinamou.audio.segments import SEGMENT_SAMPLES
-from tinamou.model.bundle import load_bundle
+from tinamou.model.bundle import Bundle, ModelClass, load_bundle
 from tinamou.model.classifier import Ensemble
 from tinamou.model.timing import noise_segment, time_stages
 from tinamou.recordings.files import find_recordings
@@ -76,7 +77,7 @@ def teach(folder, name, options):
         teacher = make(
             folder / "birdnet100", "import-birdnet", birdnet_model(), "--classes", folder / "hundred.txt"
         )
-        return make(folder / name, "teach", teacher, *SOUND, *options, tools=WITH_TWO_SEGMENTS)
+        return make(folder / name, "teach", teacher, SOUND[0], SOUND[2], *options, tools=WITH_TWO_SEGMENTS)
     teacher = make(folder / "birdnet20", "import-birdnet", birdnet_model(), "--classes", CLASSES)
     if name == "plain":
         return make(folder / name, "teach", teacher, without_labels(folder / "sound"), *options)
@@ -87,8 +88,14 @@ def teach(folder, name, options):
 def score(bundle, split):
     """The means are over all 20 species. One that the bundle leaves out counts as guessed, and as missed."""
     dataset = load_dataset([DATA / "nips4b" / split], LabelOptions(classes=CLASSES))
-    summary = summarise(score_recordings(Ensemble([load_bundle(bundle)]), dataset.recordings))
-    listed, figures, found, calls = {one.name: one for one in summary.classes}, [], 0, 0
+    student = load_bundle(bundle)
+    names = {entry.name for entry in student.manifest.classes}
+    # The network still has an output for each species left out. They are scored too, but never detected.
+    silent = [ModelClass(name=c.name, output=at, threshold=1) for at, c in enumerate(dataset.classes)]
+    classes = (*student.manifest.classes, *(entry for entry in silent if entry.name not in names))
+    whole = Bundle(bundle, msgspec.structs.replace(student.manifest, classes=classes))
+    summary = summarise(score_recordings(Ensemble([whole]), dataset.recordings))
+    listed, figures, found, calls = {one.name: one for one in summary.classes if one.name in names}, [], 0, 0
     for entry in dataset.classes:
         positives = sum(any(event.label == entry.name for event in r.events) for r in dataset.recordings)
         one = listed.get(entry.name)
@@ -100,7 +107,8 @@ def score(bundle, split):
         f"{bundle.name} on nips4b/{split}, with {len(listed)} species: AUC {auc:.3f}, AP {ap:.3f}. At its "
         f"thresholds {found} of {sum(one.detections for one in summary.classes)} detections are right, and "
         f"it finds {found / calls:.0%} of {calls}. {summary.false_alarms} of {summary.empty_segments} clips "
-        "without these species have a detection.",
+        "without these species have a detection. With the outputs of the species left out as well: "
+        f"AUC {summary.macro_auc:.3f}, AP {summary.macro_ap:.3f}.",
         flush=True,
     )
     half = "held-out" if split == "test" else "tuning"

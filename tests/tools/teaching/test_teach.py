@@ -12,7 +12,7 @@ from tinamou.model.frontends import FRAMES
 from tinamou_tools.bundles.packing import write_bundle
 from tinamou_tools.labels.options import LabelOptions
 from tinamou_tools.teaching import selection
-from tinamou_tools.teaching.agreement import measure_agreement
+from tinamou_tools.teaching.agreement import StudentLogits, measure_agreement
 from tinamou_tools.teaching.archive import sample_archive
 from tinamou_tools.teaching.job import prepare
 from tinamou_tools.teaching.mixtures import Mixer
@@ -104,7 +104,7 @@ def test_a_class_that_the_sound_lacks_is_named_and_left_out(taught):
 
 def test_teaching_resumes_with_its_schedule_and_leaves_no_work_behind(taught):
     result, mixed = taught
-    assert [mixed.count(number) for number in range(128)] == [1] * 128
+    assert [mixed.count(number) for number in range(64, 128)] == [1] * 64
     assert max(mixed) == QUICK.mixtures - 1
     assert sorted(path.name for path in result.report.parent.iterdir()) == ["student", "student.html"]
 
@@ -133,15 +133,25 @@ def test_a_class_that_the_student_cannot_find_is_not_kept(teacher, survey):
     chosen = select(survey)
     logits = survey.logits[np.ix_(chosen.held_out, chosen.columns)].copy()
     logits[:, 1] = -8
-    agreement = measure_agreement(Teacher(teacher), survey, chosen, logits, 1, 0)
+    loud = np.full((2, 2), 5.0)
+    agreement = measure_agreement(Teacher(teacher), survey, chosen, StudentLogits(logits, -loud, 1, 0), loud)
     assert [one.entry.name for one in agreement.kept] == ["low"]
-    assert "finds none of the 2" in agreement.classes[1].left_out
+    assert "misses it in its 2 held-out" in agreement.classes[1].left_out
+
+
+def test_a_class_found_only_in_mixtures_is_kept_if_its_segments_rank_high(teacher, survey):
+    chosen, loud = select(survey), np.full((2, 2), 5.0)
+    logits = np.where(survey.detected[np.ix_(chosen.held_out, chosen.columns)], [-4.0, -8.0], -8.0)
+    agreement = measure_agreement(Teacher(teacher), survey, chosen, StudentLogits(logits, loud, 1, 0), loud)
+    assert [(one.entry.name, one.by_both, one.mixtures_by_both) for one in agreement.kept] == [("low", 0, 2)]
 
 
 def test_thresholds_rise_above_detections_that_the_teacher_does_not_share(teacher, survey):
     chosen = select(survey)
     logits = np.where(survey.detected[np.ix_(chosen.held_out, chosen.columns)], 4.0, 1.0)
-    agreement = measure_agreement(Teacher(teacher), survey, chosen, logits, 1, 0)
+    agreement = measure_agreement(
+        Teacher(teacher), survey, chosen, StudentLogits(logits, logits, 1, 0), logits
+    )
     assert [(one.by_student, one.by_both) for one in agreement.kept] == [(2, 2), (2, 2)]
     assert all(0.73 < one.entry.threshold < 0.98 for one in agreement.kept)
 
@@ -180,7 +190,7 @@ def test_a_label_reaches_the_mixtures_where_the_teacher_hears_nothing(teacher, t
         (tmp_path / f"sound/{index}.txt").write_text("0.5\t1.5\t<never>\n")
     excerpts = sample_archive([tmp_path / "sound"], LabelOptions(), teacher.manifest.classes, 10).excerpts
     own = survey_excerpts(Teacher(teacher), excerpts, tmp_path / "survey")
-    mixer = Mixer(Teacher(teacher), own, select(own), tmp_path / "segments")
+    mixer = Mixer(Teacher(teacher), own, select(own).learnt, select(own).columns, tmp_path / "segments")
     assert select(own).columns.tolist() == [0]
     assert np.mean([mixer.mix(number)[1] for number in range(20)]) > 0.7
 

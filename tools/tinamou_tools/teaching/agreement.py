@@ -13,15 +13,29 @@ from tinamou_tools.evaluation.ranking import Ranking
 from tinamou_tools.teaching.selection import Flags, Selection, Survey
 from tinamou_tools.teaching.teacher import Teacher
 
-CONFIRMED_SHARE = 0.8
+SHARED_WITH_TEACHER = 0.8
 _LEAST_AUC = 0.7
+_FEWEST_MIXTURES_FOUND = 2
 _FEWEST_FROM_FIELD = 20
-_MARGINS = np.arange(-1, 6, 0.05)  # in logits, above the teacher's thresholds
+_MARGINS = np.arange(-2, 6, 0.05)  # in logits, above the teacher's thresholds
+
+
+@dataclass(frozen=True)
+class StudentLogits:
+    """Pooled logits of the held-out segments and of mixtures of them, each of shape (count, classes).
+
+    `slope` and `offset` put them on the teacher's scale.
+    """
+
+    segments: Floats
+    mixtures: Floats
+    slope: float
+    offset: float
 
 
 @dataclass(frozen=True)
 class ClassAgreement:
-    """Counts are of segments. AUC and AP take the teacher's detections as the truth, and are NaN without any.
+    """AUC and AP take the teacher's detections as the truth, and are NaN without any.
 
     `entry` is the class as the student's bundle lists it, unless `left_out` says why it does not.
     """
@@ -31,6 +45,8 @@ class ClassAgreement:
     by_teacher: int
     by_student: int
     by_both: int
+    mixtures_by_teacher: int
+    mixtures_by_both: int
     auc: float
     ap: float
     left_out: str | None
@@ -63,20 +79,22 @@ def scarce_classes(teacher: Teacher, survey: Survey, selection: Selection) -> di
 
 
 def measure_agreement(
-    teacher: Teacher, survey: Survey, selection: Selection, logits: Floats, slope: float, offset: float
+    teacher: Teacher, survey: Survey, selection: Selection, student: StudentLogits, teacher_mixtures: Floats
 ) -> Agreement:
-    """`logits` are the student's, of shape (held-out segments, classes).
-
-    `slope` and `offset` put them on the teacher's scale.
-    """
+    """`teacher_mixtures` are the teacher's logits for the mixtures of held-out segments."""
+    slope, offset = student.slope, student.offset
     held_out = np.ix_(selection.held_out, selection.columns)
     detected, holds = survey.detected[held_out], survey.holds[held_out]
     thresholds = teacher.threshold_logits[selection.columns]
-    excess = slope * logits + offset - thresholds
+    by_teacher = teacher_mixtures >= thresholds
+    # A student is less sure than its teacher, and would seldom reach the highest of its thresholds.
+    thresholds = (thresholds + np.median(thresholds)) / 2
+    excess = slope * student.segments + offset - thresholds
     # A sound library's recordings are louder and cleaner than the field, and would make the margin too low.
     field = np.array([not survey.excerpts[index].in_class_folder for index in selection.held_out])
     rows = field if holds[field].sum() >= _FEWEST_FROM_FIELD else slice(None)
-    margin = _margin(excess[rows], holds[rows])
+    margin = _margin(excess[rows], detected[rows], holds[rows])
+    by_both = (by_teacher & (slope * student.mixtures + offset - thresholds >= margin)).sum(axis=0)
     learnt_from = survey.holds[np.ix_(selection.learnt, selection.columns)].sum(axis=0)
 
     classes = []
@@ -93,29 +111,32 @@ def measure_agreement(
                 int(detected[:, output].sum()),
                 int(found.sum()),
                 int((found & detected[:, output]).sum()),
+                int(by_teacher[:, output].sum()),
+                int(by_both[output]),
                 *Ranking(excess[:, output], detected[:, output]).auc_and_ap(),
-                _why_left_out(excess[:, output], found, holds[:, output]),
+                _why_left_out(excess[:, output], found, holds[:, output], by_both[output]),
             )
         )
     groups = len({survey.excerpts[index].group for index in selection.held_out})
-    return Agreement(tuple(classes), scarce_classes(teacher, survey, selection), len(logits), groups)
+    return Agreement(tuple(classes), scarce_classes(teacher, survey, selection), len(excess), groups)
 
 
-def _margin(excess: Floats, holds: Flags) -> float:
-    """The lowest margin at which the teacher or a label confirms enough of the student's detections.
+def _margin(excess: Floats, detected: Flags, holds: Flags) -> float:
+    """The lowest margin at which the teacher shares enough of the student's detections.
 
-    One margin serves all classes, since most have too few held-out detections for one of their own.
+    One margin serves all classes, since most have too few held-out detections for one of their own. A
+    labelled call that the teacher missed counts neither way.
     """
     for margin in _MARGINS:
-        confirmed = holds[excess >= margin]
-        if confirmed.sum() >= CONFIRMED_SHARE * len(confirmed):
+        shared = detected[(excess >= margin) & (detected | ~holds)]
+        if shared.sum() >= SHARED_WITH_TEACHER * len(shared):
             return float(margin)
     return math.inf
 
 
-def _why_left_out(excess: Floats, found: Flags, holds: Flags) -> str | None:
-    if not (found & holds).any():
-        return f"the student finds none of the {holds.sum()} held-out segment(s) that hold it"
+def _why_left_out(excess: Floats, found: Flags, holds: Flags, mixtures_found: int) -> str | None:
+    if not (found & holds).any() and mixtures_found < _FEWEST_MIXTURES_FOUND:
+        return f"the student misses it in its {holds.sum()} held-out segment(s), and in mixtures of them"
     if Ranking(excess, holds).auc_and_ap()[0] < _LEAST_AUC:
         return "the student scores other segments about as high as those that hold it"
     return None

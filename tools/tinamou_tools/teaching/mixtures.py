@@ -16,7 +16,7 @@ from tinamou.audio.segments import RATE_HZ, SEGMENT_SAMPLES, Floats
 from tinamou.model.frontends import FRAME_S, Mel
 from tinamou_tools.teaching.noises import generated_noise
 from tinamou_tools.teaching.rows import Rows, computed_rows
-from tinamou_tools.teaching.selection import Selection, Survey
+from tinamou_tools.teaching.selection import Indices, Survey
 from tinamou_tools.teaching.teacher import Teacher
 
 STRIDE = 16  # frames in one step of the student
@@ -39,16 +39,18 @@ class _Part:
 
 
 class Mixer:
-    """It copies the segments that are learnt from to `path`. Mixture `n` is the same in every run."""
+    """It mixes the survey's `segments`, which it copies to `path`. Mixture `n` is the same in every run."""
 
-    def __init__(self, teacher: Teacher, survey: Survey, selection: Selection, path: Path) -> None:
-        self._teacher, self._columns = teacher, selection.columns
-        self._excerpts = [survey.excerpts[index] for index in selection.learnt]
-        self._names = [teacher.classes[column].name for column in selection.columns]
-        own = np.ix_(selection.learnt, selection.columns)
+    def __init__(
+        self, teacher: Teacher, survey: Survey, segments: Indices, columns: Indices, path: Path
+    ) -> None:
+        self._teacher, self._columns = teacher, columns
+        self._excerpts = [survey.excerpts[index] for index in segments]
+        self._names = [teacher.classes[column].name for column in columns]
+        own = np.ix_(segments, columns)
         self._peaks_s = survey.peaks_s[own]
         # Doubtful segments are drawn too, since they show where a class ends.
-        nearness = expit((survey.logits[own] - teacher.threshold_logits[selection.columns]) / 1.5 + 0.5)
+        nearness = expit((survey.logits[own] - teacher.threshold_logits[columns]) / 1.5 + 0.5)
         weights = np.maximum(nearness.astype(np.float64) ** 2, 0.5 * survey.labelled[own]) + 1e-9
         self._chances = (weights / weights.sum(axis=0)).T
         row_type = np.dtype([("length", "i4"), ("peak", "f4"), ("samples", "i2", (SEGMENT_SAMPLES,))])

@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from tinamou_tools.tables.terminal import abbreviated_list, aligned_columns
-from tinamou_tools.teaching.agreement import CONFIRMED_SHARE, Agreement
+from tinamou_tools.teaching.agreement import SHARED_WITH_TEACHER, Agreement
 from tinamou_tools.teaching.selection import FEWEST_SEGMENTS
 
 NOT_TRUTH = (
@@ -58,7 +58,7 @@ def write_report(path: Path, title: str, agreement: Agreement, notes: Sequence[s
         agreement=agreement,
         notes=notes,
         not_truth=NOT_TRUTH,
-        confirmed_share=CONFIRMED_SHARE,
+        shared_with_teacher=SHARED_WITH_TEACHER,
         fewest_segments=FEWEST_SEGMENTS,
     )
     path.write_text(page, "utf-8", errors="replace")

@@ -7,6 +7,7 @@ from tinamou.errors import UsageError
 
 BATCH = 64
 MOST_SURVEYED = 20_000  # segments, which are 55 hours of sound
+TEST_SHARE = 0.08  # further mixtures, of the groups left out, for each one that is learnt from
 FINISHING_S = 20  # for converting the network and writing the report
 _SHORTEST, _LONGEST = 0.1, 8  # of the usual schedule. A shorter one leaves most classes unlearnt
 
@@ -29,11 +30,11 @@ class Costs:
     step_s: float
 
     def minutes(self, schedule: Schedule) -> float:
-        scoring_s = schedule.surveyed * self.segment_s + schedule.mixtures * self.mixture_s
+        scoring_s = schedule.surveyed * self.segment_s + (1 + TEST_SHARE) * schedule.mixtures * self.mixture_s
         return (scoring_s + schedule.steps * self.step_s + FINISHING_S) / 60
 
 
-USUAL = Schedule(surveyed=4000, mixtures=16_000, steps=10_000)
+USUAL = Schedule(surveyed=4000, mixtures=16_000, steps=7000)
 
 
 def fit_schedule(costs: Costs, segments: int, minutes: float | None, spent_minutes: float = 0) -> Schedule:

@@ -17,6 +17,7 @@ Indices = NDArray[np.intp]
 
 FEWEST_SEGMENTS = 5  # that hold a class, in at least two groups
 MOST_LEARNT = 2400  # segments, which take 2.3 GB of disk
+_MOST_MIXED_FOR_TESTS = 400
 _HELD_OUT_SHARE = 0.12
 
 
@@ -43,6 +44,7 @@ class Selection:
     columns: Indices
     learnt: Indices
     held_out: Indices
+    mixed_for_tests: Indices  # some of those held out
 
 
 def survey_excerpts(teacher: Teacher, excerpts: Sequence[Excerpt], path: Path) -> Survey:
@@ -73,14 +75,16 @@ def select(survey: Survey) -> Selection:
     columns = np.flatnonzero(enough)
     held_out = _held_out(groups, survey.holds[:, columns], survey.detected[:, columns], rng)
 
-    rest = np.flatnonzero(survey.readable & ~held_out)
-    # Half of the places go to segments at random, since a sensor mostly hears none of its classes.
-    ranks = rng.permutation(len(rest))
-    for column in columns:
-        order = np.lexsort((-survey.logits[rest, column], ~survey.labelled[rest, column]))
-        ranks[order] = np.minimum(ranks[order], np.arange(len(rest)) * len(columns))
-    learnt = rest[np.argsort(ranks, kind="stable")[:MOST_LEARNT]]
-    return Selection(columns, learnt, np.flatnonzero(survey.readable & held_out))
+    def best(among: Indices, most: int) -> Indices:
+        # Half of the places go to segments at random, since a sensor mostly hears none of its classes.
+        ranks = rng.permutation(len(among))
+        for column in columns:
+            order = np.lexsort((-survey.logits[among, column], ~survey.labelled[among, column]))
+            ranks[order] = np.minimum(ranks[order], np.arange(len(among)) * len(columns))
+        return among[np.argsort(ranks, kind="stable")[:most]]
+
+    rest, tested = np.flatnonzero(survey.readable & ~held_out), np.flatnonzero(survey.readable & held_out)
+    return Selection(columns, best(rest, MOST_LEARNT), tested, best(tested, _MOST_MIXED_FOR_TESTS))
 
 
 def _held_out(groups: Indices, holds: Flags, detected: Flags, rng: np.random.Generator) -> Flags:
@@ -103,7 +107,7 @@ def _held_out(groups: Indices, holds: Flags, detected: Flags, rng: np.random.Gen
         while own[chosen].sum() < max(2, _HELD_OUT_SHARE * own.sum()):
             candidates = order[(own[order] > 0) & ~chosen[order]]
             costs = np.maximum(takes_from_a_class(candidates), 2 * _HELD_OUT_SHARE)
-            if not len(candidates) or (own[chosen].any() and costs.min() > 3 * _HELD_OUT_SHARE):
+            if costs.min(initial=1) >= (3 * _HELD_OUT_SHARE if own[chosen].any() else 1):
                 break
             chosen[candidates[costs.argmin()]] = True
     held = sizes[chosen].sum()

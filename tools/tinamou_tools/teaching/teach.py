@@ -16,25 +16,26 @@ import numpy as np
 import tensorflow as tf
 
 from tinamou.analyze.workers import core_count
-from tinamou.audio.segments import RATE_HZ, Floats
+from tinamou.audio.segments import RATE_HZ
 from tinamou.errors import TinamouError
 from tinamou.model.bundle import Bundle, Pooling
 from tinamou.model.classifier import pool, run_network
-from tinamou.model.frontends import FRAME_S, Mel
+from tinamou.model.frontends import FRAME_S, FRAMES, Input, Mel
 from tinamou.model.network import Network
 from tinamou.model.timing import noise_segment
 from tinamou.progress import progress
 from tinamou_tools.bundles.folders import float_folder, keep_earlier, training_report
 from tinamou_tools.bundles.packing import write_bundle
 from tinamou_tools.drafts import draft_of
-from tinamou_tools.teaching.agreement import Agreement, measure_agreement, scarce_classes
+from tinamou_tools.teaching.agreement import Agreement, StudentLogits, measure_agreement, scarce_classes
 from tinamou_tools.teaching.archive import Excerpt
 from tinamou_tools.teaching.batches import SHIFT, TEMPERATURE, MixtureBatches
 from tinamou_tools.teaching.job import TeachingJob
-from tinamou_tools.teaching.mixtures import Mixer
+from tinamou_tools.teaching.mixtures import LEVELS_PER_UNIT, Mixer
 from tinamou_tools.teaching.muon import Muon
 from tinamou_tools.teaching.report import scarce_sentence, write_report
-from tinamou_tools.teaching.schedule import BATCH, FINISHING_S, Costs, Schedule, fit_schedule
+from tinamou_tools.teaching.rows import Rows
+from tinamou_tools.teaching.schedule import BATCH, FINISHING_S, TEST_SHARE, Costs, Schedule, fit_schedule
 from tinamou_tools.teaching.selection import select, survey_excerpts
 from tinamou_tools.training.architectures import build_network
 from tinamou_tools.training.catalogue import STUDENT
@@ -70,7 +71,9 @@ def teach(job: TeachingJob, schedule: Schedule | None = None) -> Taught:
         print(scarce_sentence(scarce), file=sys.stderr)
 
     # It then scores mixtures of that sound, and the student learns to score them alike.
-    mixer = Mixer(teacher, survey, selection, work / "segments")
+    mixer = Mixer(teacher, survey, selection.mixed_for_tests, selection.columns, work / "test-segments")
+    tests = mixer.examples(FRONT_END, math.ceil(TEST_SHARE * schedule.mixtures), work / "test-mixtures")
+    mixer = Mixer(teacher, survey, selection.learnt, selection.columns, work / "segments")
     batches = MixtureBatches(mixer.examples(FRONT_END, schedule.mixtures, work / "mixtures"), BATCH)
     keras.utils.set_random_seed(0)
     model = build_network(STUDENT, batches.outputs, FRONT_END.bands)
@@ -83,8 +86,8 @@ def teach(job: TeachingJob, schedule: Schedule | None = None) -> Taught:
 
     # The int8 network is compared with the teacher on the groups that it never met.
     network = to_tflite(model, len(selection.columns), batches.samples())
-    logits = _pooled_logits(network, [survey.excerpts[index] for index in selection.held_out], work)
-    agreement = measure_agreement(teacher, survey, selection, logits, TEMPERATURE, -SHIFT)
+    logits = _student_logits(network, [survey.excerpts[index] for index in selection.held_out], tests, work)
+    agreement = measure_agreement(teacher, survey, selection, logits, tests["logits"])
     hours = sum(survey.excerpts[index].length_s for index in selection.learnt) / 3600
     data = f"{schedule.mixtures} mixtures of {len(selection.learnt)} segments, {hours:.2f} hours"
     notes = [*job.archive.notes, f"The student learnt for {steps} steps from {data}."]
@@ -181,14 +184,19 @@ def _measure_costs(job: TeachingJob) -> Costs:
     )
 
 
-def _pooled_logits(network: bytes, excerpts: Sequence[Excerpt], work: Path) -> Floats:
+def _student_logits(network: bytes, excerpts: Sequence[Excerpt], mixtures: Rows, work: Path) -> StudentLogits:
     (work / "student.tflite").write_bytes(network)
     student, logits = Network(work / "student.tflite", FRONT_END.shape), []
     with progress("Comparing with the teacher", len(excerpts)) as advance:
         for excerpt in excerpts:
             logits.append(pool(run_network(student, FRONT_END.inputs(excerpt.read())), POOLING))
             advance(1)
-    return np.array(logits)
+    of_mixtures = []
+    for levels in mixtures["spectrogram"]:
+        values = np.pad(levels / np.float32(LEVELS_PER_UNIT), ((0, FRAMES - len(levels)), (0, 0)))
+        padded = Input(values, 0, len(levels) * FRAME_S, FRAMES * FRAME_S)
+        of_mixtures.append(pool(run_network(student, [padded]), POOLING))
+    return StudentLogits(np.array(logits), np.array(of_mixtures), TEMPERATURE, -SHIFT)
 
 
 def _remove_work(job: TeachingJob) -> None:
