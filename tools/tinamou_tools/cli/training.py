@@ -1,4 +1,4 @@
-"""`tinamou-tools train`, `convert`, `sweep` and `architectures`."""
+"""`tinamou-tools train`, `teach`, `convert`, `sweep` and `architectures`."""
 
 import os
 import sys
@@ -118,7 +118,7 @@ def teach(
         float | None, typer.Option(metavar="N", min=0.01, help="Teach for about this long.")
     ] = None,
 ) -> None:
-    """Teach a small, fast network to score as another bundle does.
+    """Teach a small, fast network to score like a bundle.
 
     \b
     Example:
