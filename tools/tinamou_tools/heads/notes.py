@@ -11,6 +11,7 @@ from tinamou_tools.heads.validation import ClassOutcome
 from tinamou_tools.tables.terminal import abbreviated_list
 from tinamou_tools.training.missed_classes import why_not_found
 from tinamou_tools.training.plan import NEVER_HELD_OUT, TrainingPlan
+from tinamou_tools.training.provenance import describe_training_data
 
 
 def describe_head(plan: TrainingPlan, base: Bundle) -> str:
@@ -69,12 +70,10 @@ def provenance(
     plan: TrainingPlan, base: Bundle, summary: EvaluationSummary, outcomes: dict[str, ClassOutcome]
 ) -> dict[str, str]:
     """It keeps where the network came from, and replaces what an earlier head recorded."""
-    hours = sum(recording.duration_s for recording in plan.recordings) / 3600
-    groups = len({recording.group for recording in plan.recordings})
     own = {
         "made": f"{date.today()} by tinamou {version('tinamou')}",
         "head_on": f"{base.manifest.name} {base.manifest.sha256[:12]}",
-        "data": f"{len(plan.recordings)} recordings in {groups} groups, {hours:.2f} hours",
+        "data": describe_training_data(plan),
         "learnt": ", ".join(name for name, outcome in outcomes.items() if outcome is ClassOutcome.LEARNT),
         "left_out": ", ".join(name for name, outcome in outcomes.items() if outcome is ClassOutcome.LEFT_OUT),
         "out_of_fold": ""

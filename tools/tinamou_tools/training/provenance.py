@@ -65,15 +65,19 @@ def caveats(plan: TrainingPlan, steps: int, epoch_share: float, summary: Evaluat
     return notes
 
 
+def describe_training_data(plan: TrainingPlan) -> str:
+    hours = sum(recording.duration_s for recording in plan.recordings) / 3600
+    groups = len({recording.group for recording in plan.recordings})
+    return f"{len(plan.recordings)} recordings in {groups} groups, {hours:.2f} hours"
+
+
 def provenance_of(
     plan: TrainingPlan, steps: int, summary: EvaluationSummary, start: Checkpoint | None
 ) -> dict[str, str]:
-    hours = sum(recording.duration_s for recording in plan.recordings) / 3600
-    groups = len({recording.group for recording in plan.recordings})
     provenance = {
         "made": f"{date.today()} by tinamou {version('tinamou')} with tensorflow {version('tensorflow')}",
         "network": f"{plan.recipe.architecture}, {steps} steps, seed {plan.recipe.seed}",
-        "data": f"{len(plan.recordings)} recordings in {groups} groups, {hours:.2f} hours",
+        "data": describe_training_data(plan),
     }
     if summary.macro_auc is not None and not classes_in_one_fold(plan):
         provenance["out_of_fold"] = f"macro AUC {summary.macro_auc:.3f}, macro AP {summary.macro_ap:.3f}"
